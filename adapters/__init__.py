@@ -1,0 +1,12 @@
+"""One real backend each. A module loads when it is first used."""
+
+from importlib import import_module
+from types import ModuleType
+
+_MODULES = ("dsh", "handles", "inmemory", "markdown", "openai", "sql")
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in _MODULES:
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,1 @@
+from coldsnap.ports import *  # noqa: F403

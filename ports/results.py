@@ -1,0 +1,64 @@
+"""What the pipeline gives back: a catalog for a Browser, a frozen input for the Host."""
+
+from collections.abc import Mapping
+from typing import Literal, Protocol
+
+from coldsnap.ports.base import Value, WireValue
+from coldsnap.ports.events import EventLog
+from coldsnap.ports.memory import Generation, Workspace
+from coldsnap.ports.sessions import SessionHeader
+
+Reason = Literal["live", "missing-cwd", "workspace-unavailable", "unstable"]
+
+
+class ReceiptSummary(WireValue):
+    """How a Session's latest review ended. `current`: it was of the present source revision."""
+
+    review_id: str
+    state: str
+    attempt: int
+    current: bool
+    completed_at: int | None = None
+
+
+class ReceiptIndex(Protocol):
+    """The optional port that fills `latest_receipt`."""
+
+    async def latest_receipts(self, revisions: Mapping[str, str]) -> Mapping[str, ReceiptSummary]:
+        """By Session id, given each one's present revision. A current receipt beats a newer one."""
+
+
+class CatalogRow(WireValue):
+    """One Session as a Browser may see it. Times are in epoch milliseconds."""
+
+    session_id: str
+    title: str | None
+    created_at: int
+    workspace_id: str | None
+    workspace_name: str | None
+    modified_at: int | None
+    subagent: bool
+    archived: bool
+    eligible: bool
+    reason: Reason | None
+    latest_receipt: ReceiptSummary | None
+
+
+class Catalog(WireValue):
+    """Every Session, newest first. An observation, never an authorization."""
+
+    sessions: tuple[CatalogRow, ...]
+
+
+class FrozenInput(Value):
+    """One source revision and one target generation. For the Host only."""
+
+    review_id: str
+    consolidator_version: str
+    session_id: str
+    header: SessionHeader
+    source_revision: str
+    events: EventLog
+    inherited: int = 0
+    workspace: Workspace
+    generation: Generation
