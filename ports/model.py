@@ -1,0 +1,73 @@
+"""The language model that proposes changes to memory."""
+
+from typing import Any, Protocol
+
+from pydantic import Field
+
+from coldsnap.ports.base import Value, WireValue
+from coldsnap.ports.errors import ColdsnapError
+
+
+class Usage(WireValue):
+    """Tokens, as the endpoint counted them. Zero where it did not say."""
+
+    input_tokens: int = Field(default=0, ge=0)
+    output_tokens: int = Field(default=0, ge=0)
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+        )
+
+
+class ModelTool(Value):
+    """The one tool that the model must call. `parameters` is a JSON Schema."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+class Correction(Value):
+    """The model's rejected call, and the answer to give it as that call's result."""
+
+    arguments: str
+    problem: str
+
+
+class ModelRequest(Value):
+    """`instructions` is the system message. `data` is the user message: untrusted, as JSON."""
+
+    instructions: str
+    data: str
+    tool: ModelTool
+    correction: Correction | None = None
+
+
+class ModelReply(Value):
+    """The tool call's arguments as the model wrote them, or None if it made no such call.
+
+    `cut_off`: the model was stopped before it had finished.
+    """
+
+    arguments: str | None
+    cut_off: bool = False
+    usage: Usage = Usage()
+
+
+class ModelError(ColdsnapError):
+    """The model gave no reply. `billed`: it may have done the work, as after a timeout."""
+
+    code = "provider-failed"
+
+    def __init__(self, message: str, *, billed: bool = False) -> None:
+        super().__init__(message)
+        self.billed = billed
+
+
+class Model(Protocol):
+    """Any language model that can call a tool."""
+
+    async def complete(self, request: ModelRequest) -> ModelReply:
+        """Ask once, within a time limit of the model's own. Raises ModelError."""
