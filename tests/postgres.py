@@ -1,0 +1,174 @@
+"""A throw-away PostgreSQL server on loopback, for tests and benchmarks.
+
+with temporary_postgres() as server:
+    url = server.create_database()
+"""
+
+import itertools
+import os
+import pwd
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+USER = "coldsnap"
+_PATIENCE = 60
+
+
+class PostgresUnavailable(Exception):
+    """This machine cannot run a server. The message says what is missing."""
+
+
+def find_binaries():
+    """The folder that holds the server: on PATH, else the newest of Debian's."""
+    on_path = [Path(found).resolve().parent] if (found := shutil.which("initdb")) else []
+    debian = Path("/usr/lib/postgresql").glob("[0-9]*/bin")
+    for folder in on_path + sorted(debian, key=lambda path: -float(path.parent.name)):
+        if (folder / "initdb").exists() and (folder / "postgres").exists():
+            return folder
+    raise PostgresUnavailable("no initdb on PATH or in /usr/lib/postgresql: install PostgreSQL")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def _account():
+    """Whom to run the server as: it refuses to be root."""
+    if os.geteuid() != 0:
+        return {}
+    nobody = pwd.getpwnam("nobody")
+    return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+
+
+class PostgresServer:
+    """Its port and password stay the same across restarts."""
+
+    def __init__(self, binaries, folder, settings):
+        self.binaries = binaries
+        self.port = free_port()
+        self.password = secrets.token_hex(12)
+        self._folder = folder
+        self._settings = settings
+        self._numbers = itertools.count(1)
+        self._process = None
+
+    def url(self, database="postgres"):
+        return f"postgresql://{USER}:{self.password}@127.0.0.1:{self.port}/{database}"
+
+    def connect(self, url=None):
+        """A psycopg connection in autocommit mode."""
+        import psycopg
+
+        return psycopg.connect(url or self.url(), autocommit=True)
+
+    def create_database(self, options=""):
+        """Make an empty database and return its URL. `options` follow CREATE DATABASE."""
+        name = f"test_{next(self._numbers)}"
+        with self.connect() as connection:
+            connection.execute(f"CREATE DATABASE {name} {options}")
+        return self.url(name)
+
+    def start(self):
+        """Return once the server accepts connections."""
+        import psycopg
+
+        if self._process is not None:
+            return
+        settings = {
+            "listen_addresses": "127.0.0.1",
+            "port": self.port,
+            "unix_socket_directories": "",
+            **self._settings,
+        }
+        log = self._folder / "server.log"
+        with log.open("ab") as output:
+            self._process = subprocess.Popen(
+                [self.binaries / "postgres", "-D", "data"]
+                + [f"--{name}={value}" for name, value in settings.items()],
+                cwd=self._folder,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                **_account(),
+            )
+        deadline = time.monotonic() + _PATIENCE
+        while self._process.poll() is None and time.monotonic() < deadline:
+            try:
+                self.connect().close()
+                return
+            except psycopg.OperationalError:
+                time.sleep(0.02)
+        raise RuntimeError(f"PostgreSQL did not start:\n{log.read_text()}")
+
+    def stop(self, *, crash=False):
+        """Drop every connection and stop. After a `crash`, the next start replays the log."""
+        process, self._process = self._process, None
+        if process is not None:
+            process.send_signal(signal.SIGQUIT if crash else signal.SIGINT)
+            process.wait(_PATIENCE)
+
+    def restart(self, *, crash=False):
+        self.stop(crash=crash)
+        self.start()
+
+    def _initialize(self):
+        account = _account()
+        (self._folder / "password").write_text(self.password)
+        if account:
+            for path in (self._folder, self._folder / "password"):
+                os.chown(path, account["user"], account["group"])
+        options = "--auth=scram-sha-256 --pwfile=password --encoding=UTF8 --no-locale --no-sync"
+        result = subprocess.run(
+            [self.binaries / "initdb", "-D", "data", "-U", USER, *options.split()],
+            cwd=self._folder,
+            capture_output=True,
+            text=True,
+            **account,
+        )
+        if result.returncode:
+            raise RuntimeError(f"initdb failed:\n{result.stderr}")
+
+
+@contextmanager
+def temporary_postgres(**settings):
+    """Start a server with these settings, and remove it afterwards.
+
+    Raises PostgresUnavailable where there is no server or no driver.
+    """
+    binaries = find_binaries()
+    try:
+        import psycopg  # noqa: F401
+    except ImportError as error:
+        raise PostgresUnavailable("psycopg is absent: install the postgres extra") from error
+    # Root's own temporary folder may be closed to the account that runs the server.
+    parent = "/tmp" if _account() else None
+    with tempfile.TemporaryDirectory(prefix="coldsnap-postgres-", dir=parent) as folder:
+        server = PostgresServer(binaries, Path(folder), settings)
+        try:
+            server._initialize()
+            server.start()
+            yield server
+        finally:
+            server.stop(crash=True)
+
+
+@contextmanager
+def postgres_or_skip(**settings):
+    """For a pytest fixture: skips where there is no server, but fails when CI=true."""
+    import pytest
+
+    try:
+        with temporary_postgres(**{"fsync": "off", **settings}) as server:
+            yield server
+    except PostgresUnavailable as reason:
+        if os.environ.get("CI", "").lower() in ("true", "1"):
+            pytest.fail(f"CI must run the PostgreSQL tests: {reason}")
+        pytest.skip(str(reason))
