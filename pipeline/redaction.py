@@ -1,0 +1,47 @@
+"""Best-effort removal of credentials from text, in linear time."""
+
+import re
+
+from coldsnap.pipeline.secret_assignments import ASSIGNMENT_HINTS, assigned_secrets
+from coldsnap.pipeline.secret_shapes import REDACTED, SHAPES, Finder
+from coldsnap.ports.text import well_formed
+
+# A finder runs, and compiles its pattern, only for text that holds one of its hints.
+_FINDERS: tuple[tuple[tuple[str, ...], Finder], ...] = (
+    *((shape.hints, shape.find) for shape in SHAPES),
+    (ASSIGNMENT_HINTS, assigned_secrets),
+)
+_HINTS = [(hint, index) for index, (hints, _) in enumerate(_FINDERS) for hint in hints]
+
+# Most titles have no digit or mark at all, and every secret that is not a bare key has one.
+_any_hint = re.compile("|".join(sorted({re.escape(hint) for hint, _ in _HINTS}))).search
+
+_MAX_PASSES = 8
+
+
+def redact(text: str) -> str:
+    """Replace each credential with `[REDACTED]`, and each lone surrogate with U+FFFD.
+
+    Pure and idempotent. It goes by shape and by name, so it can miss a secret that has neither.
+    """
+    text = well_formed(text)
+    # One replacement can uncover another. Text built to do so without end is dropped whole,
+    # which keeps the function both linear and idempotent.
+    for _ in range(_MAX_PASSES):
+        lowered = text.lower()
+        if not _any_hint(lowered):
+            return text
+        before = text
+        for index in dict.fromkeys([index for hint, index in _HINTS if hint in lowered]):
+            text = _replace(text, _FINDERS[index][1])
+        if text == before:
+            return text
+    return REDACTED
+
+
+def _replace(text: str, find: Finder) -> str:
+    kept, position = [], 0
+    for start, end in find(text):
+        kept.append(text[position:start])
+        position = end
+    return REDACTED.join([*kept, text[position:]])

@@ -1,0 +1,106 @@
+"""The events of one turn, for a Host that does not know DSH's vocabulary."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from coldsnap.ports.evidence import ToolUse
+
+Tool = str | tuple[str, str | bool] | Mapping[str, str | bool] | ToolUse
+
+
+def turn_events(
+    *,
+    user: str | Iterable[str] | None = None,
+    assistant: str | None = None,
+    tools: Iterable[Tool] | Mapping[str, str | bool] | None = (),
+) -> list[dict[str, Any]]:
+    """The event dicts of one whole turn, without `seq` or `time`. Turns can be concatenated.
+
+    `user` is the human's message, or several, and `assistant` the final answer. Each of `tools`
+    is a name, a `(name, status)` pair, a `{"name": ..., "status": ...}` dict or a `ToolUse`;
+    a mapping of name to status does too. A status is "succeeded" (the default) or True, or
+    "failed" or False.
+
+    Raises TypeError or ValueError for anything else.
+    """
+    if not isinstance(assistant, str | None):
+        raise TypeError(f"assistant must be a string or None, not {type(assistant).__name__}")
+    events: list[dict[str, Any]] = [{"type": "turn/start", "data": {}}]
+    for text in _user_texts(user):
+        data = {"role": "user", "source": {"kind": "user"}, "content": _blocks(text)}
+        events.append(_on_surface("user/message", data))
+    for number, (name, succeeded) in enumerate(map(_name_and_outcome, _each_tool(tools)), 1):
+        call_id = f"call-{number}"
+        result = {"role": "tool", "toolCallId": call_id, "content": [], "isError": not succeeded}
+        events.append({"type": "tool/call", "data": {"callId": call_id, "name": name}})
+        events.append(_on_surface("tool/result", {"message": result}))
+    if assistant is not None:
+        message = {"role": "assistant", "content": _blocks(assistant)}
+        events.append(_on_surface("assistant/message", {"message": message}))
+    events.append({"type": "turn/end", "data": {"reason": {"kind": "completed"}}})
+    return events
+
+
+def _on_surface(kind: str, data: dict[str, Any]) -> dict[str, Any]:
+    return {"type": kind, "data": data, "surfaceOp": "append"}
+
+
+def _blocks(text: str) -> list[dict[str, str]]:
+    return [{"type": "text", "text": text}]
+
+
+def _in_order(argument: str, values: object) -> list[object]:
+    # A set would give another order in each process.
+    unordered = isinstance(values, set | frozenset)
+    if unordered or isinstance(values, bytes | Mapping) or not isinstance(values, Iterable):
+        raise TypeError(f"{argument} must be a string or a list, not {type(values).__name__}")
+    return list(values)
+
+
+def _user_texts(user: object) -> list[str]:
+    if user is None:
+        return []
+    texts = []
+    for text in [user] if isinstance(user, str) else _in_order("user", user):
+        if not isinstance(text, str):
+            raise TypeError(f"each user message must be a string, not {type(text).__name__}")
+        texts.append(text)
+    return texts
+
+
+def _each_tool(tools: object) -> list[object]:
+    if tools is None:
+        return []
+    if isinstance(tools, str | ToolUse):
+        return [tools]
+    if isinstance(tools, Mapping):
+        return [tools] if tools.keys() == {"name", "status"} else list(tools.items())
+    return _in_order("tools", tools)
+
+
+def _name_and_outcome(tool: object) -> tuple[str, bool]:
+    name: object
+    status: object
+    match tool:
+        case str():
+            name, status = tool, True
+        case ToolUse(name=name, status=status) | [name, status]:
+            pass
+        case {"name": name, **rest} if rest.keys() <= {"status"}:
+            status = rest.get("status", True)
+        case _:
+            raise TypeError(
+                "each tool must be a name, a (name, status) pair, or a dict of "
+                f"'name' and 'status' alone; this {type(tool).__name__} is not"
+            )
+    if not isinstance(name, str):
+        raise TypeError(f"a tool's name must be a string, not {type(name).__name__}")
+    if not name.strip():
+        raise ValueError("a tool's name must not be blank")
+    if isinstance(status, bool):
+        return name, status
+    if status not in ("succeeded", "failed"):
+        raise ValueError(
+            f"the status of tool {name!r} must be 'succeeded', 'failed' or a bool, not {status!r}"
+        )
+    return name, status == "succeeded"
