@@ -1,0 +1,142 @@
+"""Transactions in worker threads, over a pool of connections.
+
+Both engines use this pool. psycopg's own connects in the background, where a server that is down
+or a wrong password becomes a long wait and a timeout, not the reason.
+"""
+
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+import anyio
+from anyio.from_thread import check_cancelled
+
+from coldsnap.adapters.sql import schema
+from coldsnap.adapters.sql.calls import Call, run_interruptibly, with_own_errors
+from coldsnap.adapters.sql.engine import Engine, Link
+from coldsnap.ports.errors import BackendError
+
+Result = TypeVar("Result")
+
+
+class Database:
+    """Cancelling a call stops its query and rolls it back, unless it is already committing."""
+
+    def __init__(self, engine: Engine, max_connections: int) -> None:
+        self.engine = engine
+        # A share for each kind of work, so that slow logs or blocked writes never hold up a
+        # listing. One connection is left over for the engine's presence.
+        quarter = max_connections // 4
+        self._reads = anyio.CapacityLimiter(max(1, quarter - 1))
+        self._writes = anyio.CapacityLimiter(1 if engine.has_one_writer else quarter)
+        self._logs = anyio.CapacityLimiter(max_connections - 1 - max(1, quarter - 1) - quarter)
+        self._guard = threading.Lock()
+        self._idle: list[Link] = []
+        self._closed = False
+        self._pid = os.getpid()
+
+    async def open(self, *, create: bool) -> None:
+        def prepare(call: Call) -> None:
+            link = self.engine.connect(create=create)
+            call.attach(link)
+            reusable = False
+            try:
+                schema.ensure_tables(self.engine, link, create=create)
+                schema.require_version(self.engine, link)
+                reusable = True
+            finally:
+                self._put_back(call, link, reusable)
+
+        await self._run(prepare, self._writes)
+
+    async def read(self, work: Callable[[Link], Result]) -> Result:
+        """Run `work` in a transaction that sees one moment."""
+        return await self._transact(work, self._reads, write=False)
+
+    async def read_log(self, work: Callable[[Link], Result]) -> Result:
+        """As `read`, for work that may take long."""
+        return await self._transact(work, self._logs, write=False)
+
+    async def write(self, work: Callable[[Link], Result]) -> Result:
+        """Run `work` in a transaction that commits if it returns."""
+        return await self._transact(work, self._writes, write=True)
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this is a forked child's copy, whose connections belong to the parent."""
+        return os.getpid() != self._pid
+
+    def require_open(self) -> None:
+        if self.is_inherited:
+            raise BackendError("a store does not survive a fork: open one in each process")
+        if self._closed:
+            raise BackendError("the store is closed: its open_store() block has ended")
+
+    def close(self) -> None:
+        """Blocks. A connection that is in use is closed when its call ends."""
+        with self._guard:
+            self._closed = True
+            idle, self._idle = self._idle, []
+        self.engine.presence.close()
+        for link in idle:
+            link.close()
+
+    async def _transact(
+        self, work: Callable[[Link], Result], share: anyio.CapacityLimiter, *, write: bool
+    ) -> Result:
+        def transact(call: Call) -> Result:
+            link, reusable = self._begin(call, write), False
+            try:
+                schema.require_version(self.engine, link)
+                result = work(link)
+                check_cancelled()
+                link.end(commit=True)
+                reusable = True
+                return result
+            except BaseException:
+                with suppress(*self.engine.errors):
+                    link.end(commit=False)
+                    reusable = True
+                raise
+            finally:
+                self._put_back(call, link, reusable)
+
+        return await self._run(transact, share)
+
+    async def _run(self, work: Callable[[Call], Result], share: anyio.CapacityLimiter) -> Result:
+        self.require_open()
+        return await run_interruptibly(
+            lambda call: with_own_errors(self.engine, lambda: work(call)), share
+        )
+
+    def _begin(self, call: Call, write: bool) -> Link:
+        """Passes over idle connections that died, as all do when the server restarts."""
+        while True:
+            check_cancelled()
+            with self._guard:
+                self.require_open()
+                pooled = self._idle.pop() if self._idle else None
+            if pooled is not None and pooled.is_stale():
+                pooled.close()
+                continue
+            link = pooled or self.engine.connect()
+            call.attach(link)
+            try:
+                link.begin(write=write)
+            except BaseException as error:
+                retry = pooled and isinstance(error, self.engine.errors) and link.is_stale()
+                self._put_back(call, link, reusable=False)
+                if not retry:
+                    raise
+            else:
+                return link
+
+    def _put_back(self, call: Call, link: Link, reusable: bool) -> None:
+        if call.detach() and reusable:
+            with self._guard:
+                if not self._closed:
+                    self._idle.append(link)
+                    return
+        link.close()

@@ -1,0 +1,142 @@
+"""The source ports: stored Sessions, and which of them are live."""
+
+from collections.abc import Collection, Sequence, Set
+
+from anyio.from_thread import check_cancelled
+
+from coldsnap.adapters.sql.claims import Claims
+from coldsnap.adapters.sql.columns import digest_of, placeholders, revision_of, to_text
+from coldsnap.adapters.sql.database import Database
+from coldsnap.adapters.sql.engine import BATCH_ROWS, Link, Row
+from coldsnap.ports import jsontext
+from coldsnap.ports.errors import BackendError, CorruptSession
+from coldsnap.ports.events import EventLog
+from coldsnap.ports.limits import Limits, limit_exceeded
+from coldsnap.ports.sessions import Inspection, Snapshot
+
+_COLUMNS = "id, created_at, cwd, subagent, stamp, modified_at, title"
+_LISTING = f"SELECT {_COLUMNS} FROM coldsnap_sessions"
+_IDS_PER_QUERY = 500
+_PAGE_BYTES = 8 << 20
+
+_validate_snapshot = Snapshot.__pydantic_validator__.validate_python
+
+
+def _snapshot(identity: str, row: Row) -> Snapshot:
+    session_id, created_at, cwd, subagent, stamp, modified_at, title = row
+    try:
+        snapshot: Snapshot = _validate_snapshot(
+            {
+                "header": {
+                    "id": to_text(session_id),
+                    "created_at": created_at,
+                    "cwd": None if cwd is None else to_text(cwd),
+                    "subagent": subagent,
+                },
+                "revision": revision_of(identity, stamp),
+                "modified_at": modified_at,
+                "title": None if title is None else to_text(title),
+            }
+        )
+    except (AttributeError, ValueError) as error:
+        raise CorruptSession(f"the row of Session {session_id!r} is damaged") from error
+    return snapshot
+
+
+class SqlSessions:
+    """A `SessionPersistence` with `SnapshotLookup`. Cancelling a call stops its query."""
+
+    def __init__(self, database: Database, limits: Limits) -> None:
+        self._database = database
+        self._limits = limits
+        # Building a Snapshot costs more than fetching its row, so the last listing's are reused.
+        self._listed: tuple[str, dict[Row, Snapshot]] = ("", {})
+
+    async def list_snapshots(self) -> Sequence[Snapshot]:
+        return await self._database.read(self._list)
+
+    async def snapshots_of(self, session_ids: Collection[str]) -> Sequence[Snapshot]:
+        def look_up(link: Link) -> list[Snapshot]:
+            identity, wanted = link.identity(), list(set(session_ids))
+            found: list[Snapshot] = []
+            for start in range(0, len(wanted), _IDS_PER_QUERY):
+                check_cancelled()
+                digests = list(map(digest_of, wanted[start : start + _IDS_PER_QUERY]))
+                query = f"{_LISTING} WHERE digest IN ({placeholders(len(digests))})"
+                found += [_snapshot(identity, row) for row in link.rows(query, *digests)]
+            return found
+
+        return await self._database.read(look_up)
+
+    async def inspect(self, session_id: str) -> Inspection:
+        """The events and their revision, from one transaction."""
+        return await self._database.read_log(lambda link: self._inspect(link, session_id))
+
+    def _list(self, link: Link) -> list[Snapshot]:
+        identity = link.identity()
+        earlier_identity, earlier = self._listed
+        known = (earlier if identity == earlier_identity else {}).get
+        listed: dict[Row, Snapshot] = {}
+        for batch in link.batches(_LISTING):
+            check_cancelled()
+            for row in batch:
+                listed[row] = known(row) or _snapshot(identity, row)
+        self._listed = identity, listed
+        return list(listed.values())
+
+    def _inspect(self, link: Link, session_id: str) -> Inspection:
+        digest, subject = digest_of(session_id), f"Session {session_id!r}"
+        rows = link.rows(
+            f"SELECT event_count, total_bytes, largest_event, {_COLUMNS}"
+            " FROM coldsnap_sessions WHERE digest = ?",
+            digest,
+        )
+        if not rows:
+            raise BackendError(f"{subject} does not exist")
+        count, total_bytes, largest = rows[0][:3]
+        snapshot = _snapshot(link.identity(), rows[0][3:])
+        if total_bytes > self._limits.max_session_bytes:
+            raise limit_exceeded(self._limits, "max_session_bytes", subject)
+        if largest > self._limits.max_event_bytes:
+            raise limit_exceeded(self._limits, "max_event_bytes", f"an event of {subject}")
+
+        lines: list[bytes] = []
+        page = max(1, min(BATCH_ROWS, _PAGE_BYTES * count // max(1, total_bytes)))
+        for start in range(0, count, page):
+            check_cancelled()
+            rows = link.rows(
+                "SELECT line FROM coldsnap_events"
+                " WHERE session = ? AND seq >= ? AND seq < ? ORDER BY seq",
+                digest,
+                start,
+                start + page,
+            )
+            lines += self._checked([line for (line,) in rows], len(lines), subject)
+        if len(lines) != count:
+            raise CorruptSession(f"{subject} lacks its events from {len(lines)} on")
+        return Inspection(
+            header=snapshot.header, events=EventLog(lines), revision=snapshot.revision
+        )
+
+    def _checked(self, lines: list[bytes], first_seq: int, subject: str) -> list[bytes]:
+        events = iter(EventLog(lines))
+        for seq, line in enumerate(lines, first_seq):
+            try:
+                if jsontext.nests_deeper(line, self._limits.max_depth):
+                    raise limit_exceeded(self._limits, "max_depth", f"event {seq} of {subject}")
+                found = next(events).seq
+            except (AttributeError, TypeError, ValueError) as error:
+                raise CorruptSession(f"event {seq} of {subject} is damaged") from error
+            if found != seq:
+                raise CorruptSession(f"{subject} lacks event {seq}")
+        return lines
+
+
+class SqlAgents:
+    """An `AgentRegistry`: a Session is live while a `run` block of any process has it."""
+
+    def __init__(self, claims: Claims) -> None:
+        self._claims = claims
+
+    async def live(self, session_ids: Collection[str]) -> Set[str]:
+        return await self._claims.held(session_ids)

@@ -1,0 +1,170 @@
+"""The embedded engine."""
+
+import os
+import re
+import sqlite3
+import stat
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from anyio.from_thread import check_cancelled
+
+from coldsnap.adapters.sql.columns import digest_of, placeholders
+from coldsnap.adapters.sql.engine import BATCH_ROWS, Link, Presence, Row
+from coldsnap.adapters.sql.lockfile import LockFile
+from coldsnap.adapters.sql.schema import no_store
+from coldsnap.ports.errors import BackendError, SourceNotFound
+
+# SQLite's own wait cannot be interrupted, and backs off so far that a busy rival starves it.
+_BUSY_WAIT = 0.005
+
+
+def _path_of(url: str) -> str:
+    """The rest of the URL is taken literally, so that f"sqlite:///{path}" is always right."""
+    _, _, rest = url.partition("://")
+    path = rest[1:]
+    if not rest.startswith("/") or not path or "\0" in path:
+        raise BackendError(
+            "a SQLite URL is sqlite:///relative/path.db or sqlite:////absolute/path.db"
+        )
+    if path == ":memory:":
+        raise BackendError("a SQLite store needs a file; coldsnap.adapters.inmemory needs none")
+    if re.search(r"\?\w+=[^/]*$", path):
+        raise BackendError("a SQLite URL takes no options after '?'")
+    # Resolved, so that every name for the database leads to one lock file.
+    return os.path.realpath(os.path.expanduser(path))
+
+
+class SqliteEngine:
+    binary_type = "BLOB"
+    has_one_writer = True
+    errors: tuple[type[Exception], ...] = (sqlite3.Error, OSError)
+
+    def __init__(self, url: str, timeout: float) -> None:
+        self._path = _path_of(url)
+        self._timeout = timeout
+        self._is_ours = False
+        self.presence: Presence = LockFile(self._path)
+
+    def __str__(self) -> str:
+        return f"the SQLite database {self._path}"
+
+    def connect(self, *, create: bool = False) -> Link:
+        try:
+            if not stat.S_ISREG(os.stat(self._path).st_mode):
+                raise SourceNotFound(f"{self} is not a regular file")
+        except (FileNotFoundError, NotADirectoryError):
+            if not create:
+                raise SourceNotFound(f"{self} does not exist") from None
+            if not os.path.isdir(os.path.dirname(self._path)):
+                raise SourceNotFound(f"cannot create {self}: its folder does not exist") from None
+        if not create and not self._is_ours:
+            self._refuse_another_programs()
+        self._is_ours = True
+        return SqliteLink(self._path, "rwc" if create else "rw", self._timeout)
+
+    def _refuse_another_programs(self) -> None:
+        # A connection that may write would fold a log that it finds into the database. One that
+        # may not would leave a new log behind.
+        has_log = any(os.path.exists(self._path + suffix) for suffix in ("-wal", "-journal"))
+        with closing(SqliteLink(self._path, "ro" if has_log else "rw", self._timeout)) as link:
+            if not link.has_table("coldsnap_schema"):
+                raise no_store(self)
+
+    def explain(self, error: Exception) -> BackendError:
+        code = _code_of(error)
+        failure = BackendError(f"{self}: {error}")
+        if code == sqlite3.SQLITE_NOTADB:
+            failure = SourceNotFound(f"{self._path} is not a SQLite database")
+        elif code == sqlite3.SQLITE_BUSY:
+            failure = BackendError(f"{self} stayed locked for the timeout of {self._timeout:g} s")
+        failure.__cause__ = error
+        return failure
+
+
+def _code_of(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+class SqliteLink:
+    for_update = ""  # A writing transaction has the whole database.
+
+    def __init__(self, path: str, mode: str, timeout: float) -> None:
+        self._path = path
+        self._timeout = timeout
+        self._paging: sqlite3.Cursor | None = None
+        self._connection = sqlite3.connect(
+            f"{Path(path).as_uri()}?mode={mode}",
+            uri=True,
+            timeout=_BUSY_WAIT,
+            isolation_level=None,
+            check_same_thread=False,
+        )
+        try:
+            self._file = os.stat(path)
+            self.execute("PRAGMA synchronous = FULL")
+            if mode == "rwc":
+                self.execute("PRAGMA journal_mode = WAL")  # So that readers never stop a writer.
+        except BaseException:
+            self.close()
+            raise
+
+    def is_stale(self) -> bool:
+        try:
+            return not os.path.samestat(self._file, os.stat(self._path))
+        except OSError:
+            return True
+
+    def begin(self, *, write: bool) -> None:
+        self.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+
+    def end(self, *, commit: bool) -> None:
+        if self._paging is not None:
+            self._paging.close()  # Left unfinished, it would pin later transactions to the past.
+        self.execute("COMMIT" if commit else "ROLLBACK")
+
+    def identity(self) -> str:
+        # Not the device number, which can change at a reboot.
+        return digest_of(f"{self._file.st_ino}:{self._path}")[:12].hex()
+
+    def execute(self, query: str, *values: object) -> int:
+        with closing(self._start(query, values)) as cursor:
+            return cursor.rowcount
+
+    def rows(self, query: str, *values: object) -> list[Row]:
+        return self._start(query, values).fetchall()
+
+    def batches(self, query: str) -> Iterator[list[Row]]:
+        self._paging = cursor = self._start(query, ())
+        while batch := cursor.fetchmany(BATCH_ROWS):
+            yield batch
+
+    def insert(self, table: str, rows: Sequence[Row]) -> None:
+        if rows:
+            query = f"INSERT INTO {table} VALUES ({placeholders(len(rows[0]))})"
+            self._connection.executemany(query, rows)
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.rows("SELECT 1 FROM sqlite_master WHERE name = ?", name))
+
+    def begin_schema_change(self) -> None:
+        self.begin(write=True)
+
+    def interrupt(self, *, force: bool) -> None:
+        self._connection.interrupt()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _start(self, query: str, values: Sequence[object]) -> sqlite3.Cursor:
+        deadline = time.monotonic() + self._timeout
+        while True:
+            try:
+                return self._connection.execute(query, values)
+            except sqlite3.OperationalError as error:
+                if _code_of(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+            check_cancelled()
+            time.sleep(0.001)  # Some locks fail at once, without SQLite's own wait.
