@@ -10,9 +10,14 @@ from coldsnap.ports.memory import Workspace
 
 INDEX = "MEMORY.md"
 BACKUP_SUFFIX = ".backup"
+STAGE_INFIX = ".stage-coldsnap-"
 LONGEST_FILE_NAME = 255
 
 _KEY = re.compile(r"[a-z0-9]+(?:-[a-z0-9]+)*")
+
+
+def is_key(name: str) -> bool:
+    return _KEY.fullmatch(name) is not None
 
 
 def checked_key(workspace: Workspace) -> str:
@@ -22,7 +27,7 @@ def checked_key(workspace: Workspace) -> str:
         raise WorkspaceUnavailable(
             f"the Workspace's key has {len(key)} characters, too many for the name of a folder"
         )
-    if not _KEY.fullmatch(key):
+    if not is_key(key):
         raise WorkspaceUnavailable(f"{key!r} is not a Workspace key: get one from resolve()")
     return key
 
@@ -50,6 +55,10 @@ class Layout:
     @property
     def note(self) -> Path:
         return self.scratch / "note.json"
+
+    @property
+    def stage(self) -> Path:
+        return self.scratch / "stage"
 
     @property
     def kept(self) -> Path:

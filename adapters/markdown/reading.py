@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 from anyio.from_thread import check_cancelled
 
@@ -19,6 +19,8 @@ from coldsnap.ports.memory import Generation, is_record_name
 
 if TYPE_CHECKING:
     from coldsnap.adapters.markdown.records import RecordFile
+
+_CHUNK = 1 << 16
 
 
 @dataclass
@@ -35,12 +37,12 @@ class Contents:
         return Generation(revision=self.revision, records=tuple(records))
 
 
-def read_workspace(home: Path, limits: Limits) -> Contents:
+def read_workspace(home: Path, limits: Limits, earlier: Contents | None = None) -> Contents:
     """Read the Workspace whose folder is `home`, again if it was published meanwhile."""
     while folder := _published(home):
         check_cancelled()
         with suppress(FileNotFoundError), _pinned(folder) as identity:
-            contents = read_folder(folder, limits)
+            contents = read_folder(folder, limits, earlier)
             if _published(home) == folder and os.path.samestat(identity, folder.stat()):
                 return contents
     return Contents(None)
@@ -74,15 +76,19 @@ def _pinned(folder: Path) -> Iterator[os.stat_result]:
         os.close(descriptor)
 
 
-def read_folder(folder: Path, limits: Limits) -> Contents:
-    """Raises FileNotFoundError if a file goes while the folder is being read."""
+def read_folder(folder: Path, limits: Limits, earlier: Contents | None = None) -> Contents:
+    """A file with the same bytes as in an `earlier` reading is not parsed again.
+
+    Raises FileNotFoundError if a file goes while the folder is being read.
+    """
     with os.scandir(folder) as listing:
         entries = [e for e in listing if e.name.lower().endswith(".md") and e.name != INDEX]
     contents, digest = Contents(folder), RevisionHash()
     for entry in sorted(entries, key=lambda entry: entry.name):
         check_cancelled()
+        known = earlier.records.get(entry.name) if earlier else None
         try:
-            contents.records[entry.name] = _read_record(entry, digest, limits)
+            contents.records[entry.name] = _read_record(entry, known, digest, limits)
         except (UnreadableRecord, LimitExceeded) as error:
             # Afresh, since a traceback would keep the file's bytes alive.
             contents.unreadable[entry.name] = type(error)(str(error))
@@ -92,7 +98,9 @@ def read_folder(folder: Path, limits: Limits) -> Contents:
     return contents
 
 
-def _read_record(entry: os.DirEntry[str], digest: RevisionHash, limits: Limits) -> "RecordFile":
+def _read_record(
+    entry: os.DirEntry[str], known: "RecordFile | None", digest: RevisionHash, limits: Limits
+) -> "RecordFile":
     from coldsnap.adapters.markdown.records import decode, parse_record  # Imports yaml.
 
     name = entry.name.removesuffix(".md")
@@ -107,12 +115,19 @@ def _read_record(entry: os.DirEntry[str], digest: RevisionHash, limits: Limits) 
         )
     with open_regular(entry.path) as file:
         try:
-            size = os.fstat(file.fileno()).st_size
-            if size > limits.max_record_bytes:
-                raise limit_exceeded(limits, "max_record_bytes", "the file")
-            parsed = parse_record(name, file.read(size), limits)
+            data = _read_within(file, limits)
+            parsed = known if known and known.data == data else parse_record(name, data, limits)
         except (UnreadableRecord, LimitExceeded):
             digest.add_unreadable(entry.name, file)
             raise
     digest.add_record(entry.name, decode(parsed.data))
     return parsed
+
+
+def _read_within(file: BinaryIO, limits: Limits) -> bytes:
+    data = bytearray()
+    while chunk := file.read(_CHUNK):
+        data += chunk
+        if len(data) > limits.max_record_bytes:
+            raise limit_exceeded(limits, "max_record_bytes", "the file")
+    return bytes(data)

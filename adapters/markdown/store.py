@@ -1,7 +1,7 @@
 """The MemoryStore over Markdown files."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,7 +11,8 @@ from coldsnap.adapters.markdown.reading import read_workspace
 from coldsnap.ports.errors import BackendError
 from coldsnap.ports.identity import workspace_for
 from coldsnap.ports.limits import DEFAULT_LIMITS, Limits
-from coldsnap.ports.memory import Generation, Workspace
+from coldsnap.ports.memory import Generation, MemoryRecord, Workspace
+from coldsnap.ports.problems import Problem
 
 Result = TypeVar("Result")
 
@@ -19,7 +20,7 @@ Result = TypeVar("Result")
 class MarkdownMemory:
     """A `MemoryStore` and `CommitLedger` in a folder that the dsh-memory plugin can share.
 
-    `root` need not exist: only a commit creates or writes anything.
+    `root` need not exist: the first commit creates it.
     """
 
     def __init__(self, root: str | os.PathLike[str], *, limits: Limits = DEFAULT_LIMITS) -> None:
@@ -46,6 +47,63 @@ class MarkdownMemory:
         """
         home = self._layout.workspaces / checked_key(workspace)
         return await self._run("read", lambda: read_workspace(home, self._limits).generation())
+
+    async def commit(
+        self, workspace: Workspace, records: Sequence[MemoryRecord], *, expected: str
+    ) -> Generation:
+        """Replace the whole set of readable records, and return once that is on disk.
+
+        Nothing has changed after TargetConflict (the revision moved), UnreadableRecord (a name
+        belongs to a file that cannot be read) or LimitExceeded. Cancellation ends the wait for
+        the lock and the staging; once the folders are exchanged, the commit finishes first.
+        """
+        return await self._commit(workspace, records, expected, None)
+
+    async def commit_once(
+        self, workspace: Workspace, records: Sequence[MemoryRecord], *, expected: str, token: str
+    ) -> Generation:
+        """As `commit`, and remembers `token` if and only if the commit lands."""
+        return await self._commit(workspace, records, expected, token)
+
+    async def landed(self, workspace: Workspace, token: str) -> bool:
+        """Whether a `commit_once` with this token landed.
+
+        Waits, cancellably, for a commit in progress, and finishes one whose writer died.
+        """
+        key = checked_key(workspace)
+
+        def work() -> bool:
+            from coldsnap.adapters.markdown.commit import landed
+
+            return landed(self._layout, key, token, self._limits)
+
+        return await self._run("check", work)
+
+    async def problems(self) -> Sequence[Problem]:
+        """Each file that is passed over, and each leftover that needs a person. Writes nothing."""
+
+        def work() -> list[Problem]:
+            from coldsnap.adapters.markdown.problems import find_problems
+
+            return find_problems(self._layout, self._limits)
+
+        return await self._run("check", work)
+
+    async def _commit(
+        self,
+        workspace: Workspace,
+        records: Sequence[MemoryRecord],
+        expected: str,
+        token: str | None,
+    ) -> Generation:
+        key, wanted = checked_key(workspace), tuple(records)
+
+        def work() -> Generation:  # Locks, publishes and unlocks, so nothing can come between.
+            from coldsnap.adapters.markdown.commit import commit
+
+            return commit(self._layout, key, wanted, expected, token, self._limits)
+
+        return await self._run("write", work)
 
     async def _run(self, verb: str, work: Callable[[], Result]) -> Result:
         try:

@@ -1,0 +1,164 @@
+"""The commit protocol. All of it runs in one worker thread, under the root's lock.
+
+1. Settle the note of a writer that died, then compare the revision.
+2. Build the next folder as a stage, and leave a durable note that names it.
+3. Compare the revision again, and exchange the stage with the Workspace's folder.
+4. Settle our own note: enter the token in the ledger, and look through the displaced folder.
+
+The exchange is the commit. A writer that fails or dies at any point is finished by step 4,
+whoever runs it, and nothing is ever exchanged back.
+"""
+
+import errno
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from anyio.from_thread import check_cancelled
+
+from coldsnap.adapters.markdown import kernel
+from coldsnap.adapters.markdown.changes import changed_files, checked_records, require_unmoved
+from coldsnap.adapters.markdown.displaced import Displaced, is_generated_index
+from coldsnap.adapters.markdown.durable import (
+    create_file,
+    make_folders,
+    remove_file,
+    replace_file,
+    sync,
+)
+from coldsnap.adapters.markdown.layout import INDEX, Layout
+from coldsnap.adapters.markdown.locking import hold_lock
+from coldsnap.adapters.markdown.note import Note, portable, read_note, stage_for, write_note
+from coldsnap.adapters.markdown.reading import Contents, read_folder, read_workspace
+from coldsnap.adapters.markdown.rendering import render_index
+from coldsnap.adapters.markdown.staging import build_stage
+from coldsnap.adapters.markdown.trees import remove_tree, stamp_bytes, status_of
+from coldsnap.ports.errors import BackendError, TargetConflict
+from coldsnap.ports.limits import Limits
+from coldsnap.ports.memory import Generation, MemoryRecord
+
+
+def commit(
+    layout: Layout,
+    key: str,
+    records: Sequence[MemoryRecord],
+    expected: str,
+    token: str | None,
+    limits: Limits,
+) -> Generation:
+    wanted, home = checked_records(records), layout.workspaces / key
+    with hold_lock(layout.lock):
+        _settle(layout, limits, after_crash=True)
+        old = read_workspace(home, limits)
+        require_unmoved(old, expected, wanted)
+        if not (files := changed_files(old, wanted, limits)):
+            _enter_in_ledger(layout, key, token)
+            return old.generation()
+        folder = _claim_folder(home, old)
+        stage, first = stage_for(layout, folder), old.folder is None
+        with _settled_afterwards(layout, stage, limits):
+            carried = build_stage(stage, None if first else folder, files)
+            new = read_folder(stage, limits, old)
+            replaced = {name: file.data for name, file in old.records.items() if name in files}
+            note = Note(
+                key=key,
+                token=token,
+                folder=portable(layout, folder),
+                stage=portable(layout, stage),
+                first=first,
+                stage_inode=stage.stat().st_ino,
+                scratch_inode=layout.scratch.stat().st_ino,
+                before=carried | _stamps(replaced),
+                after=carried | _stamps(files),
+            )
+            write_note(layout, note)
+            require_unmoved(read_workspace(home, limits, old), expected, wanted)
+            check_cancelled()
+            _publish(stage, folder, first=first)
+        return new.generation()
+
+
+def landed(layout: Layout, key: str, token: str, limits: Limits) -> bool:
+    entry = layout.ledger_entry(key, token)
+    if status_of(layout.scratch):
+        with hold_lock(layout.lock):
+            _settle(layout, limits, after_crash=True)
+    return status_of(entry) is not None
+
+
+@contextmanager
+def _settled_afterwards(layout: Layout, stage: Path, limits: Limits) -> Iterator[None]:
+    remove_tree(stage)
+    try:
+        yield
+    except BaseException:
+        with suppress(OSError):  # The next writer tries again; the first error matters more.
+            _settle(layout, limits, after_crash=False)
+            remove_tree(stage)
+        raise
+    try:
+        _settle(layout, limits, after_crash=False)
+    except OSError as error:
+        raise BackendError(f"the commit is visible, but may not be on disk yet: {error}") from error
+
+
+def _stamps(files: Mapping[str, bytes | None]) -> dict[str, str]:
+    return {name: stamp_bytes(data) for name, data in files.items() if data is not None}
+
+
+def _claim_folder(home: Path, contents: Contents) -> Path:
+    """The real folder to replace, so that a link to it stays a link."""
+    make_folders(home.parent)
+    if contents.folder and contents.folder != home:  # The plugin died between its two renames.
+        _publish(contents.folder, home, first=True)
+        sync(home.parent)
+    return home.resolve()
+
+
+def _publish(source: Path, folder: Path, *, first: bool) -> None:
+    try:
+        if first:
+            source.rename(folder)
+        else:
+            kernel.exchange(source, folder)
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.EEXIST, errno.ENOTEMPTY):
+            raise TargetConflict("the Workspace's folder came or went during the commit") from error
+        if error.errno in kernel.NO_EXCHANGE:
+            raise BackendError(
+                f"nothing was committed: the file system of {folder} cannot exchange two folders "
+                f"atomically ({error.strerror}); keep the memory on a local disk, or in a SQL store"
+            ) from error
+        raise
+
+
+def _settle(layout: Layout, limits: Limits, *, after_crash: bool) -> None:
+    """Finish or discard the commit that the note describes."""
+    if note := read_note(layout):
+        folder, stage = layout.root / note.folder, layout.root / note.stage
+        displaced = Displaced(layout, note)
+        if note.was_published(layout):
+            for parent in (folder.parent, stage.parent):
+                with suppress(FileNotFoundError):  # The user may have deleted it since.
+                    sync(parent)
+            _enter_in_ledger(layout, note.key, note.token)
+            displaced.dissolve(after_crash=after_crash)
+        remove_file(layout.note)  # Before the stage, whose absence it would take for publication.
+        remove_tree(stage)
+        if displaced.found_edits:
+            _refresh_index(folder, stage, limits)
+    remove_tree(layout.stage)
+
+
+def _enter_in_ledger(layout: Layout, key: str, token: str | None) -> None:
+    if token is not None:
+        make_folders((entry := layout.ledger_entry(key, token)).parent)
+        with suppress(FileExistsError):
+            create_file(entry, b"")
+        sync(entry.parent)
+
+
+def _refresh_index(folder: Path, stage: Path, limits: Limits) -> None:
+    if is_generated_index(folder / INDEX):
+        index = render_index(read_workspace(folder, limits).generation().records)
+        replace_file(folder / INDEX, index, temporary=stage.with_name(f"{stage.name}-index"))

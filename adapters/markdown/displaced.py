@@ -1,0 +1,177 @@
+"""The look at the folder that a commit displaced, where a last-moment hand edit ends up.
+
+Such an edit counts as made just after the commit, so it moves into the published folder. If that
+file has changed there too, the edit is kept aside. Every step can be repeated after a crash.
+"""
+
+import os
+import shutil
+import stat
+import tempfile
+import time
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from coldsnap.adapters._files import open_regular
+from coldsnap.adapters.markdown import kernel
+from coldsnap.adapters.markdown.durable import make_folders, sync
+from coldsnap.adapters.markdown.layout import INDEX, Layout
+from coldsnap.adapters.markdown.note import DRAINING_SUFFIX, Note
+from coldsnap.adapters.markdown.rendering import INDEX_MARK
+from coldsnap.adapters.markdown.trees import (
+    FOLDER,
+    make_writable,
+    matches,
+    stamp_content,
+    status_of,
+    walk,
+)
+
+_PASSES = 10
+_PATIENCE = 0.5  # Seconds in all for writers to close the files that the commit replaced.
+
+
+class Displaced:
+    """Empties the old folder, deleting only what the commit knew or the new folder has."""
+
+    def __init__(self, layout: Layout, note: Note) -> None:
+        self._layout, self._note = layout, note
+        self._live = layout.root / note.folder
+        self._whole = layout.root / note.stage
+        self._old = self._whole.with_name(self._whole.name + DRAINING_SUFFIX)
+        self._patience_ends = time.monotonic() + _PATIENCE
+        self.found_edits = False
+
+    def dissolve(self, *, after_crash: bool) -> None:
+        if status_of(self._whole):
+            make_writable(self._whole)
+            self._repeat_deletions(keep_copies=after_crash)
+            self._set_aside_remains()
+            # From here on a missing entry is our doing, not the user's; the new name says so.
+            self._whole.rename(self._old)
+            sync(self._old.parent)
+        for _ in range(_PASSES):
+            if not status_of(self._old):
+                break
+            with suppress(PermissionError):
+                self._drain()
+        self._set_aside_remains()
+
+    def _set_aside_remains(self) -> None:
+        """What we may not move or delete must not stand in the next commit's way."""
+        if status_of(self._old):
+            self._old.rename(self._old.with_name(f"{self._old.name}-{os.urandom(4).hex()}"))
+
+    def _repeat_deletions(self, *, keep_copies: bool) -> None:
+        """After a crash, what is missing may instead have been tidied away, so keep a copy."""
+        for name, stamp in reversed(self._note.before.items()):
+            live = self._live / name
+            if name == INDEX or status_of(self._whole / name) or not status_of(live):
+                continue
+            with suppress(OSError):  # The file then stays, which loses nothing.
+                if stamp == FOLDER:
+                    live.rmdir()
+                elif not matches(live, self._note.after.get(name)):
+                    continue
+                elif keep_copies:
+                    self._keep(live, name)
+                else:  # Moved, not deleted, so that the drain sees a write made in this instant.
+                    (self._whole / name).parent.mkdir(parents=True, exist_ok=True)
+                    live.rename(self._whole / name)
+                self._changed(live)
+
+    def _drain(self) -> None:
+        folders = [self._old]
+        for name, status in walk(self._old):
+            if stat.S_ISDIR(status.st_mode):
+                if self._note.before.get(name) != FOLDER:
+                    with suppress(OSError):  # Then its files are kept aside.
+                        (self._live / name).mkdir(mode=stat.S_IMODE(status.st_mode))
+                        self._changed(self._live / name)
+                make_writable(self._old / name)
+                folders.append(self._old / name)
+            else:
+                with suppress(FileNotFoundError):
+                    self._settle(name, status)
+        for folder in reversed(folders):
+            with suppress(OSError):  # Not empty: the next pass sees to it.
+                folder.rmdir()
+
+    def _settle(self, name: str, status: os.stat_result) -> None:
+        old, live = self._old / name, self._live / name
+        if (twin := status_of(live)) and os.path.samestat(status, twin):
+            old.unlink()
+            return
+        busy = stat.S_ISREG(status.st_mode) and self._stays_open(old)
+        if not self._is_known(name):
+            if not self._put_back(name):
+                self._keep(old, name)
+        elif busy:
+            self._keep(old, name)
+        else:
+            old.unlink()
+
+    def _stays_open(self, path: Path) -> bool:
+        while kernel.is_open_for_writing(path):
+            if time.monotonic() > self._patience_ends:
+                return True
+            time.sleep(0.002)
+        return False
+
+    def _is_known(self, name: str) -> bool:
+        old = self._old / name
+        if name == INDEX:
+            return is_generated_index(old)
+        if any(matches(old, stamps.get(name)) for stamps in (self._note.before, self._note.after)):
+            return True
+        content = stamp_content(old)
+        return content is not None and matches(self._live / name, content)
+
+    def _put_back(self, name: str) -> bool:
+        """Overwrites nothing: what the exchange brings out is judged in the next pass."""
+        old, live = self._old / name, self._live / name
+        published = self._note.after.get(name)
+        if name == INDEX or published == FOLDER or not matches(live, published):
+            return False
+        try:
+            if published is None:
+                os.link(old, live, follow_symlinks=False)
+            else:
+                kernel.exchange(old, live)
+        except OSError:
+            return False
+        self._changed(live)
+        return True
+
+    def _changed(self, live: Path) -> None:
+        self.found_edits = True
+        sync(live.parent)
+
+    def _keep(self, source: Path, name: str) -> None:
+        target = self._kept / name
+        while status_of(target):
+            target = target.with_name(f"{target.name}~")
+        make_folders(target.parent)
+        shutil.move(source, target)
+        if stat.S_ISREG(target.lstat().st_mode):
+            with suppress(PermissionError):
+                sync(target)
+        sync(target.parent)
+
+    @cached_property
+    def _kept(self) -> Path:
+        make_folders(parent := self._layout.kept / self._note.key)
+        moment = time.strftime("%Y%m%dT%H%M%SZ-", time.gmtime())
+        folder = Path(tempfile.mkdtemp(prefix=moment, dir=parent))
+        sync(parent)
+        return folder
+
+
+def is_generated_index(path: Path) -> bool:
+    """Any other file of that name is somebody's writing."""
+    with suppress(OSError):
+        if not path.is_symlink():
+            with open_regular(path) as file:
+                return INDEX_MARK in file.read(len(INDEX_MARK) + 8)  # Perhaps after a BOM.
+    return False

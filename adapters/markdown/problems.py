@@ -1,0 +1,127 @@
+"""What `coldsnap doctor` says about a memory root. Runs in a worker thread, and writes nothing."""
+
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from coldsnap.adapters.markdown.layout import BACKUP_SUFFIX, STAGE_INFIX, Layout, is_key
+from coldsnap.adapters.markdown.note import DRAINING_SUFFIX, read_note
+from coldsnap.adapters.markdown.reading import read_workspace
+from coldsnap.adapters.markdown.trees import walk
+from coldsnap.ports.errors import BackendError, LimitExceeded
+from coldsnap.ports.limits import Limits
+from coldsnap.ports.problems import Problem
+
+
+def find_problems(layout: Layout, limits: Limits) -> list[Problem]:
+    problems: list[Problem] = []
+    for folder, found in (
+        (layout.workspaces, _in_workspaces(layout, limits)),
+        (layout.scratch, _in_scratch(layout)),
+        (layout.kept, _kept_edits(layout)),
+    ):
+        try:
+            problems.extend(found)
+        except OSError as error:
+            problems.append(_unreadable_folder(folder, error))
+    return problems
+
+
+def _problem(path: Path, cause: str, remedy: str) -> Problem:
+    shown = os.fsencode(path).decode("utf-8", "backslashreplace")
+    return Problem(path=shown, cause=cause, remedy=remedy)
+
+
+def _unreadable_folder(folder: Path, error: OSError) -> Problem:
+    cause = f"the folder cannot be read: {error.strerror or error}"
+    return _problem(folder, cause, "Make it a folder that you can read, or move it away.")
+
+
+def _children(folder: Path) -> list[Path]:
+    try:
+        return sorted(folder.iterdir())
+    except FileNotFoundError:
+        return []
+
+
+def _in_workspaces(layout: Layout, limits: Limits) -> Iterator[Problem]:
+    for path in _children(layout.workspaces):
+        home = path.with_name(path.name.removesuffix(BACKUP_SUFFIX) or path.name)
+        if is_key(path.name):
+            yield from _unreadable_records(path, limits)
+        elif is_key(home.name) and os.path.lexists(home):
+            yield _problem(
+                path,
+                "the dsh-memory plugin left this older copy of a Workspace behind",
+                f"Delete it. It would be read again if {home.name} were deleted.",
+            )
+        elif is_key(home.name):
+            yield _problem(
+                path,
+                "the dsh-memory plugin stopped while publishing, and this is the Workspace's "
+                "only copy; the plugin's next write deletes it",
+                f"Rename it to {home.name}. The next commit by coldsnap does that too.",
+            )
+            yield from _unreadable_records(home, limits)
+        elif ".stage-" in path.name and STAGE_INFIX not in path.name:
+            yield _problem(
+                path,
+                "the dsh-memory plugin staged this and has not published it",
+                "Delete it, unless the plugin is writing right now.",
+            )
+        elif path.is_dir() and not path.name.startswith(".") and STAGE_INFIX not in path.name:
+            yield _problem(
+                path,
+                "its name is not a Workspace key, so its records are never read",
+                "Move the records into their Workspace's folder.",
+            )
+
+
+def _unreadable_records(home: Path, limits: Limits) -> Iterator[Problem]:
+    try:
+        contents = read_workspace(home, limits)
+    except OSError as error:
+        yield _unreadable_folder(home, error)
+        return
+    for name, fault in contents.unreadable.items():
+        action = "Make it smaller" if isinstance(fault, LimitExceeded) else "Repair it"
+        yield _problem(
+            (contents.folder or home) / name,
+            f"this record is skipped: {fault}",
+            f"{action}, or move it out of the folder. Commits leave it as it is.",
+        )
+
+
+def _in_scratch(layout: Layout) -> Iterator[Problem]:
+    for remains in layout.scratch.glob(f"*{DRAINING_SUFFIX}-*"):
+        yield _problem(
+            remains,
+            "a commit had no permission to clear this part of an old Workspace folder",
+            "Look through it, then delete it.",
+        )
+    try:
+        note = read_note(layout)
+    except BackendError as error:
+        yield _problem(layout.note, "no commit can start while this note is here", str(error))
+        return
+    if note and note.was_published(layout):
+        yield _problem(
+            layout.note,
+            f"a commit to {note.key} was published but is not finished; an edit that you saved "
+            "at that moment is safe, but not visible yet",
+            "Leave it: the next commit finishes it.",
+        )
+
+
+def _kept_edits(layout: Layout) -> Iterator[Problem]:
+    for name, status in walk(layout.kept):
+        if not stat.S_ISDIR(status.st_mode):
+            key, _, rest = name.partition("/")
+            yield _problem(
+                layout.kept / name,
+                "a commit found that this file was edited by hand, or still open in an editor, "
+                "and kept it here so as to overwrite nothing",
+                f"Copy what you need into the Workspace {key} (it was {rest.partition('/')[2]!r} "
+                "there), then delete it.",
+            )
