@@ -22,6 +22,14 @@ def _reject_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not JSON")
 
 
+def _integer(digits: str) -> int | float:
+    try:
+        return int(digits)
+    except ValueError:  # Too many digits for Python; JavaScript reads it as a float too.
+        return float(digits)
+
+
+_DECODER = json.JSONDecoder(parse_constant=_reject_constant, parse_int=_integer)
 # Not msgspec: it would quietly turn NaN into null and a set or a date into something else.
 _ENCODER = json.JSONEncoder(
     ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_as_dict
@@ -38,7 +46,7 @@ def decode(text: bytes) -> Any:
     try:
         return msgspec.json.decode(text)
     except (msgspec.DecodeError, ValueError):
-        return json.loads(text.decode("utf-8", "replace"), parse_constant=_reject_constant)
+        return _DECODER.decode(text.decode("utf-8", "replace"))
 
 
 def nests_deeper(text: bytes, levels: int) -> bool:

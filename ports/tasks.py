@@ -1,5 +1,7 @@
 """A task group that never shows its ExceptionGroup, for every layer that owns tasks."""
 
+import asyncio
+import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -13,6 +15,13 @@ def _leaves(error: BaseException) -> list[BaseException]:
     return [error]
 
 
+def _native_cancellations() -> int:
+    """How often asyncio has been asked to cancel this task; 0 on trio."""
+    on_asyncio = anyio.get_cancelled_exc_class() is asyncio.CancelledError
+    task = asyncio.current_task() if on_asyncio else None
+    return task.cancelling() if task else 0
+
+
 @asynccontextmanager
 async def open_tasks() -> AsyncIterator[TaskGroup]:
     """As `anyio.create_task_group()`, but a failure comes out as itself.
@@ -20,6 +29,7 @@ async def open_tasks() -> AsyncIterator[TaskGroup]:
     The body's own exception wins, else the first one of a task. Others become notes on it.
     """
     cancelled = anyio.get_cancelled_exc_class()
+    cancellations = _native_cancellations()
     raised: list[BaseException] = []
     try:
         async with anyio.create_task_group() as tasks:
@@ -35,6 +45,10 @@ async def open_tasks() -> AsyncIterator[TaskGroup]:
             raise
     own = [leaf for error in raised for leaf in _leaves(error) if not isinstance(leaf, cancelled)]
     first = raised[0] if own else failures[0]
+    # A cancel scope raises again at the next await. Task.cancel() does not, so it must win here.
+    in_cancelled_scope = anyio.current_effective_deadline() == -math.inf
+    if not own and not in_cancelled_scope and _native_cancellations() > cancellations:
+        first = asyncio.CancelledError()
     for other in failures:
         if other is not first and not any(other is leaf for leaf in own):
             first.add_note(f"also failed: {other!r}")

@@ -1,0 +1,179 @@
+"""Ports that live in this process: for embedding, the demo and your own tests.
+
+Use them from the thread of the event loop.
+"""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager
+from itertools import count
+from typing import Any
+
+from coldsnap.ports import (
+    BackendError,
+    Event,
+    EventLog,
+    Generation,
+    Inspection,
+    MemoryRecord,
+    SessionHeader,
+    SessionRefused,
+    Snapshot,
+    TargetConflict,
+    Workspace,
+    workspace_for,
+)
+from coldsnap.ports.events import event_json
+
+__all__ = ["InMemoryAgents", "InMemoryMemory", "InMemorySessions"]
+
+Events = Iterable[Event | Mapping[str, Any]]
+
+
+def _revisions() -> Iterator[str]:
+    """Tokens that never repeat, in this store or between two."""
+    source = os.urandom(8).hex()
+    return (f"{source}:{number}" for number in count(1))
+
+
+def _now() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class InMemorySessions:
+    """A `SessionPersistence` with lookup. Each write is all or nothing, and copies its events."""
+
+    def __init__(self) -> None:
+        self._snapshots: dict[str, Snapshot] = {}
+        self._logs: dict[str, list[bytes]] = {}
+        self._revisions = _revisions()
+
+    def create(
+        self,
+        session_id: str,
+        *,
+        cwd: str | None,
+        events: Events = (),
+        title: str | None = None,
+        created_at: int | None = None,
+        subagent: bool = False,
+    ) -> None:
+        """Raises ValueError if the id is taken."""
+        if session_id in self._snapshots:
+            raise ValueError(f"Session {session_id!r} already exists")
+        created_at = _now() if created_at is None else created_at
+        header = SessionHeader(id=session_id, created_at=created_at, cwd=cwd, subagent=subagent)
+        lines = _numbered(events, 0)
+        self._publish(header, title)
+        self._logs[session_id] = lines
+
+    def append(self, session_id: str, events: Events) -> None:
+        """Add events, giving each its `seq`, and a `time` if it has none."""
+        snapshot = self._existing(session_id)
+        self._logs[session_id] += _numbered(events, len(self._logs[session_id]))
+        self._publish(snapshot.header, snapshot.title)
+
+    def replace(self, session_id: str, events: Events) -> None:
+        """Put another log in place of the Session's."""
+        snapshot = self._existing(session_id)
+        self._logs[session_id] = _numbered(events, 0)
+        self._publish(snapshot.header, snapshot.title)
+
+    def delete(self, session_id: str) -> None:
+        self._existing(session_id)
+        del self._snapshots[session_id], self._logs[session_id]
+
+    async def list_snapshots(self) -> Sequence[Snapshot]:
+        return list(self._snapshots.values())
+
+    async def snapshots_of(self, session_ids: Collection[str]) -> Sequence[Snapshot]:
+        return [self._snapshots[key] for key in set(session_ids) if key in self._snapshots]
+
+    async def inspect(self, session_id: str) -> Inspection:
+        if (snapshot := self._snapshots.get(session_id)) is None:
+            raise BackendError(f"Session {session_id!r} does not exist")
+        events = EventLog(self._logs[session_id])
+        return Inspection(header=snapshot.header, events=events, revision=snapshot.revision)
+
+    def _existing(self, session_id: str) -> Snapshot:
+        if session_id not in self._snapshots:
+            raise SessionRefused("not-found", session_id)
+        return self._snapshots[session_id]
+
+    def _publish(self, header: SessionHeader, title: str | None) -> None:
+        self._snapshots[header.id] = Snapshot(
+            header=header, revision=next(self._revisions), modified_at=_now(), title=title
+        )
+
+
+def _numbered(events: Events, start: int) -> list[bytes]:
+    now, lines = _now(), []
+    for seq, event in enumerate(events, start):
+        fields = event.to_dict() if isinstance(event, Event) else event
+        if not isinstance(fields, Mapping):
+            raise TypeError(f"an event must be a dict, not {type(event).__name__}")
+        lines.append(event_json({"time": now, **fields, "seq": seq}, seq))
+    return lines
+
+
+class InMemoryAgents:
+    """An `AgentRegistry` for a Host whose Agents all run in this process."""
+
+    def __init__(self) -> None:
+        self._running = Counter[str]()
+
+    @contextmanager
+    def running(self, session_id: str) -> Iterator[None]:
+        """The Session is live until every block that was entered for it has ended."""
+        self._running[session_id] += 1
+        try:
+            yield
+        finally:
+            self._running[session_id] -= 1
+            if not self._running[session_id]:
+                del self._running[session_id]
+
+    async def live(self, session_ids: Collection[str]) -> Set[str]:
+        return frozenset(session_ids).intersection(self._running)
+
+
+class InMemoryMemory:
+    """A `MemoryStore` with a `CommitLedger`. Nothing outlives the process."""
+
+    def __init__(self) -> None:
+        self._revisions = _revisions()
+        self._empty = Generation(revision=next(self._revisions))
+        self._generations: dict[str, Generation] = {}
+        self._landed: set[tuple[str, str]] = set()
+
+    async def resolve(self, cwd: str) -> Workspace:
+        return workspace_for(cwd)
+
+    async def read(self, workspace: Workspace) -> Generation:
+        return self._generations.get(workspace.key, self._empty)
+
+    async def commit(
+        self, workspace: Workspace, records: Sequence[MemoryRecord], *, expected: str
+    ) -> Generation:
+        ordered = tuple(sorted(records, key=lambda record: record.name))
+        if len({record.name for record in ordered}) != len(ordered):
+            raise ValueError("two records have the same name")
+        current = self._generations.get(workspace.key, self._empty)
+        if current.revision != expected:
+            raise TargetConflict(f"the memory of {workspace.name!r} has changed since it was read")
+        if ordered != current.records:
+            current = Generation(revision=next(self._revisions), records=ordered)
+            self._generations[workspace.key] = current
+        return current
+
+    async def commit_once(
+        self, workspace: Workspace, records: Sequence[MemoryRecord], *, expected: str, token: str
+    ) -> Generation:
+        generation = await self.commit(workspace, records, expected=expected)
+        self._landed.add((workspace.key, token))
+        return generation
+
+    async def landed(self, workspace: Workspace, token: str) -> bool:
+        return (workspace.key, token) in self._landed

@@ -1,0 +1,136 @@
+"""What a Host holds: `open_pipeline`, and the two objects that it gives."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from coldsnap.actors.crew import Crew
+from coldsnap.actors.stage import Ask, open_stage
+from coldsnap.pipeline.catalog import Cataloguer
+from coldsnap.pipeline.coordinator import Coordinator
+from coldsnap.pipeline.watch import DriftWatch
+from coldsnap.ports import (
+    AgentRegistry,
+    Catalog,
+    FrozenInput,
+    Limits,
+    MemoryStore,
+    ReceiptIndex,
+    SessionHeader,
+    SessionPersistence,
+)
+from coldsnap.ports.identity import normal_cwd
+from coldsnap.ports.limits import DEFAULT_LIMITS
+
+CONSOLIDATOR_VERSION = "coldsnap-1"
+
+
+class SessionCatalog:
+    """Lists which Sessions are safe to consolidate, and why the others are not."""
+
+    def __init__(self, ask: Ask[None, Catalog]) -> None:
+        self._ask = ask
+
+    async def list(self) -> Catalog:
+        """Every Session, newest first. Safe to show a Browser. Reads no log and writes nothing.
+
+        Raises BackendError if a port fails. Cancelling stops the work that nobody else awaits.
+        """
+        return await self._ask(None)
+
+
+class SessionConsolidator:
+    """Freezes a Session. For the Host only: a frozen input holds raw events and a cwd."""
+
+    def __init__(
+        self, freeze: Ask[str, FrozenInput], recheck: Ask[tuple[SessionHeader, str], None]
+    ) -> None:
+        self._freeze = freeze
+        self._recheck = recheck
+
+    async def prepare(self, session_id: str) -> FrozenInput:
+        """One source revision of an idle Session, with one generation of its Workspace.
+
+        Raises SessionRefused, or BackendError if a port fails. Writes nothing, so it is safe to
+        cancel at any point; that stops the work that nobody else awaits.
+        """
+        if not isinstance(session_id, str):
+            raise TypeError(f"prepare() takes a Session id, not a {type(session_id).__name__}")
+        return await self._freeze(session_id)
+
+    async def recheck(self, frozen: FrozenInput) -> None:
+        """Raise SessionRefused (`live` or `unstable`) unless the source is still that one."""
+        await self._recheck((frozen.header, frozen.source_revision))
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """Usable from any task of the same event loop, until the `async with` block ends."""
+
+    catalog: SessionCatalog
+    consolidator: SessionConsolidator
+
+
+@asynccontextmanager
+async def open_pipeline(
+    sessions: SessionPersistence,
+    agents: AgentRegistry,
+    memory: MemoryStore,
+    *,
+    receipts: ReceiptIndex | None = None,
+    operational_cwd: str | os.PathLike[str] | None = None,
+    consolidator_version: str = CONSOLIDATOR_VERSION,
+    max_inspections: int = 8,
+    drift_interval: float = 0.05,
+    limits: Limits = DEFAULT_LIMITS,
+) -> AsyncIterator[Pipeline]:
+    """Run the actors over three ports, in the caller's trio or asyncio loop.
+
+    Leaving the block cancels all work and waits for it to end. Calls in flight and later ones
+    raise PipelineClosed, and an exception from the block comes out as itself.
+
+    Args:
+        receipts: Fills `latest_receipt` in the catalog.
+        operational_cwd: Where a consolidator's own worker Sessions run. They are neither listed
+            nor frozen.
+        consolidator_version: Part of every review id.
+        max_inspections: How many logs are read side by side.
+        drift_interval: Seconds between looks for drift while a log is read.
+        limits: Bounds on events that a port gives as dicts.
+    """
+    _require_methods("sessions", sessions, "list_snapshots", "inspect")
+    _require_methods("agents", agents, "live")
+    _require_methods("memory", memory, "resolve", "read")
+    if not isinstance(max_inspections, int) or max_inspections < 1:
+        raise ValueError(f"max_inspections must be 1 or more, not {max_inspections!r}")
+    if not drift_interval > 0:
+        raise ValueError(f"drift_interval must be more than 0 seconds, not {drift_interval!r}")
+    if not isinstance(consolidator_version, str) or not consolidator_version:
+        raise ValueError("consolidator_version must be a string that is not empty")
+    operational = None if operational_cwd is None else _absolute(operational_cwd)
+
+    async with open_stage() as stage:
+        crew = Crew(stage, sessions, agents, memory, max_inspections=max_inspections, limits=limits)
+        cataloguer = Cataloguer(crew, receipts, operational)
+        watch = DriftWatch(drift_interval)
+        coordinator = Coordinator(crew, watch, operational, consolidator_version)
+        # The coordinator is an actor too. A caller then only waits for a reply, which any kind
+        # of cancellation can interrupt cleanly.
+        yield Pipeline(
+            SessionCatalog(stage.together("catalog", cataloguer.list_for)),
+            SessionConsolidator(
+                stage.side_by_side("freeze", coordinator.freeze),
+                stage.side_by_side("recheck", lambda pin: coordinator.require_unchanged(*pin)),
+            ),
+        )
+
+
+def _absolute(path: str | os.PathLike[str]) -> str:
+    return normal_cwd(os.path.abspath(os.path.expanduser(path)))
+
+
+def _require_methods(role: str, port: object, *names: str) -> None:
+    for name in names:
+        if not callable(getattr(port, name, None)):
+            raise TypeError(f"`{role}` needs a {name}() method, and {type(port).__name__} has none")
