@@ -1,0 +1,57 @@
+"""Which Sessions are live: those whose lock is held, or that may be and were written lately."""
+
+import os
+import time
+from collections.abc import Callable, Collection, Container
+
+from coldsnap.adapters.dsh import layout
+from coldsnap.adapters.dsh.locks import HeldLocks, held_locks
+from coldsnap.adapters.dsh.scan import folders_of
+
+
+def live_sessions(
+    root: str,
+    session_ids: Collection[str],
+    *,
+    locks_visible: bool,
+    locking_folders: Container[str],
+    quiet_for: float,
+    checkpoint: Callable[[], None],
+) -> set[str]:
+    """`locking_folders` are known to hold a log in a format whose writers take the lock."""
+    held = held_locks()
+    recent = time.time() - quiet_for
+    live = set()
+    for session_id, folder in folders_of(root, session_ids):
+        checkpoint()
+        lock_tells_all = locks_visible and held is not None
+        try:
+            if _is_locked(folder, held) or (
+                quiet_for
+                and not (lock_tells_all and folder in locking_folders)
+                and _may_be_in_use(folder, recent, lock_tells_all)
+            ):
+                live.add(session_id)
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except OSError:
+            live.add(session_id)  # Doubt never reads as idle.
+    return live
+
+
+def _is_locked(folder: str, held: HeldLocks | None) -> bool:
+    if held is None or not held.devices_by_inode:
+        return False
+    try:
+        return held.include(os.stat(f"{folder}/{layout.LOCK_NAME}"))
+    except FileNotFoundError:
+        return False
+
+
+def _may_be_in_use(folder: str, recent: float, lock_tells_all: bool) -> bool:
+    names = os.listdir(folder)
+    version, logs = layout.newest_logs(names)
+    if lock_tells_all and version != 0:  # Writers of v0 take no lock.
+        return False
+    files = [*logs, layout.LOCK_NAME] if layout.LOCK_NAME in names else logs
+    return any(os.stat(f"{folder}/{name}").st_mtime > recent for name in files)

@@ -1,0 +1,104 @@
+"""Seeing DSH's locks without touching them.
+
+DSH tries its `flock` once, so even a shared lock taken for an instant can make a user's resume
+fail. The kernel's table shows who holds what, and reading it takes no lock of theirs.
+"""
+
+import os
+import re
+import sys
+from typing import NamedTuple
+
+_TABLE = "/proc/locks"
+_INITIAL_PID_NAMESPACE = "pid:[4026531836]"
+_PAGE = 4096
+# A holder's line. A waiter's has "->" before the kind.
+_HELD = re.compile(rb"^\d+: FLOCK +\S+ +\S+ +\S+ +([0-9a-f]+:[0-9a-f]+:\d+) ", re.MULTILINE)
+# File systems that a process under another kernel may have mounted too.
+_SHARED = re.compile(
+    r"nfs4?|cifs|smb.*|9p|virtiofs|vboxsf|prl_fs|drvfs|fakeowner|fuse(\..*)?"
+    r"|ceph|glusterfs|lustre|beegfs|gpfs|afs|gfs2|ocfs2"
+)
+
+
+class HeldLocks(NamedTuple):
+    devices_by_inode: dict[int, set[int]]
+
+    def include(self, lock_file: os.stat_result) -> bool:
+        devices = self.devices_by_inode.get(lock_file.st_ino)
+        if devices is None:
+            return False
+        # On overlayfs and btrfs stat gives a made-up device, which the table does not use.
+        # The inode alone then decides, which errs towards "live".
+        return lock_file.st_dev in devices or os.major(lock_file.st_dev) == 0
+
+
+def held_locks() -> HeldLocks | None:
+    """Every flock held throughout this call, and perhaps others. None if there is no table."""
+    try:
+        entries = _held_entries()
+    except (FileNotFoundError, PermissionError):
+        return None
+    held: dict[int, set[int]] = {}
+    for entry in entries:
+        major, minor, inode = entry.split(b":")
+        held.setdefault(int(inode), set()).add(os.makedev(int(major, 16), int(minor, 16)))
+    return HeldLocks(held)
+
+
+def _held_entries() -> set[bytes]:
+    # The kernel serves the table a page at a time, and an unlock between two pages drops a line
+    # at that boundary. So read again with the boundaries moved, until two readings agree.
+    pages = _read_table(_PAGE)
+    entries = set(_HELD.findall(b"".join(pages)))
+    if len(pages) <= 1 and sum(map(len, pages)) < _PAGE // 2:
+        return entries  # It came whole, in one piece.
+    for first_read in (_PAGE // 2, _PAGE // 4, 3 * _PAGE // 4):
+        previous, pages = b"".join(pages), _read_table(first_read)
+        if (table := b"".join(pages)) == previous:
+            break
+        entries.update(_HELD.findall(table))
+    return entries
+
+
+def _read_table(first_read: int) -> list[bytes]:
+    with open(_TABLE, "rb", buffering=0) as table:
+        pages = [table.read(first_read)]
+        while page := table.read(_PAGE):
+            pages.append(page)
+    return pages
+
+
+def why_locks_may_be_hidden(root: str) -> str | None:
+    """Why a Session under `root` could be held although the table does not show it."""
+    if sys.platform != "linux":
+        return "this operating system has no /proc/locks"
+    try:
+        with open(_TABLE, "rb"), open("/proc/self/mountinfo", "rb") as mounts:
+            file_system = file_system_of(os.path.realpath(root), mounts.read())
+        namespace = os.readlink("/proc/self/ns/pid")
+    except (FileNotFoundError, PermissionError):
+        return "/proc cannot be read"
+    if namespace != _INITIAL_PID_NAMESPACE:
+        return "this process is in a pid namespace (a container), which hides locks held outside"
+    if _SHARED.fullmatch(file_system):
+        return (
+            f"the Sessions are on a shared mount ({file_system}), which hides locks held elsewhere"
+        )
+    return None
+
+
+def file_system_of(path: str, mountinfo: bytes) -> str:
+    """The type of the last and deepest mount that holds `path`."""
+    deepest, kind = b"", b""
+    for line in mountinfo.split(b"\n"):
+        mount, separator, details = line.partition(b" - ")
+        if separator:
+            point = re.sub(rb"\\([0-7]{3})", _unescape, mount.split(b" ")[4]).rstrip(b"/") + b"/"
+            if os.fsencode(path + "/").startswith(point) and len(point) >= len(deepest):
+                deepest, kind = point, details.split(b" ")[0]
+    return os.fsdecode(kind)
+
+
+def _unescape(match: re.Match[bytes]) -> bytes:
+    return bytes([int(match[1], 8)])
