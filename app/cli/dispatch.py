@@ -1,0 +1,111 @@
+"""Chooses the command, runs it, and turns each expected fault into one line and a status.
+
+A command is a module with `configure(parser)` and `async def run(args) -> int`. Only the chosen
+one is imported.
+"""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+import anyio
+
+from coldsnap.cli import output
+from coldsnap.cli.options import UsageError
+from coldsnap.ports import ColdsnapError, SessionRefused
+from coldsnap.reasons import ADVICE
+
+_COMMANDS = {
+    "list": ("listing", "show which Sessions are safe to consolidate, and why the others are not"),
+    "prepare": ("prepare", "freeze one Session; print a summary, its events or its evidence"),
+    "consolidate": ("consolidate", "distil Sessions into memory with a model"),
+    "undo": ("undo", "take one review's changes back"),
+    "memory": ("memory", "print a Workspace's memory, or keep it in an instruction file"),
+    "serve": ("serve", "show the Sessions page on this machine"),
+    "doctor": ("doctor", "name each file that is passed over, and say how well liveness shows"),
+    "demo": ("demo", "list and freeze on a built-in, running Host"),
+}
+_INTERRUPTED = 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see `{self.prog} --help`)")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status = _run(arguments)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        output.note("coldsnap: interrupted")
+        return _INTERRUPTED
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):  # `| head` has seen enough: no message.
+            output.note(f"coldsnap: {error}")
+        # Or the interpreter would try the flush again as it exits, with a traceback.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return output.FAILED
+    return status
+
+
+def _run(arguments: list[str]) -> int:
+    as_json = "--json" in arguments
+    try:
+        args = _parse(arguments)
+        status: int = anyio.run(args.run, args)
+    except UsageError as error:
+        return _report(error, as_json, output.WRONG_USAGE)
+    except SessionRefused as error:
+        if not hasattr(error, "__notes__"):
+            error.add_note(ADVICE[error.code].remedy)
+        return _report(error, as_json, output.REFUSED, label=f"refused ({error.code}): ")
+    except ColdsnapError as error:
+        return _report(error, as_json, output.FAILED)
+    return status
+
+
+def _report(error: ColdsnapError, as_json: bool, status: int, label: str = "") -> int:
+    message = ". ".join([str(error), *getattr(error, "__notes__", ())])
+    output.note(f"coldsnap: {label}{message}")
+    if as_json:
+        output.print_json({"error": {"code": error.code, "message": message}})
+    return status
+
+
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    if arguments and arguments[0] in _COMMANDS:
+        module, summary = _COMMANDS[arguments[0]]
+        command = import_module(f"coldsnap.cli.{module}")
+        description = f"{summary[0].upper()}{summary[1:]}."
+        parser = _Parser(f"coldsnap {arguments[0]}", description=description, allow_abbrev=False)
+        parser.set_defaults(run=command.run)
+        command.configure(parser)
+        return parser.parse_args(arguments[1:])
+
+    parser = _overview()
+    if arguments[:1] not in (["-h"], ["--help"], ["--version"]):
+        parser.error(f"the first argument must be a command: {', '.join(_COMMANDS)}")
+    return parser.parse_args(arguments[:1])  # Prints, and exits.
+
+
+def _overview() -> _Parser:
+    from importlib.metadata import version
+
+    parser = _Parser(
+        "coldsnap",
+        description="List the agent Sessions that are safe to consolidate, and freeze one.",
+        epilog="Exit status: 0 done, 1 failed, 2 wrong usage, 3 refused.",
+    )
+    parser.add_argument("--version", action="version", version=f"coldsnap {version('coldsnap')}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name, (_, summary) in _COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    return parser

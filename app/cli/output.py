@@ -1,0 +1,112 @@
+"""Writing for people and for pipes. Data goes to stdout, the rest to stderr.
+
+All text passes through `printable` and is never read as markup, so nothing that a Session holds
+can drive the terminal.
+"""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import islice
+from typing import TextIO
+
+from coldsnap.ports import jsontext
+
+DONE, FAILED, WRONG_USAGE, REFUSED = 0, 1, 2, 3
+
+# Controls, line separators, marks that reorder text, and lone surrogates.
+_UNPRINTABLE = re.compile(
+    "[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+_STYLES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
+
+
+def printable(text: str) -> str:
+    """One line that shows as it is: anything else is written as an escape."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def is_terminal(stream: TextIO | None = None) -> bool:
+    return (stream or sys.stdout).isatty() and os.environ.get("TERM") != "dumb"
+
+
+def styled(text: str, style: str | None) -> str:
+    """`printable(text)`, in one of `_STYLES` if stdout is a terminal that wants colour."""
+    if style is None or os.environ.get("NO_COLOR") or not is_terminal():
+        return printable(text)
+    return f"\x1b[{_STYLES[style]}m{printable(text)}\x1b[0m"
+
+
+def say(text: str = "", style: str | None = None) -> None:
+    """One line of data."""
+    print(styled(text, style))
+
+
+def note(text: str) -> None:
+    """One line that is not data."""
+    with suppress(OSError):  # Only for order. A broken stdout must not silence stderr.
+        sys.stdout.flush()
+    print(printable(text), file=sys.stderr)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def print_json(value: object) -> None:
+    print_json_lines([jsontext.encode(value)])
+
+
+def print_json_lines(lines: Iterable[bytes]) -> None:
+    """Each JSON text on one line, in UTF-8 whatever the locale."""
+    sys.stdout.flush()
+    remaining = iter(lines)
+    while batch := list(islice(remaining, 256)):
+        texts = (_UNPRINTABLE.sub(_json_escape, line.decode("utf-8", "replace")) for line in batch)
+        sys.stdout.buffer.write("\n".join(texts).encode() + b"\n")
+
+
+def _json_escape(match: re.Match[str]) -> str:
+    # Raw, JSON allows ASCII controls only as white space, and the others only in strings.
+    return " " if match[0] < " " else f"\\u{ord(match[0]):04x}"
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[tuple[str, str | None]]]) -> None:
+    """Aligned columns of (text, style). Only the last is cut to fit, so ids can be copied."""
+    from shutil import get_terminal_size
+
+    from rich.cells import cell_len, set_cell_size
+
+    lines = [[(heading, "bold") for heading in headings], *rows]
+    cells = [[(printable(text), style) for text, style in line] for line in lines]
+    columns = range(len(headings) - 1)
+    widths = [min(max(cell_len(line[column][0]) for line in cells), 48) for column in columns]
+    room = max(get_terminal_size().columns - sum(widths) - 2 * len(widths), 16)
+    for *leading, (last, last_style) in cells:
+        padded = [
+            styled(text, style) + " " * (width - cell_len(text))
+            for (text, style), width in zip(leading, widths, strict=True)
+        ]
+        if is_terminal() and cell_len(last) > room:
+            last = set_cell_size(last, room - 1) + "…"
+        print("  ".join([*padded, styled(last, last_style)]).rstrip())
+
+
+@contextmanager
+def progress(label: str) -> Iterator[Callable[[int, int], None]]:
+    """A bar on stderr, if that is a terminal. Call the result with (done, total)."""
+    if not is_terminal(sys.stderr):
+        yield lambda done, total: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+    text = TextColumn("{task.description}", markup=False)
+    columns = (text, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    with Progress(
+        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task(printable(label), total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
