@@ -48,6 +48,7 @@ class ModelRequest(Value):
 class ModelReply(Value):
     """The tool call's arguments as the model wrote them, or None if it made no such call.
 
+    Those of several calls come as a JSON array, which is an invalid proposal.
     `cut_off`: the model was stopped before it had finished.
     """
 

@@ -1,0 +1,75 @@
+"""Two ways to run a step: off the loop, or to its end."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar, TypeVarTuple
+
+import anyio
+import anyio.to_thread
+
+from coldsnap.ports.errors import BackendError, ColdsnapError
+from coldsnap.ports.tasks import open_tasks
+
+Result = TypeVar("Result")
+Arguments = TypeVarTuple("Arguments")
+
+GRACE_SECONDS = 30.0
+
+
+async def compute(work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
+    """Run CPU-bound `work` in a thread that is not one of the Host's, and never abandon it."""
+    results: list[Result] = []
+
+    async def wait_for_thread() -> None:
+        limiter = anyio.CapacityLimiter(1)
+        results.append(await anyio.to_thread.run_sync(work, *arguments, limiter=limiter))
+
+    async with open_tasks() as tasks:
+        tasks.start_soon(wait_for_thread)
+    if not results:  # Cancelled before the thread began.
+        await anyio.lowlevel.checkpoint()
+    return results.pop()
+
+
+async def finish(step: Callable[[*Arguments], Awaitable[Result]], *arguments: *Arguments) -> Result:
+    """Run `step` to its end, and only then let a cancellation through.
+
+    After `GRACE_SECONDS` more it is cancelled too, so that a hung store cannot hold the caller.
+    """
+    results: list[Result] = []
+    failures: list[Exception] = []
+    shield = anyio.CancelScope(shield=True)
+    ended = anyio.Event()
+
+    # In a child task, because a native asyncio cancellation ignores shields.
+    async def run() -> None:
+        try:
+            with shield:
+                results.append(await step(*arguments))
+        except Exception as error:
+            failures.append(error)  # Raised from here, it would replace the cancellation.
+        finally:
+            ended.set()
+
+    async with open_tasks() as tasks:
+        tasks.start_soon(run)
+        try:
+            await ended.wait()
+        finally:
+            shield.deadline = anyio.current_time() + GRACE_SECONDS
+    if failures:
+        raise failures.pop()
+    if not results:
+        raise BackendError("a store raised a cancellation that nobody had asked for")
+    return results.pop()
+
+
+@contextmanager
+def calling(port: str) -> Iterator[None]:
+    """Let a port's own exception out as a BackendError."""
+    try:
+        yield
+    except ColdsnapError:
+        raise
+    except Exception as error:
+        raise BackendError(f"the {port} failed: {type(error).__name__}: {error}") from error
