@@ -161,4 +161,4 @@ def _enter_in_ledger(layout: Layout, key: str, token: str | None) -> None:
 def _refresh_index(folder: Path, stage: Path, limits: Limits) -> None:
     if is_generated_index(folder / INDEX):
         index = render_index(read_workspace(folder, limits).generation().records)
-        replace_file(folder / INDEX, index, temporary=stage.with_name(f"{stage.name}-index"))
+        replace_file(folder / INDEX, index, temporary=stage)  # A name that gets swept.

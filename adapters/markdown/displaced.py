@@ -65,12 +65,13 @@ class Displaced:
 
     def _repeat_deletions(self, *, keep_copies: bool) -> None:
         """After a crash, what is missing may instead have been tidied away, so keep a copy."""
-        for name, stamp in reversed(self._note.before.items()):
+        missing = [name for name in self._note.before if not status_of(self._whole / name)]
+        for name in reversed(missing):
             live = self._live / name
-            if name == INDEX or status_of(self._whole / name) or not status_of(live):
+            if not status_of(live):
                 continue
             with suppress(OSError):  # The file then stays, which loses nothing.
-                if stamp == FOLDER:
+                if self._note.before[name] == FOLDER:
                     live.rmdir()
                 elif not matches(live, self._note.after.get(name)):
                     continue

@@ -13,6 +13,7 @@ from coldsnap.ports.limits import Limits, limit_exceeded
 _MISREAD = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _LONG_ESCAPE = re.compile(r"\\U([0-9a-fA-F]{8})")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+_LIBYAML_DEPTH = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,10 +40,13 @@ def parse_yaml(source: str, limits: Limits, *, first_line: int) -> Node:
         events = yaml.parse(source.translate(masks) if masks else source, loader)
         return _build(events, {mask: char for char, mask in masks.items()}, limits)
     except yaml.MarkedYAMLError as error:
+        # libyaml scans ahead of its events, so it can meet its own cap before we meet ours.
+        if "nesting depth" in str(error.problem) and limits.max_depth < _LIBYAML_DEPTH:
+            raise limit_exceeded(limits, "max_depth", "its frontmatter") from None
         where = f" at line {error.problem_mark.line + first_line}" if error.problem_mark else ""
         raise UnreadableRecord(
             f"its frontmatter is not YAML{where}: {error.problem}; "
-            "a value with punctuation may need quotes"
+            "indent with spaces, and quote a value that has punctuation"
         ) from None
     except (yaml.YAMLError, ValueError, OverflowError) as error:
         raise UnreadableRecord(f"its frontmatter is not YAML: {error}") from None

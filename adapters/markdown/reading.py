@@ -2,6 +2,7 @@
 
 import errno
 import os
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -53,13 +54,16 @@ def _published(home: Path) -> Path | None:
     backup = home.with_name(home.name + BACKUP_SUFFIX)
     for folder in (home, backup) * 2:  # Twice: the plugin can rename between two looks.
         try:
-            if folder.is_symlink() and not folder.exists():
-                raise OSError(errno.ENOENT, "a symbolic link that leads nowhere", str(folder))
-            if folder.exists():
-                return folder
+            status = folder.lstat()
+        except FileNotFoundError:
+            continue
         except OSError as error:
-            if error.errno != errno.ENAMETOOLONG or folder == home:
-                raise
+            if error.errno == errno.ENAMETOOLONG and folder == backup:
+                continue
+            raise
+        if stat.S_ISLNK(status.st_mode):
+            folder.stat()  # A link that leads nowhere is a fault, not an empty Workspace.
+        return folder
     return None
 
 

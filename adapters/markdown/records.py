@@ -50,7 +50,7 @@ def parse_record(name: str, data: bytes, limits: Limits) -> RecordFile:
             {
                 "name": name,
                 "description": _one_line(description.text),
-                "type": kind.text,
+                "type": kind.text.strip().lower(),
                 "content": content,
             }
         )

@@ -97,6 +97,8 @@ class MarkdownMemory:
         token: str | None,
     ) -> Generation:
         key, wanted = checked_key(workspace), tuple(records)
+        if os.name != "posix":
+            raise BackendError("a commit to Markdown memory needs Linux or macOS; use a SQL store")
 
         def work() -> Generation:  # Locks, publishes and unlocks, so nothing can come between.
             from coldsnap.adapters.markdown.commit import commit

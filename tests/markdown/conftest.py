@@ -1,0 +1,31 @@
+import multiprocessing
+
+import pytest
+
+from tests.markdown.support import Site
+
+
+@pytest.fixture
+def site(tmp_path):
+    return Site(tmp_path / "memory")
+
+
+@pytest.fixture
+def start():
+    """Starts a function in a process of its own, forked from one that has done the imports."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(
+        ["anyio._backends._asyncio", "coldsnap.adapters.markdown.commit", "pytest", "unittest.mock"]
+    )
+    processes = []
+
+    def start(function, *arguments):
+        processes.append(context.Process(target=function, args=arguments))
+        processes[-1].start()
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.join()
+        process.close()
