@@ -1,0 +1,228 @@
+"""The rules of `MemoryStore` and `CommitLedger`."""
+
+from collections.abc import AsyncIterator, Awaitable, Collection, Iterable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from coldsnap.ports import (
+    CommitLedger,
+    Generation,
+    MemoryRecord,
+    MemoryStore,
+    TargetConflict,
+    Workspace,
+)
+from coldsnap.testing.rules import (
+    ODD_TEXT,
+    NotApplicable,
+    Opener,
+    Rules,
+    cancel_after,
+    repeat_during,
+    require,
+    require_equal,
+    together,
+)
+
+
+def _records(content: str, names: Iterable[str] = ("api", "api-keys")) -> list[MemoryRecord]:
+    return [
+        MemoryRecord(name=name, description=f"About {name}", type="project", content=content)
+        for name in names
+    ]
+
+
+def _sorted(records: Iterable[MemoryRecord]) -> list[MemoryRecord]:
+    return sorted(records, key=lambda record: record.name)
+
+
+async def _lands(commit: Awaitable[Generation]) -> bool:
+    try:
+        await commit
+    except TargetConflict:
+        return False
+    return True
+
+
+@dataclass(frozen=True)
+class _Subject:
+    port: MemoryStore
+    cwds: tuple[str, str]
+    workspace: Workspace
+
+    async def revision(self) -> str:
+        return (await self.port.read(self.workspace)).revision
+
+    async def records(self) -> list[MemoryRecord]:
+        return _sorted((await self.port.read(self.workspace)).records)
+
+    async def put(self, records: list[MemoryRecord]) -> Generation:
+        return await self.port.commit(self.workspace, records, expected=await self.revision())
+
+
+RULES = Rules[_Subject]("MemoryStore")
+
+
+@RULES.add
+async def resolves_consistently(it: _Subject) -> None:
+    """A cwd always gives one Workspace, whose id and name do not give the cwd away."""
+    await it.put(_records("one"))
+    require_equal(await it.port.resolve(it.cwds[0]), it.workspace, "the Workspace after a commit")
+    shown = f"{it.workspace.id} {it.workspace.name}"
+    require(it.cwds[0] not in shown, f"a Browser would see the cwd in {shown!r}")
+
+
+@RULES.add
+async def starts_empty(it: _Subject) -> None:
+    """A Workspace that was never written has no records, and reading does not move its revision."""
+    revision = await it.revision()
+    require_equal(await it.records(), [], "its list of records")
+    require_equal(await it.revision(), revision, "its revision on a later read")
+
+
+@RULES.add
+async def records_read_back(it: _Subject) -> None:
+    """A commit returns the generation that the next read gives, with every record intact."""
+    records = [
+        MemoryRecord(name="odd", description="a: 'b' #c 见", type="feedback", content=ODD_TEXT),
+        MemoryRecord(name="12", description="yes", type="reference", content="---\n  x\n---"),
+        *_records("long " * 20_000),
+    ]
+    given = list(records)
+    committed = await it.put(given)
+    given.clear()
+    require_equal(_sorted(committed.records), _sorted(records), "what the commit returned")
+    require_equal(await it.records(), _sorted(records), "what was read back")
+    require_equal(await it.revision(), committed.revision, "the revision that was read back")
+
+
+@RULES.add
+async def commit_replaces_the_set(it: _Subject) -> None:
+    """A commit is the whole new set: a record that it leaves out is deleted."""
+    for names in (["a", "b"], ["b", "c"], []):
+        await it.put(_records("one", names))
+        require_equal(await it.records(), _records("one", names), "the list of records")
+
+
+@RULES.add
+async def revision_follows_records(it: _Subject) -> None:
+    """Different records have different revisions, however small and quick the change."""
+    revisions = [await it.revision()]
+    for change in ({}, {"content": "two\n"}, {"description": "About b"}, {"type": "feedback"}):
+        await it.put([_records("one", ["a"])[0].model_copy(update=change)])
+        revisions.append(await it.revision())
+    require(len(set(revisions)) == len(revisions), f"five generations had these: {revisions}")
+
+
+@RULES.add
+async def commit_checks_expected(it: _Subject) -> None:
+    """A commit raises TargetConflict, and changes nothing, unless `expected` is the revision."""
+    first = await it.revision()
+    second = (await it.put(_records("one"))).revision
+    current = (await it.put(_records("two"))).revision
+    for expected in (first, second, "never-given"):
+        for records in (_records("three"), _records("two"), []):
+            landed = await _lands(it.port.commit(it.workspace, records, expected=expected))
+            require(not landed, f"a commit that expected {expected!r} landed on {current!r}")
+    require_equal(await it.records(), _records("two"), "the list of records after the conflicts")
+    require_equal(await it.revision(), current, "the revision after the conflicts")
+
+
+@RULES.add
+async def one_racing_commit_wins(it: _Subject) -> None:
+    """Of several commits that expect one revision, exactly one lands."""
+
+    async def race(content: str, expected: str) -> str | None:
+        commit = it.port.commit(it.workspace, _records(content), expected=expected)
+        return content if await _lands(commit) else None
+
+    for lap in range(3):  # The first makes the Workspace, which is often another path.
+        expected = await it.revision()
+        racers = [partial(race, f"lap {lap}, racer {number}", expected) for number in range(6)]
+        winners = [content for content in await together(*racers) if content]
+        require(len(winners) == 1, f"{len(winners)} of 6 landed")
+        require_equal(await it.records(), _records(winners[0]), "the list of records")
+
+
+@RULES.add
+async def reads_see_whole_commits(it: _Subject) -> None:
+    """A read during a commit gives the generation before it or the one after it."""
+    committed = [await it.put(_records("0", "abcde"))]
+    seen: list[Generation] = []
+
+    async def write() -> None:
+        for number in range(1, 9):
+            committed.append(await it.put(_records(str(number), "abcde")))
+
+    async def look() -> None:
+        seen.append(await it.port.read(it.workspace))
+
+    await repeat_during(write, look)
+    whole = [(each.revision, _sorted(each.records)) for each in committed]
+    for each in seen:
+        contents = {record.name: record.content for record in each.records}
+        require(
+            (each.revision, _sorted(each.records)) in whole,
+            f"no commit made {contents} at {each.revision!r}",
+        )
+
+
+@RULES.add
+async def cancelled_commit_is_all_or_nothing(it: _Subject) -> None:
+    """A commit that is cancelled has landed whole or not at all, and the next one works."""
+    for steps in (0, 1, 2, 3, 5, 8, 13, 40, 120):
+        before, after = _records(f"before {steps}", "abc"), _records(f"after {steps}", "bcd")
+        expected = (await it.put(before)).revision
+        await cancel_after(steps, partial(it.port.commit, it.workspace, after, expected=expected))
+        found = await it.records()
+        contents = {record.name: record.content for record in found}
+        require(found in (before, after), f"it left {contents}")
+
+
+@RULES.add
+async def workspaces_are_independent(it: _Subject) -> None:
+    """Two cwds have their own Workspaces, and a commit to one leaves the other alone."""
+    other = await it.port.resolve(it.cwds[1])
+    require(other.key != it.workspace.key, f"both have the key {other.key!r}")
+    require(other.id != it.workspace.id, f"both have the id {other.id!r}")
+    before = await it.port.read(other)
+    await it.put(_records("one"))
+    require_equal(await it.port.read(other), before, "the other's generation")
+
+
+@RULES.add
+async def ledger_tells_what_landed(it: _Subject) -> None:
+    """`landed` is true for the token of a `commit_once` that landed, for good, and for no other."""
+    if not isinstance(ledger := it.port, CommitLedger):
+        raise NotApplicable
+    commit = partial(ledger.commit_once, it.workspace, expected=await it.revision())
+    require(not await ledger.landed(it.workspace, "first"), "an unused token had landed")
+    await commit(_records("one"), token="first")
+    require_equal(await it.records(), _records("one"), "the list of records")
+    require(not await _lands(commit(_records("two"), token="second")), "`expected` was ignored")
+    require(not await ledger.landed(it.workspace, "second"), "a conflict's token had landed")
+    await ledger.commit_once(it.workspace, [], expected=await it.revision(), token="third")
+    await it.put(_records("three"))
+    for token in ("first", "third"):
+        require(await ledger.landed(it.workspace, token), f"the {token} token was forgotten")
+
+
+async def check_memory(
+    open_memory: Opener[MemoryStore],
+    *,
+    cwds: tuple[str, str] = ("/srv/one/shop", "/srv/two/shop"),
+    skip: Collection[str] = (),
+    seconds: float = 30,
+) -> tuple[str, ...]:
+    """Check a `MemoryStore`, as `check_sessions` does its port.
+
+    `cwds` are two that it resolves, to different Workspaces.
+    """
+
+    @asynccontextmanager
+    async def open_subject() -> AsyncIterator[_Subject]:
+        async with open_memory() as port:
+            yield _Subject(port, cwds, await port.resolve(cwds[0]))
+
+    return await RULES.check(open_subject, skip, seconds)

@@ -1,0 +1,299 @@
+"""The rules of `SessionPersistence` and `SnapshotLookup`."""
+
+import re
+from collections.abc import AsyncIterator, Collection, Iterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Protocol
+
+import anyio
+
+from coldsnap.ports import EventLog, Inspection, SessionPersistence, Snapshot, SnapshotLookup
+from coldsnap.ports.events import event_json
+from coldsnap.testing.rules import (
+    ODD_TEXT,
+    Broken,
+    NotApplicable,
+    Opener,
+    Rules,
+    cancel_after,
+    repeat_during,
+    require,
+    require_equal,
+    together,
+)
+
+# File times move in ticks of up to 10 ms, so no revision that is made from them can do better.
+_TICK = 0.02
+
+
+class SessionHarness(Protocol):
+    """Your port, and how your Host writes to the store behind it."""
+
+    @property
+    def sessions(self) -> SessionPersistence: ...
+
+    async def append(self, session_id: str, text: str, /) -> None:
+        """Add any events that hold `text` once, as a string. Creates a missing Session."""
+
+    async def replace(self, session_id: str, text: str, /) -> None:
+        """Put such events in place of the whole log, in the quickest way that your store has."""
+
+    async def delete(self, session_id: str, /) -> None: ...
+
+
+@dataclass(frozen=True)
+class _Subject:
+    host: SessionHarness
+    port: SessionPersistence
+    open_another: Opener[SessionHarness]
+
+    async def snapshot(self, session_id: str) -> Snapshot:
+        found = [each for each in await self.port.list_snapshots() if each.header.id == session_id]
+        require(len(found) == 1, f"{session_id!r} is listed {len(found)} times")
+        return found[0]
+
+    async def revision(self, session_id: str) -> str:
+        return (await self.snapshot(session_id)).revision
+
+    async def ids(self) -> list[str]:
+        return sorted(each.header.id for each in await self.port.list_snapshots())
+
+
+def _log(inspection: Inspection) -> EventLog:
+    return EventLog(event_json(event, seq) for seq, event in enumerate(inspection.events))
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for member in value.values() if isinstance(value, dict) else value:
+            yield from _strings(member)
+
+
+def _messages(inspection: Inspection) -> list[str]:
+    """The texts that the rules wrote, which all start alike."""
+    strings = _strings([event.to_dict() for event in _log(inspection)])
+    return [text for text in strings if re.match(r"message \d", text)]
+
+
+RULES = Rules[_Subject]("SessionPersistence")
+
+
+@RULES.add
+async def lists_each_session_once(it: _Subject) -> None:
+    """A listing has one Snapshot for each stored Session."""
+    require_equal(await it.ids(), [], "the listing of a new store")
+    for session_id in ("s1", "s10", "s2", "s1"):
+        await it.host.append(session_id, "message 1")
+    require_equal(await it.ids(), ["s1", "s10", "s2"], "the listing")
+    await it.host.delete("s1")
+    require_equal(await it.ids(), ["s10", "s2"], "the listing after a delete")
+
+
+@RULES.add
+async def listing_is_a_copy(it: _Subject) -> None:
+    """A listing that has been returned never changes."""
+    await it.host.append("s1", "message 1")
+    listing = await it.port.list_snapshots()
+    before = list(listing)
+    await it.host.append("s1", "message 2")
+    await it.host.append("s2", "message 1")
+    await it.port.list_snapshots()
+    require(list(listing) == before, "later writes showed in an earlier listing")
+
+
+@RULES.add
+async def revision_rests(it: _Subject) -> None:
+    """Reading a Session, or writing another, changes neither its header nor its revision."""
+    await it.host.append("s1", "message 1")
+    before = await it.snapshot("s1")
+    await anyio.sleep(_TICK)
+    await it.port.inspect("s1")
+    await it.host.append("s2", "message 1")
+    after = await it.snapshot("s1")
+    require_equal(after.header, before.header, "the header")
+    require_equal(after.revision, before.revision, "the revision")
+
+
+@RULES.add
+async def revision_follows_append(it: _Subject) -> None:
+    """Every append gives a new revision at once, and leaves the header alone."""
+    snapshots = []
+    for number in range(5):
+        await it.host.append("s1", f"message {number}")
+        snapshots.append(await it.snapshot("s1"))
+    _require_distinct([each.revision for each in snapshots], "appends")
+    require_equal(snapshots[-1].header, snapshots[0].header, "the header after appends")
+
+
+@RULES.add
+async def revision_follows_replacement(it: _Subject) -> None:
+    """A log that is replaced by one of the same size, within a second, has a new revision."""
+    await it.host.append("s1", "message 0")
+    revisions = [await it.revision("s1")]
+    for number in range(1, 6):  # Several, so that they cannot all fall in different seconds.
+        await anyio.sleep(_TICK)
+        await it.host.replace("s1", f"message {number}")
+        revisions.append(await it.revision("s1"))
+    _require_distinct(revisions, "versions of the log")
+    require_equal(_messages(await it.port.inspect("s1")), ["message 5"], "the replaced log")
+
+
+@RULES.add
+async def revision_never_returns(it: _Subject) -> None:
+    """A revision does not come back with its content, or after a Session is deleted and remade."""
+    await it.host.append("s1", "message 1")
+    revisions = [await it.revision("s1")]
+    for text in ("message 2", "message 1"):
+        await anyio.sleep(_TICK)
+        await it.host.replace("s1", text)
+        revisions.append(await it.revision("s1"))
+    for _ in range(2):
+        await anyio.sleep(_TICK)
+        await it.host.delete("s1")
+        await it.host.append("s1", "message 1")
+        revisions.append(await it.revision("s1"))
+    _require_distinct(revisions, "versions of the Session")
+
+
+@RULES.add
+async def revision_names_its_store(it: _Subject) -> None:
+    """Two stores never give equal revisions."""
+    async with it.open_another() as other:
+        for host in (it.host, other):
+            await host.append("s1", "message 1")
+        theirs = [each.revision for each in await other.sessions.list_snapshots()]
+    require(await it.revision("s1") not in theirs, f"two stores both gave {theirs}")
+
+
+def _require_distinct(revisions: list[str], changes: str) -> None:
+    distinct = len(set(revisions))
+    require(
+        distinct == len(revisions),
+        f"{len(revisions)} {changes} had {distinct} different revisions: {revisions}",
+    )
+
+
+@RULES.add
+async def inspection_matches_snapshot(it: _Subject) -> None:
+    """An inspection has the listed header and, if it names one, the listed revision."""
+    await it.host.append("s1", "message 1")
+    snapshot, inspection = await it.snapshot("s1"), await it.port.inspect("s1")
+    require_equal(inspection.header, snapshot.header, "its header")
+    if inspection.revision is not None:
+        require_equal(inspection.revision, snapshot.revision, "its revision")
+
+
+@RULES.add
+async def inspection_is_whole(it: _Subject) -> None:
+    """An inspection has all of that Session's events, in order, as JSON, with their text intact."""
+    texts = [f"message {number}" for number in range(12)] + [f"message 12 {ODD_TEXT}"]
+    await it.host.append("s2", "message 99")
+    await it.host.append("s1", texts[0])
+    await it.port.inspect("s1")  # Which a cache must not repeat.
+    for text in texts[1:]:
+        await it.host.append("s1", text)
+    inspection = await it.port.inspect("s1")
+    require_equal(_messages(inspection), texts, "the list of its messages")
+    numbers = [event.seq for event in _log(inspection)]
+    require(all(a < b for a, b in pairwise(numbers)), f"its seq numbers do not rise: {numbers}")
+
+
+@RULES.add
+async def inspection_is_of_one_revision(it: _Subject) -> None:
+    """The revision that an inspection names is that of its events, even during a write."""
+    await it.host.append("s1", "message 0")
+    if (await it.port.inspect("s1")).revision is None:
+        raise NotApplicable
+    at_rest: dict[str | None, list[str]] = {}
+    seen: list[Inspection] = []
+
+    async def write() -> None:
+        for number in range(1, 16):
+            at_rest[await it.revision("s1")] = [f"message {each}" for each in range(number)]
+            await it.host.append("s1", f"message {number}")
+        at_rest[await it.revision("s1")] = [f"message {each}" for each in range(16)]
+
+    async def look() -> None:
+        with suppress(Exception):  # A log that is caught in mid-write may be refused.
+            seen.append(await it.port.inspect("s1"))
+
+    await repeat_during(write, look)
+    for inspection in seen:
+        if (expected := at_rest.get(inspection.revision)) is not None:
+            require_equal(_messages(inspection), expected, f"the log at {inspection.revision}")
+
+
+@RULES.add
+async def missing_session_fails(it: _Subject) -> None:
+    """Inspecting a Session that does not exist raises, and creates nothing."""
+    await it.host.append("s1", "message 1")
+    await it.port.inspect("s1")
+    await it.host.delete("s1")
+    for session_id in ("s1", "s2"):
+        try:
+            await it.port.inspect(session_id)
+        except Exception:
+            continue
+        raise Broken(f"inspect({session_id!r}) returned")
+    require_equal(await it.ids(), [], "the listing afterwards")
+
+
+@RULES.add
+async def lookup_agrees_with_listing(it: _Subject) -> None:
+    """`snapshots_of` gives what a listing would give now for those ids."""
+    if not isinstance(port := it.port, SnapshotLookup):
+        raise NotApplicable
+    await it.host.append("s10", "message 1")
+    wanted = {"s1", "absent", "s%", "S10"}
+    for number in range(2):
+        await it.host.append("s1", f"message {number}")
+        found = [(each.header, each.revision) for each in await port.snapshots_of(wanted)]
+        listed = await it.snapshot("s1")
+        require_equal(found, [(listed.header, listed.revision)], "the lookup")
+    require_equal(list(await port.snapshots_of(())), [], "a lookup of no ids")
+    await it.host.delete("s1")
+    require_equal(list(await port.snapshots_of(wanted)), [], "a lookup after a delete")
+
+
+@RULES.add
+async def reads_are_independent(it: _Subject) -> None:
+    """Reads may run side by side, and one that is cancelled does not disturb the next."""
+
+    async def read(number: int) -> None:
+        await it.snapshot(f"s{number}")
+        found = _messages(await it.port.inspect(f"s{number}"))
+        require_equal(found, [f"message {number}"], f"the log of s{number}")
+
+    for number in range(4):
+        await it.host.append(f"s{number}", f"message {number}")
+    for steps in (0, 1, 2, 4, 8, 16):
+        await cancel_after(steps, it.port.list_snapshots)
+        await cancel_after(steps, partial(it.port.inspect, "s0"))
+    await together(*(partial(read, number % 4) for number in range(12)))
+
+
+async def check_sessions(
+    open_harness: Opener[SessionHarness], *, skip: Collection[str] = (), seconds: float = 30
+) -> tuple[str, ...]:
+    """Check a `SessionPersistence`, and return the names of the rules that it was seen to keep.
+
+    Args:
+        open_harness: Opens a new, empty store on each call. Two may be open at once.
+        skip: The names of rules to leave out.
+        seconds: How long one rule may take.
+
+    Raises:
+        ConformanceError: After every rule has been tried, if any is broken.
+    """
+
+    @asynccontextmanager
+    async def open_subject() -> AsyncIterator[_Subject]:
+        async with open_harness() as host:
+            yield _Subject(host, host.sessions, open_harness)
+
+    return await RULES.check(open_subject, skip, seconds)

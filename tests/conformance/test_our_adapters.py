@@ -1,0 +1,96 @@
+import secrets
+from contextlib import asynccontextmanager, nullcontext
+
+import pytest
+
+from coldsnap import testing
+from coldsnap.adapters.inmemory import InMemoryMemory
+from coldsnap.adapters.inmemory_reviews import InMemoryReviews
+from coldsnap.adapters.markdown import MarkdownMemory
+from coldsnap.adapters.markdown.reviews import MarkdownReviews
+from coldsnap.adapters.sql import open_store
+from coldsnap.testing import agents, memory, reviews, sessions
+from tests.conformance.harnesses import DshHarness, HandleHarness, InMemoryHarness, SqlHarness
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+def new_path(tmp_path):
+    return lambda: tmp_path / secrets.token_hex(4)
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def open_sql(request, new_path):
+    server = request.getfixturevalue("postgres") if request.param == "postgres" else None
+
+    def new_url():
+        if server is None:
+            return f"sqlite:///{new_path()}"
+        schema = f"store_{secrets.token_hex(4)}"
+        with server.connect() as connection:
+            connection.execute(f"CREATE SCHEMA {schema}")
+        return f"{server.url()}?options=-csearch_path%3D{schema}"
+
+    @asynccontextmanager
+    async def open_sql(part=None):
+        async with open_store(new_url()) as store:
+            yield getattr(store, part) if part else SqlHarness(store)
+
+    return open_sql
+
+
+def every_rule(module, *, but=()):
+    return tuple(name for name in module.RULES.by_name if name not in but)
+
+
+async def test_sql_sessions(open_sql):
+    assert await testing.check_sessions(open_sql) == every_rule(sessions)
+
+
+async def test_sql_agents(open_sql):
+    assert await testing.check_agents(open_sql) == every_rule(agents)
+
+
+async def test_sql_memory(open_sql):
+    assert await testing.check_memory(lambda: open_sql("memory")) == every_rule(memory)
+
+
+async def test_sql_reviews(open_sql):
+    assert await testing.check_reviews(lambda: open_sql("reviews")) == every_rule(reviews)
+
+
+async def test_in_memory():
+    def open_harness():
+        return nullcontext(InMemoryHarness())
+
+    assert await testing.check_sessions(open_harness) == every_rule(sessions)
+    assert await testing.check_agents(open_harness) == every_rule(agents)
+    assert await testing.check_memory(lambda: nullcontext(InMemoryMemory())) == every_rule(memory)
+    kept = await testing.check_reviews(lambda: nullcontext(InMemoryReviews()))
+    assert kept == every_rule(reviews)
+
+
+async def test_handles():
+    kept = await testing.check_sessions(lambda: nullcontext(HandleHarness()))
+    assert kept == every_rule(sessions, but=["lookup-agrees-with-listing"])
+
+
+async def test_dsh_sessions(new_path):
+    kept = await testing.check_sessions(lambda: nullcontext(DshHarness(new_path())))
+    assert set(kept) >= set(every_rule(sessions, but=["inspection-is-of-one-revision"]))
+
+
+async def test_dsh_agents(new_path):
+    kept = await testing.check_agents(lambda: nullcontext(DshHarness(new_path())))
+    assert kept == every_rule(agents)
+
+
+async def test_markdown_memory(new_path):
+    kept = await testing.check_memory(lambda: nullcontext(MarkdownMemory(new_path())))
+    assert kept == every_rule(memory)
+
+
+async def test_markdown_reviews(new_path):
+    kept = await testing.check_reviews(lambda: nullcontext(MarkdownReviews(new_path())))
+    assert kept == every_rule(reviews)
