@@ -5,42 +5,19 @@ from collections.abc import Collection, Sequence, Set
 from anyio.from_thread import check_cancelled
 
 from coldsnap.adapters.sql.claims import Claims
-from coldsnap.adapters.sql.columns import digest_of, placeholders, revision_of, to_text
+from coldsnap.adapters.sql.columns import digest_of, placeholders
 from coldsnap.adapters.sql.database import Database
 from coldsnap.adapters.sql.engine import BATCH_ROWS, Link, Row
+from coldsnap.adapters.sql.snapshots import COLUMNS, snapshot_of
 from coldsnap.ports import jsontext
 from coldsnap.ports.errors import BackendError, CorruptSession
 from coldsnap.ports.events import EventLog
 from coldsnap.ports.limits import Limits, limit_exceeded
 from coldsnap.ports.sessions import Inspection, Snapshot
 
-_COLUMNS = "id, created_at, cwd, subagent, stamp, modified_at, title"
-_LISTING = f"SELECT {_COLUMNS} FROM coldsnap_sessions"
+_LISTING = f"SELECT {COLUMNS} FROM coldsnap_sessions"
 _IDS_PER_QUERY = 500
 _PAGE_BYTES = 8 << 20
-
-_validate_snapshot = Snapshot.__pydantic_validator__.validate_python
-
-
-def _snapshot(identity: str, row: Row) -> Snapshot:
-    session_id, created_at, cwd, subagent, stamp, modified_at, title = row
-    try:
-        snapshot: Snapshot = _validate_snapshot(
-            {
-                "header": {
-                    "id": to_text(session_id),
-                    "created_at": created_at,
-                    "cwd": None if cwd is None else to_text(cwd),
-                    "subagent": subagent,
-                },
-                "revision": revision_of(identity, stamp),
-                "modified_at": modified_at,
-                "title": None if title is None else to_text(title),
-            }
-        )
-    except (AttributeError, ValueError) as error:
-        raise CorruptSession(f"the row of Session {session_id!r} is damaged") from error
-    return snapshot
 
 
 class SqlSessions:
@@ -63,7 +40,7 @@ class SqlSessions:
                 check_cancelled()
                 digests = list(map(digest_of, wanted[start : start + _IDS_PER_QUERY]))
                 query = f"{_LISTING} WHERE digest IN ({placeholders(len(digests))})"
-                found += [_snapshot(identity, row) for row in link.rows(query, *digests)]
+                found += [snapshot_of(identity, row) for row in link.rows(query, *digests)]
             return found
 
         return await self._database.read(look_up)
@@ -80,21 +57,21 @@ class SqlSessions:
         for batch in link.batches(_LISTING):
             check_cancelled()
             for row in batch:
-                listed[row] = known(row) or _snapshot(identity, row)
+                listed[row] = known(row) or snapshot_of(identity, row)
         self._listed = identity, listed
         return list(listed.values())
 
     def _inspect(self, link: Link, session_id: str) -> Inspection:
         digest, subject = digest_of(session_id), f"Session {session_id!r}"
         rows = link.rows(
-            f"SELECT event_count, total_bytes, largest_event, {_COLUMNS}"
+            f"SELECT event_count, total_bytes, largest_event, {COLUMNS}"
             " FROM coldsnap_sessions WHERE digest = ?",
             digest,
         )
         if not rows:
             raise BackendError(f"{subject} does not exist")
         count, total_bytes, largest = rows[0][:3]
-        snapshot = _snapshot(link.identity(), rows[0][3:])
+        snapshot = snapshot_of(link.identity(), rows[0][3:])
         if total_bytes > self._limits.max_session_bytes:
             raise limit_exceeded(self._limits, "max_session_bytes", subject)
         if largest > self._limits.max_event_bytes:
