@@ -159,10 +159,13 @@ class OpenAIModel:
             extra_headers={} if self._api_key else {"Authorization": openai.omit},
             **options,
         ) as response:
-            async for chunk in response.iter_bytes():
-                body += chunk
-                if len(body) > _MAX_REPLY_BYTES:
-                    raise ModelError("the model's reply is larger than 16 MiB", billed=True)
+            with anyio.CancelScope() as reading:
+                async for chunk in response.iter_bytes():
+                    body += chunk
+                    if len(body) > _MAX_REPLY_BYTES:
+                        reading.cancel()  # A break would leave the SDK's generators unclosed.
+        if len(body) > _MAX_REPLY_BYTES:
+            raise ModelError("the model's reply is larger than 16 MiB", billed=True)
         return bytes(body)
 
     def _said(self, error: "APIStatusError") -> str:

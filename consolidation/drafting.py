@@ -120,18 +120,18 @@ class Drafter:
             return str(problem)
         # A turn that was sent in pieces is done only with its last one.
         done = len(self._draft.turns) - len(part.rest)
-        failures = 0 if done > self._draft.done else self.review.paid_failures
+        if done > self.review.furthest:
+            self.review = self.review.but(furthest=done, paid_failures=0)
         update = {"done": done, "changes": merged(self._draft.changes, changes)}
-        self.review = self.review.but(
-            draft=self._draft.model_copy(update=update), paid_failures=failures
-        )
+        self.review = self.review.but(draft=self._draft.model_copy(update=update))
         await self._archive.save(self.review)
         return None
 
     async def _fail(
         self, state: ReceiptState, detail: str, *, paid: bool = True, cause: Exception | None = None
     ) -> NoReturn:
-        self.review = self.review.but(paid_failures=self.review.paid_failures + paid)
+        if paid:
+            self.review = self.review.wasted()
         failed = await finish(self._archive.save, self.review.ended(state, detail=detail))
         self._report()
         raise ReviewFailed(failed.receipt()) from cause

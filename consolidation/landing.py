@@ -89,7 +89,7 @@ class Landing:
         except ColdsnapError as error:
             if await self._landed(review.workspace, write):  # Only the answer was lost.
                 return await self._record_success(review, write), None
-            failure, ended = error, review.ended("internal-error", detail=str(error))
+            failure, ended = error, review.ended("internal-error", detail=str(error)).wasted()
         else:
             return await self._record_success(review, write), None
         outcome = ended if write.kind == "commit" else review.but(write=None)

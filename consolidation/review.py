@@ -92,7 +92,8 @@ class Review(WireValue):
     cause: Cause | None = None
     detail: str = ""
     completed_at: int | None = None
-    # Attempts that were paid for and failed, since the draft last grew.
+    # The most of these turns that any draft has done, and the attempts paid in vain since then.
+    furthest: int = 0
     paid_failures: int = 0
 
     draft: Draft | None = None
@@ -117,6 +118,9 @@ class Review(WireValue):
             completed_at=now(),
             write=None,
         )
+
+    def wasted(self) -> Self:
+        return self.but(paid_failures=self.paid_failures + 1)
 
     def writing(self, write: Write) -> Self:
         if write.kind == "undo":

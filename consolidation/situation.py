@@ -110,9 +110,9 @@ def assess(frozen: FrozenInput, history: Sequence[Review], redo: bool) -> Situat
         expected=frozen.generation.revision,
         cause=None if new else "nothing-new" if turns else "no-evidence",
     )
-    failures = 0
+    failures = furthest = 0
     if latest and latest.draft and latest.draft.turns == draft.turns:
-        failures = latest.paid_failures
+        failures, furthest = latest.paid_failures, latest.furthest
         if latest.draft.memory_digest == draft.memory_digest:  # The same question: keep the answer.
             draft = latest.draft.model_copy(update={"expected": draft.expected})
     review = own or Review(
@@ -125,7 +125,7 @@ def assess(frozen: FrozenInput, history: Sequence[Review], redo: bool) -> Situat
     )
     ordinal = latest.ordinal + (latest is not own) if latest else 1
     return Situation(
-        review.but(draft=draft, paid_failures=failures, ordinal=ordinal),
+        review.but(draft=draft, paid_failures=failures, furthest=furthest, ordinal=ordinal),
         records,
         turns=tuple(turns[position] for position in new),
         reviewed_turns=len(turns) - len(new),

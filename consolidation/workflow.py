@@ -109,8 +109,7 @@ class Workflow:
         if not draft.changes:
             return review.settled("no-change", no_change_cause(draft))
         if empties(generation.records, draft.changes) and not allow_empty:
-            refused = review.ended("invalid-proposal", "empties-workspace")
-            return refused.but(paid_failures=review.paid_failures + 1)
+            return review.ended("invalid-proposal", "empties-workspace").wasted()
         return None
 
     async def discard(self, plan: Plan) -> Receipt:

@@ -1,0 +1,122 @@
+"""The model client, on both loops, against a real socket."""
+
+import json
+import socket
+
+import anyio
+import pytest
+
+from coldsnap.adapters.openai import OpenAIModel
+from coldsnap.consolidation import Correction, ModelError, ModelReply, ModelRequest, Usage
+from coldsnap.consolidation.prompt import TOOL
+from coldsnap.ports import MissingExtra
+from tests.consolidation.endpoint import HANG, Raw, completion, serve_model
+
+REQUEST = ModelRequest(instructions="Review.", data='{"turns":[]}', tool=TOOL)
+KEY = "our-" + "own-secret"
+
+
+def ask(endpoint, request=REQUEST, **options):
+    return OpenAIModel(base_url=endpoint.url, model="m", **options).complete(request)
+
+
+@pytest.mark.anyio
+async def test_the_request_is_one_unstreamed_call_with_one_tool(endpoint):
+    corrected = REQUEST.model_copy(update={"correction": Correction(arguments="{}", problem="No.")})
+    reply = await ask(endpoint, corrected, max_output_tokens=50)
+    assert reply.usage == Usage(input_tokens=100, output_tokens=10)
+    body = json.loads(endpoint.bodies[0])
+    assert set(body) == {"model", "messages", "tools", "tool_choice", "max_completion_tokens"}
+    assert [tool["function"]["name"] for tool in body["tools"]] == ["memory_review_propose"]
+    assert [each["role"] for each in body["messages"]] == ["system", "user", "assistant", "tool"]
+
+
+@pytest.mark.parametrize("key", [None, KEY])
+def test_no_openai_variable_or_proxy_is_used(site, endpoint, monkeypatch, key):
+    site.say("s", "set a=1;")
+    with serve_model() as elsewhere:
+        for name in "API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID":
+            monkeypatch.setenv(f"OPENAI_{name}", "ambient")
+        monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Team: ambient\nAuthorization: ambient")
+        monkeypatch.setenv("OPENAI_LOG", "debug")
+        for name in "OPENAI_BASE_URL", "http_proxy":
+            monkeypatch.setenv(name, elsewhere.url)
+        monkeypatch.setenv("no_proxy", "")
+        monkeypatch.setenv("COLDSNAP_API_KEY", key or "")
+        _, errors = site.spawn("consolidate", "s", "--yes").communicate()
+    assert errors == "1 review; 100 tokens in, 10 out.\n"
+    assert elsewhere.bodies == []
+    assert "ambient" not in str(endpoint.headers)
+    assert endpoint.headers[0].get("authorization") == (key and f"Bearer {key}")
+
+
+@pytest.mark.anyio
+async def test_a_redirect_is_not_followed(endpoint):
+    with serve_model() as elsewhere:
+        endpoint.script = [Raw(307, headers={"Location": f"{elsewhere.url}/chat/completions"})]
+        with pytest.raises(ModelError, match="redirects are not followed"):
+            await ask(endpoint, api_key=KEY)
+    assert elsewhere.bodies == []
+
+
+@pytest.mark.anyio
+async def test_replies_of_every_shape(endpoint):
+    for raw, expected in [
+        (completion("{}"), ModelReply(arguments="{}")),
+        (completion("{}", usage={"prompt_tokens": None}), ModelReply(arguments="{}")),
+        (completion({"a": 1}), ModelReply(arguments='{"a": 1}')),
+        (completion("{}", "{}"), ModelReply(arguments="{}")),
+        (completion("{}", '{"a":1}'), ModelReply(arguments='[{},{"a":1}]')),
+        (completion("{}", tool="bash"), ModelReply(arguments=None)),
+        (completion(finish="length"), ModelReply(arguments=None, cut_off=True)),
+    ]:
+        endpoint.script = [raw]
+        assert await ask(endpoint) == expected
+    for body in "<html>", "[]", {"choices": []}, {"choices": [{"message": None}]}, "[" * 100_000:
+        endpoint.script = [Raw(200, body)]
+        with pytest.raises(ModelError, match="not a chat completion"):
+            await ask(endpoint)
+    endpoint.script = [Raw(200, " " * (17 << 20))]
+    with pytest.raises(ModelError, match="larger than"):
+        await ask(endpoint)
+
+
+@pytest.mark.anyio
+async def test_only_what_is_free_is_retried(endpoint):
+    endpoint.script = [Raw(status, headers={"Retry-After": "0"}) for status in (429, 503)]
+    endpoint.script += [Raw(400, {"error": {"message": "tool_choice is not supported"}})]
+    assert (await ask(endpoint)).arguments
+    assert [b"tool_choice" in body for body in endpoint.bodies] == [True, True, True, False]
+    for raw in Raw(429, headers={"Retry-After": "3600"}), Raw(500), Raw(401, f"bad key {KEY}"):
+        endpoint.script = [raw]
+        with pytest.raises(ModelError, match=f"HTTP {raw.status}") as failure:
+            await ask(endpoint, api_key=KEY)
+        assert KEY not in str(failure.value)
+        assert not failure.value.billed
+
+
+@pytest.mark.anyio
+async def test_cancelling_hangs_up(endpoint):
+    token = anyio.lowlevel.current_token()
+    with anyio.CancelScope() as scope:
+        endpoint.script = [lambda _: anyio.from_thread.run_sync(scope.cancel, token=token) or HANG]
+        await ask(endpoint)
+    assert scope.cancelled_caught
+    assert endpoint.hung_up.wait(30)
+
+
+@pytest.mark.anyio
+async def test_a_closed_port_is_named_without_its_password():
+    with socket.socket() as unlistening:
+        unlistening.bind(("127.0.0.1", 0))
+        place = f"127.0.0.1:{unlistening.getsockname()[1]}"
+        with pytest.raises(ModelError, match=f"http://{place} failed") as failure:
+            await OpenAIModel(base_url=f"http://me:{KEY}@{place}/v1", model="m").complete(REQUEST)
+    assert not failure.value.billed
+    assert KEY not in str(failure.value)
+
+
+def test_a_missing_extra_is_named(endpoint, monkeypatch):
+    monkeypatch.setattr("coldsnap.adapters.openai.find_spec", lambda name: None)
+    with pytest.raises(MissingExtra, match="model"):
+        OpenAIModel(base_url=endpoint.url, model="m")
