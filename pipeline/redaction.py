@@ -1,6 +1,7 @@
 """Best-effort removal of credentials from text, in linear time."""
 
 import re
+from collections.abc import Iterable
 
 from coldsnap.pipeline.secret_assignments import ASSIGNMENT_HINTS, assigned_secrets
 from coldsnap.pipeline.secret_shapes import REDACTED, SHAPES, Finder
@@ -13,10 +14,21 @@ _FINDERS: tuple[tuple[tuple[str, ...], Finder], ...] = (
 )
 _HINTS = [(hint, index) for index, (hints, _) in enumerate(_FINDERS) for hint in hints]
 
-# Most titles have no digit or mark at all, and every secret that is not a bare key has one.
-_any_hint = re.compile("|".join(sorted({re.escape(hint) for hint, _ in _HINTS}))).search
-
 _MAX_PASSES = 8
+_COMMON_FIRST = "etaoinsrhldcumfpgwyb"
+
+
+def _any_of(hints: Iterable[str]) -> re.Pattern[str]:
+    """A pattern that looks for each hint by its rarest character, and so skips most of a text."""
+    branches: dict[str, list[str]] = {}
+    for hint in sorted(hints):
+        rarest = max(hint, key=lambda char: (_COMMON_FIRST + char).index(char))
+        head, _, tail = hint.partition(rarest)
+        branches.setdefault(rarest, []).append(f"(?<={re.escape(head + rarest)}){re.escape(tail)}")
+    return re.compile("|".join(f"{re.escape(c)}(?:{'|'.join(b)})" for c, b in branches.items()))
+
+
+_any_hint = _any_of({hint for hint, _ in _HINTS}).search
 
 
 def redact(text: str) -> str:

@@ -8,14 +8,16 @@ import re
 from collections.abc import Iterator
 
 from coldsnap.pipeline.secret_names import PASSWORDS, Secrecy, secrecy_of, word_set
-from coldsnap.pipeline.secret_shapes import REDACTED, Pattern, Span, is_placeholder, looks_random
+from coldsnap.pipeline.secret_shapes import REDACTED, Pattern, Span
+from coldsnap.pipeline.secret_values import has_marks, is_code, is_secret, names_a_secret
 
 ASSIGNMENT_HINTS = tuple(word_set("pass pw secret token key auth cred 密码 口令 密钥 令牌"))
 
 _PEEK = 200
 _ASSIGNMENT = Pattern(
     r"""(?x)
-    (?P<name> (?<![\w.-]) (?i:(?:api|access|secret|private)\ (?=key))? [\w.-]++
+    (?P<name> (?<![\w.-]) (?: (?P<dashes> -- ) | (?i:(?:api|access|secret|private)\ (?=key)) )?
+        [\w.-]++
       | 密码 | 口令 | 密钥 | 令牌
     )
     (?:
@@ -26,7 +28,7 @@ _ASSIGNMENT = Pattern(
         (?(close) (?: \r?\n [ \t]*+ (?=") )? )
       | (?P<tag> > ) (?= [^<>\n]{1,200}+ </ )
       | (?P<verb> [ ] (?:is|was) :? [ ]++ )
-      | (?<=[yndthse]) [ ] (?<!\ \ ) (?P<flag>) (?=[^\s-])
+      | (?(dashes) (?P<flag> [ ]++ ) (?=[^\s-]) | (?!) )
     )
     """
 )
@@ -56,25 +58,13 @@ _BLOCK_SCALAR = Pattern(
 _REST_OF_SCALAR = Pattern(r"(?: ++[^\s#:=]++)++(?=[ \t]*+(?:[\r\n#]|\Z))")
 _SCHEME = Pattern(r"(?i:bearer|basic|token|digest|negotiate|apikey|bot)(?: ++|\Z)")
 _KEY_OF_A_LINE = Pattern(r"(?:\A|\n)(?P<indent>[ \t]*+(?:- )?)\Z")
-_EXPRESSION = Pattern(
-    r"(?:[A-Za-z_]++[0-9]{0,2}+(?:\??\.|::|->))*+[A-Za-z_][A-Za-z_!]*+(?:[0-9]{2}[a-z]*+)?"
-    r"(?:\([^)]*+\)|\[[^\]]*+\]|<[A-Za-z, ]++>|[(\[](?:[\"'\r\n]|\Z))"
-    r"|(?:self|this|os|process|env|config|cfg|settings|args|options|opts|req|request|var|secrets)\."
-    r"|[(\[{](?:[\s\"'({\[)}\]]|\Z|[a-z_]++[ ,.:])|![A-Za-z]++ |f[\"']"
-)
-_IDENTIFIER = Pattern(r"[A-Za-z_.]++")
-_PATH = Pattern(r"(?:~|\.{0,2}+|\$\w++)/[\w./-]*+|[A-Z]:\\[\w.\\-]*+|[\w./-]+\.(?:pem|key|json)")
-_DIGEST = Pattern(r"[0-9a-f-]++")
+_PARTS_OF_A_COMMAND = word_set("flag flags option options argument arguments prompt header scheme")
 _NEXT_WORD = Pattern(r",? [A-Za-z]")
 
-_NOT_VALUES = word_set(
-    "true false yes no on off null nil none undefined str string bytes int bool boolean number any "
-    "secretstr required optional enabled disabled unset empty missing invalid expired redacted"
-)
 _PROSE = word_set(
     "a an the this that these those it its is are was in at to from for of by with and or not if "
     "see use ask set get put run read keep kept must should can never always only same we you i "
-    "my our your please do don't what which where when how one each await new lambda"
+    "our your please do don't what which where when how one each await new lambda"
 )
 
 
@@ -84,7 +74,7 @@ def assigned_secrets(text: str) -> Iterator[Span]:
     while assignment := search(text, position):
         position = assignment.end()
         name = assignment["name"]
-        if assignment["flag"] is not None and not name.startswith("--"):
+        if text.endswith("://", 0, assignment.start()):  # A URL's user, whose password is gone.
             continue
         secrecy = secrecy_of(name[-_PEEK:])
         if secrecy is not Secrecy.NONE and (span := _secret_value(assignment, secrecy)):
@@ -96,7 +86,7 @@ def _secret_value(assignment: re.Match[str], secrecy: Secrecy) -> Span | None:
     text, start, name = assignment.string, assignment.end(), assignment["name"][-_PEEK:]
     if assignment["tag"]:
         end = text.index("<", start)
-        return (start, end) if _is_secret(name, text[start:end].strip(), secrecy) else None
+        return (start, end) if is_secret(name, text[start:end].strip(), secrecy) else None
     if assignment["verb"] and secrecy is not Secrecy.CERTAIN:
         return None
     if quoted := _QUOTED.compiled.match(text, start, start + _PEEK):
@@ -123,12 +113,18 @@ def _quoted_secret(
         before = text[max(0, assignment.start() - _PEEK) : assignment.start()].rpartition("\n")[2]
         if before.count(text[start - 1]) % 2:
             return None
-    if assignment["verb"] and quoted["ticked"] and not _has_marks(value):
+    if quoted["ticked"] and _is_inline_code(assignment, value):
         return None
-    if not _is_secret(name, value, secrecy):
+    if not is_secret(name, value, secrecy):
         return None
     whole = _QUOTED.compiled.match(text, quoted.start()) or quoted
     return start, max(end, whole.end(whole.lastgroup or 0))
+
+
+def _is_inline_code(assignment: re.Match[str], value: str) -> bool:
+    if assignment["verb"] and not has_marks(value):
+        return True
+    return ("_" in value and names_a_secret(value)) or is_code("", ":", value, value)
 
 
 def _bare_secret(assignment: re.Match[str], secrecy: Secrecy) -> Span | None:
@@ -139,12 +135,15 @@ def _bare_secret(assignment: re.Match[str], secrecy: Secrecy) -> Span | None:
         return None
     value = _without_closers(bare[0])
     end = start + len(value)
-    if not _is_secret(name, value, secrecy) or _is_code(assignment, value, start):
+    # So long a word is data under any secret's name, and judging it piecemeal would be slow.
+    unbroken = len(bare[0]) > _PEEK - 4 and bool(value)
+    if not (unbroken or is_secret(name, value, secrecy)) or _is_prose(assignment, value, end):
         return None
-    if _is_prose(assignment, value, end):
+    joint = text[assignment.end("name") : assignment.end()]
+    if is_code(name, joint, value, text[start : start + _PEEK]):
         return None
-    if bare.end() == start + _PEEK and (whole := _BARE.compiled.match(text, start)):
-        return start, max(end, start + len(_without_closers(whole[0])))
+    if whole := _BARE.compiled.match(text, start):
+        end = max(end, start + len(_without_closers(whole[0])))
     # A plain YAML scalar runs on to the end of its line.
     line = _key_of_a_line(assignment)
     runs_on = line and (line["indent"] or value.isalpha()) and secrecy is Secrecy.CERTAIN
@@ -167,56 +166,22 @@ def _key_of_a_line(assignment: re.Match[str]) -> re.Match[str] | None:
     return _KEY_OF_A_LINE.compiled.search(assignment.string[max(0, start - 80) : start])
 
 
-def _is_secret(name: str, value: str, secrecy: Secrecy) -> bool:
-    if is_placeholder(value) or value.lower() in _NOT_VALUES:
-        return False
-    if _PATH.fits(value) and not looks_random(value):
-        return False
-    if secrecy is Secrecy.POSSIBLE:
-        if name.lower() in ("pass", "pwd", "pw"):
-            return len(value) >= 6 and any(map(str.isdigit, value)) and _has_marks(value)
-        if name.lower() == "key" and (len(value) < 20 or _DIGEST.fits(value)):
-            return False
-        return len(value) >= 12 and " " not in value and looks_random(value)
-    if name.lower().endswith("token"):  # A count, or a lexer's "(".
-        return len(value) >= (6 if value.replace(".", "").isdigit() else 3)
-    return True
-
-
-def _has_marks(value: str) -> bool:
-    """Whether a word holds what no word of prose does."""
-    letters = value.replace("-", "").replace("_", "").replace("'", "").replace("/", "")
-    return not letters.rstrip("!?").isalpha() or looks_random(value)
-
-
-def _is_code(assignment: re.Match[str], value: str, start: int) -> bool:
-    text, name = assignment.string, assignment["name"][-_PEEK:]
-    ahead = text[start : start + _PEEK]
-    if expression := _EXPRESSION.compiled.match(ahead):
-        return not ahead[expression.end() :][:1].isalnum() or expression[0][-1] not in ")]>"
-    if not _IDENTIFIER.fits(value) or looks_random(value):
-        return False
-    if value == name.rpartition(".")[2].lstrip("_") and assignment["sign"] != ":":
-        return True
-    in_code = "." in value or ahead[len(value) :][:1] in (",", ")") or value.isupper()
-    compound = "_" in value or "." in value or not value.islower()
-    return in_code and compound and secrecy_of(value) is not Secrecy.NONE and not name.isupper()
-
-
 def _is_prose(assignment: re.Match[str], value: str, end: int) -> bool:
     sign, name = assignment["sign"], assignment["name"][-_PEEK:]
     if sign in (None, "是") and not assignment["yaml_pair"]:  # "token is", "--token"
         if assignment["flag"] is not None and name.lower().endswith(PASSWORDS):
-            return value.lower() in _PROSE or value in ("flag", "option", "argument", "prompt")
-        return len(value) < 6 or not value.isascii() or not _has_marks(value)
+            return value.lower() in _PROSE or value in _PARTS_OF_A_COMMAND
+        return len(value) < 6 or not value.isascii() or not has_marks(value)
     if sign == "=" and assignment.string[assignment.end() - 1] == "=":
         return False
     if sign in (":", "\uff1a") and value[0] >= "\u4e00":
         return True
-    if _has_marks(value) or not _NEXT_WORD.compiled.match(assignment.string, end):
+    after_scheme = end - len(value) > assignment.end()
+    if after_scheme and value in _PARTS_OF_A_COMMAND:
+        return True
+    if has_marks(value) or not _NEXT_WORD.compiled.match(assignment.string, end):
         return False
     if value.lower() in _PROSE or value.endswith(("ed", "ing", "ly")):
         return True
-    ordinary_word = name.lower() in ("token", "secret", "authorization")
-    after_scheme = end - len(value) > assignment.end()
+    ordinary_word = name.lower() in ("token", "secret", "authorization") and len(value) <= 10
     return ordinary_word and not after_scheme and not _key_of_a_line(assignment)

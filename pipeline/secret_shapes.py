@@ -33,8 +33,10 @@ class Pattern:
 _ALPHANUMERICS = Pattern(r"[A-Za-z0-9]{6,}+")
 _WORDS = Pattern(r"(?:[A-Z]{2,}+|[a-z]{2,}+|[A-Z][a-z]++)(?:[A-Z][a-z]{2,}+)*+[0-9]{0,4}+|[0-9]++")
 _PLACEHOLDER = Pattern(
-    r"\[REDACTED\]|\$(?:[A-Z_][A-Z0-9_]*+|[a-z_]++|[0-9]|env:\w++)|\$[{(].*|\{\{.*|[#%]?\{[\w.]*+\}"
-    r"|<[\w .-]*+>?|%\w++%|%s|%\(\w++\)s|[*.…•_-]*+|[xX]{3,}+|(?i:your[_-][a-z_-]++)"
+    r"""(?x) \[REDACTED\] | [*.…•_\ -]*+ | (?i: your[_\ -][a-z_\ -]++ ) | < [A-Za-z_\ .-]*+ >?
+    | \$ (?: [A-Z_][A-Z0-9_]*+ | [0-9] | env:\w++ | [a-z_]{0,40} (?:pass|token|secret|key) \w*+ )
+    | (?: \$[{(] | \{\{ ) .* | [#%]? \{ [A-Za-z_.]*+ (?:![rs])? \} | %\w++% | % (?:\(\w++\))? s
+    """
 )
 
 
@@ -106,9 +108,12 @@ def _if_jwt(match: re.Match[str]) -> Span | None:
     return match.span() if "." in token or token[:7] in ("eyJhbGc", "eyJ0eXA", "eyJraWQ") else None
 
 
+_TWO_WORDS = Pattern(r"[A-Za-z]++(?:[_/-][A-Za-z]++)?")
+
+
 def _if_bearer_value(match: re.Match[str]) -> Span | None:
     body = match["body"]
-    words = body.replace("-", "").replace("/", "").isalpha() and body.count("-") < 2
+    words = _TWO_WORDS.fits(body)
     if is_placeholder(body) or ((words or len(body) < 6) and not looks_random(body)):
         return None
     return match.span("body")
@@ -190,7 +195,7 @@ SHAPES = (
     _prefixed("sk-", _if_sk_key),
     Shape(
         "key- token-",
-        r"(?:(?<![\w-])|(?<=api-))(?:key|token)-(?P<body>[\w-]{8,}+)",
+        rf"(?=key-|token-){_START}(?:(?<![_-])|(?<=api-))(?:key|token)-(?P<body>[\w-]{{8,}}+)",
         _if_generic_key,
     ),
     _prefixed("eyJ", _if_jwt, _DOTTED),
@@ -199,7 +204,7 @@ SHAPES = (
         r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/(?P<body>[\w/-]++)",
         _unless_placeholder,
     ),
-    Shape(":aa", r"(?<![0-9])[0-9]{8,10}+:AA[\w-]{30,}+"),  # Telegram.
+    Shape(":aa", rf"(?:{_START}|(?<=/bot))[0-9]{{8,10}}+:AA[\w-]{{30,}}+"),  # Telegram.
     Shape(
         "bearer",
         rf"{_START}(?i:bearer)[ \t]++(?P<body>[\w~+/-]++(?:\.[\w~+/-]++)*+=*+)",

@@ -98,7 +98,7 @@ class _Reader:
             self._read_assistant(message, body)
         elif event.type == "tool/result":
             replaced = self.surface.get(stretch[0]) if stretch else None
-            message = self._read_result(message, data, body, replaced)
+            message = self._read_result(message, data, body, replaced, is_new=op == "append")
 
         if op is None:
             self.unmarked.append(message)
@@ -134,7 +134,13 @@ class _Reader:
             self._calls[_string(call_id)] = _Call(name, position)
 
     def _read_result(
-        self, message: Message, data: dict[str, Any], body: dict[str, Any], replaced: Message | None
+        self,
+        message: Message,
+        data: dict[str, Any],
+        body: dict[str, Any],
+        replaced: Message | None,
+        *,
+        is_new: bool,
     ) -> Message:
         block = next(iter(_blocks(body.get("content"))), {})
         call_id = _string(
@@ -147,7 +153,7 @@ class _Reader:
         if replaced and replaced.role == "tool" and replaced.call_id == call_id:
             return replaced
         call = self._calls.get(call_id) or _Call("", message.position)
-        if call.result is not None:
+        if call.result is not None and not is_new:
             return call.result
         flags = [part["isError"] for part in (body, block, data) if "isError" in part]
         message.role, message.text, message.call_id = "tool", call.name, call_id

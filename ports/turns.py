@@ -7,6 +7,8 @@ from coldsnap.ports.evidence import ToolUse
 
 Tool = str | tuple[str, str | bool] | Mapping[str, str | bool] | ToolUse
 
+_STATUSES = ("succeeded", "failed")
+
 
 def turn_events(
     *,
@@ -71,10 +73,13 @@ def _user_texts(user: object) -> list[str]:
 def _each_tool(tools: object) -> list[object]:
     if tools is None:
         return []
-    if isinstance(tools, str | ToolUse):
-        return [tools]
-    if isinstance(tools, Mapping):
-        return [tools] if tools.keys() == {"name", "status"} else list(tools.items())
+    match tools:
+        case str() | ToolUse() | (str(), bool() | "succeeded" | "failed"):
+            return [tools]
+        case {"name": str(name), **rest} if rest.keys() <= {"status"} and name not in _STATUSES:
+            return [tools]
+        case Mapping():
+            return list(tools.items())
     return _in_order("tools", tools)
 
 
@@ -99,7 +104,7 @@ def _name_and_outcome(tool: object) -> tuple[str, bool]:
         raise ValueError("a tool's name must not be blank")
     if isinstance(status, bool):
         return name, status
-    if status not in ("succeeded", "failed"):
+    if status not in _STATUSES:
         raise ValueError(
             f"the status of tool {name!r} must be 'succeeded', 'failed' or a bool, not {status!r}"
         )

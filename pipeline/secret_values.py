@@ -1,0 +1,84 @@
+"""Whether what follows a secret's name is a secret, or a reference, a setting or code."""
+
+from coldsnap.pipeline.secret_names import Secrecy, secrecy_of, word_set, words_of
+from coldsnap.pipeline.secret_shapes import Pattern, is_placeholder, looks_random
+
+_SETTINGS = word_set(
+    "true false yes no on off null nil none undefined str string bytes int bool boolean number any "
+    "object secretstr required optional enabled disabled unset empty missing invalid expired "
+    "redacted"
+)
+_PATH = Pattern(
+    r"(?:~|\.{1,2}+|\$\w++|/[\w.-]++)/[\w./-]*+|[A-Z]:\\[\w.\\-]*+|[\w./-]+\.(?:pem|key|json)"
+)
+_DIGEST = Pattern(r"[0-9a-f-]++")
+_IDENTIFIER = Pattern(r"[A-Za-z_.]++")
+_EXPRESSION = Pattern(
+    r"""(?x)
+    (?: [A-Za-z_]\w*+ (?: \??\. | :: | -> ) )*+ [A-Za-z_]++ !? (?: [0-9]{2}[a-z]*+ )?
+    (?: (?: \( [^)]*+ \) | \[ [^\]]*+ \] | < [A-Za-z,\ ]++ > ) (?!\w) | [(\[] (?: ["'\r\n] | \Z ) )
+  | (?: self|this|os|process|env|config|cfg|settings|args|options|opts|req|request|var|secrets ) \.
+  | [(\[{] (?: [\s"'({\[)}\]] | \Z | [a-z_]++ [ ,.:(] )
+  | !(?: vault|secret|env|ENV|Ref|Sub|GetAtt ) \  | f["']
+    """
+)
+_ANNOTATION = Pattern(r"(?:\w++\.)*+_?[A-Z]\w*+(?: [|=] |\)|,[\r\n]|, \w++:)")
+_MADE_UP = word_set("my our super very top a the test dev fake dummy example")
+
+
+def is_secret(name: str, value: str, secrecy: Secrecy) -> bool:
+    """Judge a literal value, quoted or not."""
+    if secrecy is Secrecy.POSSIBLE and not _could_be_secret(name.lower(), value):
+        return False
+    if is_placeholder(value) or value.lower() in _SETTINGS:
+        return False
+    if _PATH.fits(value) and (value[0] in "~.$" or not looks_random(value)):
+        return False
+    if name.lower().endswith("token"):  # A count, or a lexer's "(".
+        return len(value) >= (6 if value.replace(".", "").isdigit() else 3)
+    return True
+
+
+def _could_be_secret(name: str, value: str) -> bool:
+    if name in ("pass", "pwd", "pw"):
+        return len(value) >= 6 and any(map(str.isdigit, value)) and not value.isdigit()
+    if name == "key" and (len(value) < 20 or _DIGEST.fits(value)):
+        return False
+    if len(value) < 8 or " " in value or ("." in value and _IDENTIFIER.fits(value)):
+        return False
+    return looks_random(value)
+
+
+def has_marks(word: str) -> bool:
+    """Whether a word holds what no word of prose does."""
+    letters = word.replace("-", "").replace("_", "").replace("'", "").replace("/", "")
+    return not letters.rstrip("!?").isalpha() or looks_random(word)
+
+
+def names_a_secret(value: str) -> bool:
+    """Whether a value is itself a name such as `db_password` or `OPENAI_API_KEY`."""
+    return (
+        _IDENTIFIER.fits(value)
+        and secrecy_of(value) is not Secrecy.NONE
+        and words_of(value)[0] not in _MADE_UP
+        and not looks_random(value)
+    )
+
+
+def is_code(name: str, joint: str, value: str, ahead: str) -> bool:
+    """Whether an unquoted value is an expression. `ahead` is the text from its start on."""
+    if _EXPRESSION.compiled.match(ahead):
+        return True
+    if joint == ": " and _ANNOTATION.compiled.match(ahead):
+        return secrecy_of(value) is not Secrecy.NONE or ahead.startswith((" | ", " = "), len(value))
+    if not _IDENTIFIER.fits(value) or looks_random(value):
+        return False
+    if joint.startswith(("']", '"]')) or name.startswith(("self.", "this.")):
+        return True
+    if joint != ": " and value == name.rpartition(".")[2].lstrip("_"):
+        return True
+    if joint == "=" and name.isupper():  # Shell, where a bare word is a string.
+        return False
+    listed = ahead.startswith((",", ")", "}"), len(value)) or joint[:1] in "\"'"
+    spaced = joint == " = " and words_of(value)[-1:] == words_of(name)[-1:]
+    return (listed or spaced or "." in value) and len(words_of(value)) > 1 and names_a_secret(value)

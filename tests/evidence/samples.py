@@ -1,0 +1,238 @@
+"""Texts for redaction, model-labelled. Credentials are put together here, so none is a literal."""
+
+# ruff: noqa: RUF001
+
+RANDOM = "Zq7x" + "K2mVb9Lr" + "T4wYc8Nd" + "H3sJf6Gp" + "E5uA1oXi"
+UPPER = "Q7XK2MVB" + "4LRT3WYC"
+HEX = "9f86d081" + "884c7d65" + "9a2feaa0" + "c55ad015"
+JWT = "eyJ" + "hbGciOiJIUzI1NiJ9." + "eyJ" + "zdWIiOiIxIn0." + RANDOM
+GIT_HASH = "3b18e512dba79e4c8300dd08aeb37f8e728b8dad"
+UUID = "550e8400-e29b-41d4-a716-446655440000"
+
+_PREFIXES = """
+    sk- sk-proj- sk-ant-api03- sk-or-v1- sk_live_ sk_test_ rk_live_ whsec_ ghp_ gho_ ghu_ ghs_ ghr_
+    github_pat_11 glpat- xoxb-12- xoxp-12- xapp-1- AIza ya29. GOCSPX- hf_ npm_ gsk_ xai- pplx- r8_
+    SG. hvs. pypi-AgE dckr_pat_ dop_v1_ shpat_ nvapi- tvly- lin_api_ LTAI key- token-
+"""
+PREFIXES = _PREFIXES.split()
+
+TOKENS = [
+    *(prefix + RANDOM for prefix in PREFIXES),
+    *(prefix + "a" * 36 for prefix in ("sk-", "ghp_", "hf_", "npm_", "AIza", "glpat-")),
+    "sk-" + HEX,
+    "sk-" + "abcdefgh",
+    "sk-" + "test-1234-not-real",
+    "key-" + HEX,
+    "token-" + "abcd1234",
+    "AKIA" + UPPER,
+    "ASIA" + UPPER,
+    "AGE-SECRET-" + "KEY-1" + UPPER * 3,
+    "123456789" + ":AA" + RANDOM,
+    JWT,
+]
+
+
+def pem(label, *lines, closed=True):
+    edge = "-" * 5
+    end = [f"{edge}END {label}{edge}"] if closed else []
+    return "\n".join([f"{edge}BEGIN {label}{edge}", *lines, *end])
+
+
+# The secret stands between « and ». $R is RANDOM and $H is HEX.
+MARKED = r"""
+export DB_PASSWORD=«hunter2» && make
+PGPASSWORD=«swordfish» psql -h db
+POSTGRES_PASSWORD=«postgres»
+MYSQL_PWD=«abc» mysql
+DB_PASS=«letmein»
+PASSWORD=«my_secret_password»
+PASSWORD=«$2b$12$abc/def»
+PASSWORD=«p@ss;w0rd&more,x»
+PASSWORD=«Pa(ss)word9»
+PASSWORD=«{x9!kq}»
+PASSWORD=«密码123»
+password=«123456»
+password=«correct.horse.battery»
+password = «hunter»
+password = «changed»
+password = «my_secret_password»
+PROJECT_TOKEN=«tulip»
+API_KEY=«xxxxxxxx»
+PASSWORD='«$ecret»'
+PASSWORD=«/tulip»
+password: «my secret phrase»
+password: «Tulip99», user: ann
+AWS_SECRET_ACCESS_KEY=«/$R+x/y»
+aws_secret_access_key = «$R»
+SECRET_KEY_BASE=«$H»
+DB_PASSWORD_PROD=«tulip»
+API_KEY_2=«tulip»
+STRIPE_KEY=«$R»
+API_KEY_OPENAI=«$H»
+TOKEN_FOR_CI=«$R»
+export TOKEN="«two words»" # mine
+export CLIENT_SECRET='«it''s»'; ls
+API_TOKEN ?= «abc123»
+$env:API_KEY = "«abc»"
+Use api_key=«abc123». Then retry.
+Set it (token=«abc123») first
+Run `TOKEN=«abc123»` first
+cmd: "export PASSWORD=«abc» && run"
+docker run -e "DB_PASSWORD=«abc»" -e DEBUG=1 app
+tool --password=«abc» --verbose
+tool --password «swordfish» --verbose
+tool --api-key «abc123def» --verbose
+tool --token "«abc def»" --verbose
+java -Dspring.datasource.password=«abc» -jar x
+//registry.example.com/:_authToken=«$H»
+Server=db;User Id=sa;Password=«abc!1»;Encrypt=true
+AccountName=shop;AccountKey=«$R==»;EndpointSuffix=example.net
+https://example.com/cb?access_token=«abc123»&state=ok
+https://example.com/maps?key=«$R»&q=x
+https://example.com/blob?sv=1&sig=«$R%3D»&se=2
+{"password": "«a \"b\" c»", "user": "ann"}
+{"apiKey":"«abc»","retries":3}
+{"client_secret": "«stored in vault»"}
+{"password": «123456», "user": "ann"}
+{"api_keys": ["«abc", "def»"], "n": 2}
+{"auth": "«$R==»"}
+{"name": "DB_PASSWORD", "value": "«abc»"}
+{'token': '«abc»'}
+"{\"password\": \"«abc»\", \"user\": \"ann\"}"
+{"password": "«cut off in the mid»
+{password: «abc», user: ann}
+:password => "«abc»"
+password := "«abc»"
+password: str = "«abc»"
+os.environ["API_KEY"] = "«abc»"
+connect(user="ann", password="«abc»")
+SECRET_KEY = b'«abc»'
+<password>«abc»</password>
+password: «swordfish»
+password: «correct horse battery staple»
+password: «hunter2» # rotate it
+password: «hunter2» and max_tokens: 4096
+Log in with password: «swordfish» and tell me
+x-api-key: «abc123»
+API key: «abc123»
+**Password:** «hunter2»
+`DB_PASSWORD`: `«hunter2»`
+user: ann pass: «hunter2»
+My password is «hunter2», keep it safe
+the API key is «$H».
+the password is "«open sesame»"
+数据库密码：«hunter2»，请记住
+密码是«hunter2»然后登录
+我的password=«abc»。
+Authorization: Bearer «abc»
+Authorization: Basic «YW5uOmFiYw==»
+authorization: «abc123»
+curl -H "Authorization: token «$H»" localhost
+{"Authorization": "Bearer «abc»"}
+Send Bearer «$R.x-y» along.
+Cookie: «sid=abc; theme=dark»
+curl -s -u ann:«abc» localhost
+mysql -u root -p«abc» shop
+postgres://ann:«hunter2»@db:5432/shop
+postgres://ann:«p@ss:w0rd»@db/shop?x=a@b
+postgres://ann:«ab/cd#e»@db/shop
+postgres://ann:«12345»@db/shop
+smtp://ann@example.com:«abc»@mail.example.com
+redis://:«abc»@cache:6379/0
+amqp://a:«one»@x,amqp://b:«two»@y
+Connect to postgres://ann:«hunt»
+https://«$H»@example.com/repo.git
+https://x-access-token:«abc123»@example.com/repo.git
+https://hooks.slack.com/services/«T01/B02/$R»
+""".strip().splitlines()
+
+MARKED += [
+    "db:\n  user: ann\n  password: «s3cret and more»\n  port: 5432",
+    "db:\r\n  password: «abc»\r\n  port: 5432",
+    "a:\n  secret: |\n    «one\n\n    two»\n  port: 5432",
+    "env:\n  - name: API_TOKEN\n    value: «abc»\n  - name: MODE\n    value: fast",
+    '{"password":\n  "«abc»"}',
+    'SECRET = """«one\ntwo»"""\nDEBUG = True',
+    "TOKEN=«" + "ab1" * 500 + "» next",
+    'TOKEN="«' + "ab 1" * 500 + '»" next',
+]
+
+ORDINARY = rf"""
+task-scheduler-v2 and disk-encryption and risk-assessment-2024
+key-management, token-based-authentication, key-value-store and key-rotation-policy-v2
+sk-learn-pipeline in the sk-SK locale, with sk-ssh-ed25519 keys
+hf_hub_download, npm_config_registry, npm_package_version and ghp_token
+ASIAPACIFIC sales, SG.Mail.send and the xai-sdk
+max_tokens: 4096
+token_limit=5
+max_token=4096 eos_token="</s>" pad_token=0 next_page_token=abc123
+token: 5
+tokenizer: bert-base-uncased
+commit {GIT_HASH} and id {UUID}
+key: {GIT_HASH}
+cache_key={HEX} idempotency_key={UUID} cache-key-{HEX}
+password_hash={HEX}
+sha256:{HEX}{HEX}
+public_key: {RANDOM}
+the password is stored in vault
+The token is expired, and the secret is well-known.
+The password is `required` by the form
+Password: stored in vault
+password: see the vault
+The secret: always write the test first.
+A token: smallest unit of text
+Bearer tokens, bearer authentication and the bearer of bad news
+Authorization: Bearer $TOKEN
+Authorization: Bearer <token>
+Use the Authorization: Bearer header
+password_file=/run/secrets/db password_min_length=12 token_url=https://example.com/t
+secret_name: prod-db-credentials
+private_key: ~/.ssh/id_ed25519
+PWD=/home/ann OLDPWD=/tmp
+primary_key=True sort_key: created_at key=value
+author: Ann Lee, bypass=true, monkey=patch, compass: north
+auth: oauth2
+pass: 12, fail: 0, first_pass=quick
+password: null
+use_token: true
+PASSWORD=
+PASSWORD=""
+PASSWORD=$DB_PASSWORD API_KEY="${{KEY}}" TOKEN=$(cat file) SECRET=%SECRET%
+token: ${{{{ secrets.GITHUB_TOKEN }}}}
+password: "{{{{ vault_password }}}}"
+api_key=<your key> password=**** token=... API_KEY=your-api-key
+Set `TOKEN=` in the file, then run `make`.
+def login(password: str, token: Optional[str] = None): ...
+token = get_token()
+token = await fetch(url)
+api_key = os.environ["API_KEY"]
+apiKey: process.env.API_KEY,
+self.token = inline_token
+token = access_token
+headers["api-key"] = value
+{{"token": token, "password": db_password}}
+def sign(private_key: RSAPrivateKey, password: HiddenText | None): ...
+print(f"password={{password!r}}")
+API key: `OPENAI_API_KEY`, and the token is `GITHUB_TOKEN`
+Never an authorization: `prepare()` decides
+Client(api_key=api_key, password=db_password)
+if token == other or password != "": pass
+password = input("Password: ") or default("x")
+Token::new(kind)
+Use the --token flag or --password option
+git@example.com:ann/repo.git and ssh://git@example.com:22/repo
+http://localhost:8080/users/@ann and http://[::1]:80/a@b
+https://example.com:8443?mail=ann@example.com
+postgres://ann:${{PASSWORD}}@db/shop
+Listen on http://localhost:8080
+Listen on http://host:port
+mysql -u root -p shop
+密码：请查看保险库
+""".strip().splitlines()
+
+ORDINARY += [
+    "if not token:\n    return None",
+    "secret:\n  name: db",
+    pem("PUBLIC KEY", RANDOM),
+    pem("CERTIFICATE", RANDOM),
+]
