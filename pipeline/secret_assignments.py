@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 
 from coldsnap.pipeline.secret_names import PASSWORDS, Secrecy, secrecy_of, word_set
-from coldsnap.pipeline.secret_shapes import REDACTED, Pattern, Span
+from coldsnap.pipeline.secret_shapes import REDACTED, Pattern, Span, looks_random
 from coldsnap.pipeline.secret_values import has_marks, is_code, is_secret, names_a_secret
 
 ASSIGNMENT_HINTS = tuple(word_set("pass pw secret token key auth cred 密码 口令 密钥 令牌"))
@@ -29,6 +29,7 @@ _ASSIGNMENT = Pattern(
       | (?P<tag> > ) (?= [^<>\n]{1,200}+ </ )
       | (?P<verb> [ ] (?:is|was) :? [ ]++ )
       | (?(dashes) (?P<flag> [ ]++ ) (?=[^\s-]) | (?!) )
+      | (?i: (?<=password) | (?<=secret) | (?<=token) | (?<=key) ) (?P<gap> [ ]++ )
     )
     """
 )
@@ -59,12 +60,16 @@ _REST_OF_SCALAR = Pattern(r"(?: ++[^\s#:=]++)++(?=[ \t]*+(?:[\r\n#]|\Z))")
 _SCHEME = Pattern(r"(?i:bearer|basic|token|digest|negotiate|apikey|bot)(?: ++|\Z)")
 _KEY_OF_A_LINE = Pattern(r"(?:\A|\n)(?P<indent>[ \t]*+(?:- )?)\Z")
 _PARTS_OF_A_COMMAND = word_set("flag flags option options argument arguments prompt header scheme")
-_NEXT_WORD = Pattern(r",? [A-Za-z]")
+_NEXT_WORD = Pattern(r",? \w")
+_BLOB = Pattern(r"[\w+/-]{20,}+(?![.(]\w)")
+_SQL_STRING = Pattern(r"'[^\s']++'")
+_WORD_WITH_DIGIT = Pattern(r"(?=[A-Za-z!@#$%]++[0-9])[A-Za-z0-9!@#$%]{6,}+(?![_=(/-])")
 
 _PROSE = word_set(
     "a an the this that these those it its is are was in at to from for of by with and or not if "
     "see use ask set get put run read keep kept must should can never always only same we you i "
-    "our your please do don't what which where when how one each await new lambda"
+    "our your please do don't what which where when how one each await new lambda "
+    "expires lives comes goes needs minimum maximum"
 )
 
 
@@ -87,13 +92,25 @@ def _secret_value(assignment: re.Match[str], secrecy: Secrecy) -> Span | None:
     if assignment["tag"]:
         end = text.index("<", start)
         return (start, end) if is_secret(name, text[start:end].strip(), secrecy) else None
-    if assignment["verb"] and secrecy is not Secrecy.CERTAIN:
+    if (assignment["verb"] or assignment["gap"]) and secrecy is not Secrecy.CERTAIN:
+        return None
+    if assignment["gap"] and not _follows_without_a_sign(name, text[start : start + _PEEK]):
         return None
     if quoted := _QUOTED.compiled.match(text, start, start + _PEEK):
         return _quoted_secret(assignment, quoted, secrecy)
     if secrecy is Secrecy.CERTAIN and (block := _BLOCK_SCALAR.compiled.match(text, start)):
         return block.span("body")
     return _bare_secret(assignment, secrecy)
+
+
+def _follows_without_a_sign(name: str, ahead: str) -> bool:
+    """As in .netrc, SQL or a Dockerfile. It is mostly prose, so the value has to stand out."""
+    if not name.lower().endswith(PASSWORDS):
+        blob = _BLOB.compiled.match(ahead)
+        return blob is not None and looks_random(blob[0])
+    if name.isupper() and _SQL_STRING.compiled.match(ahead):
+        return True
+    return _WORD_WITH_DIGIT.compiled.match(ahead) is not None
 
 
 def _after_scheme(name: str, text: str, start: int, end: int) -> int:

@@ -108,15 +108,16 @@ def _if_jwt(match: re.Match[str]) -> Span | None:
     return match.span() if "." in token or token[:7] in ("eyJhbGc", "eyJ0eXA", "eyJraWQ") else None
 
 
-_TWO_WORDS = Pattern(r"[A-Za-z]++(?:[_/-][A-Za-z]++)?")
+_PLAIN_WORDS = Pattern(r"[A-Za-z]++(?:[_/-][A-Za-z]++)?")
+_SAID_OF_BEARER = Pattern(r"[A-Za-z]{1,9}|.*(?:ions?|als|ed|ing|ly|ments?|style|access.tokens?)")
 
 
 def _if_bearer_value(match: re.Match[str]) -> Span | None:
     body = match["body"]
-    words = _TWO_WORDS.fits(body)
-    if is_placeholder(body) or ((words or len(body) < 6) and not looks_random(body)):
+    if is_placeholder(body) or len(body) < 6:
         return None
-    return match.span("body")
+    prose = _PLAIN_WORDS.fits(body) and (match[0][0] == "b" or _SAID_OF_BEARER.fits(body))
+    return None if prose and not looks_random(body) else match.span("body")
 
 
 _PORT = Pattern(r"(?:[0-9]{1,5}+|(?i:port))(?:[^\w@!$%^&*+=~-]|\Z)")

@@ -6,7 +6,7 @@ from coldsnap.pipeline.secret_shapes import Pattern, is_placeholder, looks_rando
 _SETTINGS = word_set(
     "true false yes no on off null nil none undefined str string bytes int bool boolean number any "
     "object secretstr required optional enabled disabled unset empty missing invalid expired "
-    "redacted"
+    "redacted always never passed failed short-lived long-lived"
 )
 _PATH = Pattern(
     r"(?:~|\.{1,2}+|\$\w++|/[\w.-]++)/[\w./-]*+|[A-Z]:\\[\w.\\-]*+|[\w./-]+\.(?:pem|key|json)"
@@ -23,6 +23,10 @@ _EXPRESSION = Pattern(
     """
 )
 _ANNOTATION = Pattern(r"(?:\w++\.)*+_?[A-Z]\w*+(?: [|=] |\)|,[\r\n]|, \w++:)")
+_TERM = Pattern(
+    r"(?i)\A(?:(?:base|sha|aes|rsa|utf|[hre]s|ed|md|argon|oauth|pbkdf)-?[0-9]++(?:id)?|[0-9]++(?=-))"
+    r"(?=-|\Z)"
+)
 _MADE_UP = word_set("my our super very top a the test dev fake dummy example")
 
 
@@ -40,7 +44,7 @@ def is_secret(name: str, value: str, secrecy: Secrecy) -> bool:
 
 
 def _could_be_secret(name: str, value: str) -> bool:
-    if name in ("pass", "pwd", "pw"):
+    if name in ("pass", "pwd", "pw", "credential", "credentials", "creds"):
         return len(value) >= 6 and any(map(str.isdigit, value)) and not value.isdigit()
     if name == "key" and (len(value) < 20 or _DIGEST.fits(value)):
         return False
@@ -51,7 +55,13 @@ def _could_be_secret(name: str, value: str) -> bool:
 
 def has_marks(word: str) -> bool:
     """Whether a word holds what no word of prose does."""
-    letters = word.replace("-", "").replace("_", "").replace("'", "").replace("/", "")
+    letters = (
+        _TERM.compiled.sub("term", word)
+        .replace("-", "")
+        .replace("_", "")
+        .replace("'", "")
+        .replace("/", "")
+    )
     return not letters.rstrip("!?").isalpha() or looks_random(word)
 
 

@@ -56,6 +56,13 @@ password=«correct.horse.battery»
 password = «hunter»
 password = «changed»
 password = «my_secret_password»
+aws configure set aws_secret_access_key «$R/x»
+ENV DB_PASSWORD «hunter2»
+machine example.com login ann password «hunter2»
+CREATE USER ann WITH PASSWORD '«tulip»';
+Use the token «$R» for now
+CREDENTIALS=«hunter2»
+Send Bearer «abcdefghijkl» along
 PROJECT_TOKEN=«tulip»
 API_KEY=«xxxxxxxx»
 PASSWORD='«$ecret»'
@@ -167,6 +174,12 @@ max_tokens: 4096
 token_limit=5
 max_token=4096 eos_token="</s>" pad_token=0 next_page_token=abc123
 token: 5
+The token is base64-encoded, the password is argon2id and the secret is 32-byte
+Password: minimum 12 characters
+token: expires after 15 minutes
+Access token: short-lived
+password min_length=12, password sha256, the password "field", token refresh_interval_in_seconds
+Bearer authentication needs a Bearer access_token
 tokenizer: bert-base-uncased
 commit {GIT_HASH} and id {UUID}
 key: {GIT_HASH}
