@@ -128,7 +128,7 @@ def _quoted_secret(
     # In input("Password: ") and `TOKEN=` the quote closes a string and opens none.
     if value[:1] in (" ", ")", ",", ".") and not assignment["close"]:
         before = text[max(0, assignment.start() - _PEEK) : assignment.start()].rpartition("\n")[2]
-        if before.count(text[start - 1]) % 2:
+        if quoted["ticked"] or before.count(text[start - 1]) % 2:
             return None
     if quoted["ticked"] and _is_inline_code(assignment, value):
         return None

@@ -55,13 +55,8 @@ def _could_be_secret(name: str, value: str) -> bool:
 
 def has_marks(word: str) -> bool:
     """Whether a word holds what no word of prose does."""
-    letters = (
-        _TERM.compiled.sub("term", word)
-        .replace("-", "")
-        .replace("_", "")
-        .replace("'", "")
-        .replace("/", "")
-    )
+    word = _TERM.compiled.sub("term", word)
+    letters = word.replace("-", "").replace("_", "").replace("'", "").replace("/", "")
     return not letters.rstrip("!?").isalpha() or looks_random(word)
 
 

@@ -174,6 +174,7 @@ max_tokens: 4096
 token_limit=5
 max_token=4096 eos_token="</s>" pad_token=0 next_page_token=abc123
 token: 5
+`{"a long line " * 20}` ends in `?token=`. `GET` it.
 The token is base64-encoded, the password is argon2id and the secret is 32-byte
 Password: minimum 12 characters
 token: expires after 15 minutes
