@@ -1,5 +1,6 @@
 """Watching for drift while slow work runs. It saves work; it proves nothing."""
 
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
@@ -18,7 +19,7 @@ class DriftWatch:
 
     def __init__(self, interval: float) -> None:
         self._interval = interval
-        self._rest_until = -float("inf")
+        self._rest_until = self._looked_until = -math.inf
 
     @asynccontextmanager
     async def watching(self, look: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:
@@ -33,12 +34,18 @@ class DriftWatch:
         while True:
             await anyio.sleep(max(self._interval, rest))
             # Watchers that rest together wake together, and so share one backend call.
-            if anyio.current_time() < self._rest_until:
+            while anyio.current_time() < self._rest_until:
                 await anyio.sleep_until(self._rest_until)
             started = anyio.current_time()
             try:
                 await look()
             finally:
-                now = anyio.current_time()
-                rest = _REST_FACTOR * (now - started)
-                self._rest_until = max(self._rest_until, now + min(rest, _MAX_SHARED_REST))
+                rest = _REST_FACTOR * (anyio.current_time() - started)
+                self._earn_rest(started)
+
+    def _earn_rest(self, started: float) -> None:
+        """Time in which several looks ran counts once."""
+        now = anyio.current_time()
+        earned = _REST_FACTOR * (now - max(started, self._looked_until))
+        self._rest_until = min(max(self._rest_until, now) + earned, now + _MAX_SHARED_REST)
+        self._looked_until = now

@@ -37,6 +37,8 @@ async def open_tasks() -> AsyncIterator[TaskGroup]:
                 yield tasks
             except BaseException as error:
                 raised.append(error)
+                if not isinstance(error, cancelled):  # The body has dealt with any so far.
+                    cancellations = _native_cancellations()
                 raise
         return
     except BaseExceptionGroup as group:
@@ -47,8 +49,8 @@ async def open_tasks() -> AsyncIterator[TaskGroup]:
     first = raised[0] if own else failures[0]
     # A cancel scope raises again at the next await. Task.cancel() does not, so it must win here.
     in_cancelled_scope = anyio.current_effective_deadline() == -math.inf
-    if not own and not in_cancelled_scope and _native_cancellations() > cancellations:
-        first = asyncio.CancelledError()
+    if not in_cancelled_scope and _native_cancellations() > cancellations:
+        first, own = asyncio.CancelledError(), []
     for other in failures:
         if other is not first and not any(other is leaf for leaf in own):
             first.add_note(f"also failed: {other!r}")
