@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 
 import anyio
+from anyio.from_thread import check_cancelled
 
 from coldsnap.adapters.sql.calls import Call, finish, run_interruptibly, with_own_errors
 from coldsnap.adapters.sql.engine import Engine, Link
@@ -25,12 +26,27 @@ _HELD = f"""
 """
 # Seconds of silence after which the server counts as gone.
 _PATIENCE = 10
+# With no other claim at stake, hanging up is as good as a release.
+_PATIENCE_FOR_THE_LAST = 2
+
+
+def _delete_claims(link: Link, tokens: list[int]) -> None:
+    link.begin(write=True)
+    try:
+        # This need not wait for the disk: a crash ends every claim anyway.
+        link.execute(
+            "SELECT set_config('synchronous_commit', 'off', true),"
+            " set_config('lock_timeout', '1s', true)"
+        )
+        link.execute("DELETE FROM coldsnap_claims WHERE token = ANY(?::bigint[])", tokens)
+    finally:
+        link.end(commit=True)  # Which rolls back after an error.
 
 
 class AdvisoryLock:
     """If its connection drops, every claim made so far is lost for good.
 
-    So a caller's cancellation never interrupts that connection; only the server's silence does.
+    So while there are claims, no caller's cancellation interrupts it; only the server's silence.
     """
 
     def __init__(self, engine: Engine) -> None:
@@ -45,8 +61,12 @@ class AdvisoryLock:
 
     async def take(self, token: int) -> int:
         numbers: list[int] = []
+
+        async def take() -> None:
+            await self._run(lambda call: numbers.append(self._take(call, token)), _PATIENCE)
+
         async with self._turn:
-            await self._run(lambda call: numbers.append(self._take(call, token)))
+            await (finish(take) if self._tokens else take())
         if not numbers:
             raise BackendError(f"{self._engine} did not answer for {_PATIENCE} s")
         return numbers[0]
@@ -54,7 +74,8 @@ class AdvisoryLock:
     async def drop(self, token: int) -> None:
         if token in self._tokens:
             async with self._turn:
-                await self._run(lambda call: self._drop(call, token))
+                seconds = _PATIENCE if len(self._tokens) > 1 else _PATIENCE_FOR_THE_LAST
+                await self._run(lambda call: self._drop(call, token), seconds)
 
     def held(self, link: Link, numbers: Collection[int]) -> set[int]:
         [(is_replica, held)] = link.rows(_HELD)
@@ -67,16 +88,13 @@ class AdvisoryLock:
             self._closed = True
             self._let_go()
 
-    async def _run(self, work: Callable[[Call], None]) -> None:
+    async def _run(self, work: Callable[[Call], None], seconds: float) -> None:
         def guarded(call: Call) -> None:
             with self._guard:
                 work(call)
 
-        async def bounded() -> None:
-            with anyio.move_on_after(_PATIENCE):
-                await run_interruptibly(guarded, anyio.CapacityLimiter(1))
-
-        await finish(bounded)
+        with anyio.move_on_after(seconds):
+            await run_interruptibly(guarded, anyio.CapacityLimiter(1))
 
     def _take(self, call: Call, token: int) -> int:
         if self._closed:
@@ -102,18 +120,16 @@ class AdvisoryLock:
                 "SELECT set_config(name, '0', false) FROM pg_settings"
                 " WHERE name = 'idle_session_timeout'"
             )
-            # A release need not wait for the disk: a crash ends every claim anyway.
-            link.execute("SET synchronous_commit = off")
-            link.execute("SET lock_timeout = '2s'")
-            link.execute("SET default_transaction_isolation = 'read committed'")
             lock = f"SELECT pg_try_advisory_lock({_TABLE}::int, ?::int)"
             while link.rows(lock, number := secrets.randbits(31)) != [(True,)]:
                 pass
-            self._link, self._number = link, number
+            if call.detach():
+                self._link, self._number = link, number
         finally:
             call.detach()
             if self._link is None:
                 link.close()
+        check_cancelled()  # Raises if the connection was interrupted, and so was not kept.
 
     def _tidy(self, call: Call) -> None:
         """Delete the rows of ended claims, and find out whether the connection still works."""
@@ -122,8 +138,7 @@ class AdvisoryLock:
         call.attach(link)
         with suppress(*self._engine.errors):
             if self._ended:
-                query = "DELETE FROM coldsnap_claims WHERE token = ANY(?::bigint[])"
-                link.execute(query, list(self._ended))
+                _delete_claims(link, list(self._ended))
                 self._ended.clear()
             else:
                 link.execute("SELECT 1")

@@ -57,7 +57,7 @@ class Presence(Protocol):
         """Hold a lock for the claim with this token, and return the lock's number."""
 
     async def drop(self, token: int) -> None:
-        """End the claim, if there is one. Never fails, and cannot be cancelled."""
+        """End the claim, if there is one. Never fails. The caller shields it."""
 
     def held(self, link: Link, numbers: Collection[int]) -> set[int]:
         """Those of the locks that any process holds. Blocks, and takes none of them."""

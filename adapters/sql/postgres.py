@@ -11,7 +11,7 @@ from typing import Any
 
 import psycopg
 
-from coldsnap.adapters.sql import dsn, forks
+from coldsnap.adapters.sql import dsn, forks, handshake
 from coldsnap.adapters.sql.advisory import AdvisoryLock
 from coldsnap.adapters.sql.columns import digest_of
 from coldsnap.adapters.sql.engine import BATCH_ROWS, Link, Presence, Row
@@ -58,8 +58,6 @@ class PostgresEngine:
         elif isinstance(error, psycopg.errors.LockNotAvailable):
             failure = BackendError(f"{self} stayed locked for the timeout of {self._timeout:g} s")
         if shown == said:
-            if isinstance(error, psycopg.Error):
-                error._pgconn = None  # The failed connection, which holds the password.
             failure.__cause__ = error
         return failure
 
@@ -74,9 +72,9 @@ class PostgresLink:
     for_update = " FOR UPDATE"
 
     def __init__(self, parameters: dict[str, Any], settings: dict[str, int]) -> None:
-        self._connection = psycopg.connect(
-            autocommit=True, cursor_factory=psycopg.RawCursor, **parameters
-        )
+        self._connection = handshake.connect(parameters)
+        self._connection.autocommit = True
+        self._connection.cursor_factory = psycopg.RawCursor
         forks.withhold(self, self._connection.fileno())
         self._identities: dict[int, str] = {}
         try:
