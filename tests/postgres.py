@@ -53,6 +53,7 @@ class PostgresServer:
 
     def __init__(self, binaries, folder, settings):
         self.binaries = binaries
+        self.data = folder / "data"
         self.port = free_port()
         self.password = secrets.token_hex(12)
         self._folder = folder

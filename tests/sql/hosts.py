@@ -1,0 +1,108 @@
+"""Hosts in processes of their own: `python -m tests.sql.hosts JOB URL ARGUMENT...`."""
+
+import os
+import resource
+import subprocess
+import sys
+import warnings
+from contextlib import AsyncExitStack, contextmanager, suppress
+from pathlib import Path
+
+import anyio
+
+from coldsnap.adapters.sql import open_store
+from coldsnap.ports import MemoryRecord, SessionRefused, TargetConflict
+from tests.sql.databases import CWD, note
+
+
+@contextmanager
+def host(job, url, *arguments):
+    """The process, which is killed when the block ends."""
+    with subprocess.Popen(
+        [sys.executable, "-W", "error", "-m", "tests.sql.hosts", job, url, *map(str, arguments)],
+        cwd=Path(__file__).parents[2],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+async def heard(process):
+    return (await anyio.to_thread.run_sync(process.stdout.readline)).strip()
+
+
+async def start_together(processes):
+    for process in processes:
+        assert await heard(process) == "ready"
+    for process in processes:
+        print("go", file=process.stdin, flush=True)
+
+
+def say_and_wait(word):
+    print(word, flush=True)
+    sys.stdin.readline()
+
+
+async def hold(url, count):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+    async with open_store(url) as store, AsyncExitStack() as stack:
+        for number in range(1, int(count) + 1):
+            await stack.enter_async_context(store.run(f"s{number}", cwd=CWD))
+        await stack.enter_async_context(store.reviews.lock("name"))
+        say_and_wait("holding")
+
+
+async def hold_and_fork(url):
+    async with open_store(url) as store, store.run("s1", cwd=CWD):
+        warnings.simplefilter("ignore", DeprecationWarning)  # About forking with threads.
+        if os.fork() == 0:
+            say_and_wait("forked")
+            print("the child lived on", flush=True)
+            os._exit(0)
+        await anyio.sleep_forever()
+
+
+async def append_for_ever(url):
+    async with open_store(url) as store, store.run("s1", cwd=CWD) as session:
+        while True:
+            stored = await session.append(note() * 50)
+            print(stored[-1].seq + 1, flush=True)
+
+
+async def compete(url, name, laps):
+    """Open the store, then add to one Session and count up in memory, against other Hosts."""
+    say_and_wait("ready")
+    async with open_store(url) as store:
+        workspace = await store.memory.resolve(CWD)
+        for lap in range(int(laps)):
+            await _until_done(_add_turn, store, f"{name}-{lap}")
+            await _until_done(_count_up, store, workspace)
+    print("done", flush=True)
+
+
+async def _until_done(step, *arguments):
+    while True:
+        with suppress(SessionRefused, TargetConflict):
+            return await step(*arguments)
+        await anyio.sleep(0.002)
+
+
+async def _add_turn(store, text):
+    async with store.run("s1", cwd=CWD) as session:
+        await session.append(note(text))
+        await session.append(note(text))
+
+
+async def _count_up(store, workspace):
+    generation = await store.memory.read(workspace)
+    count = sum(int(record.content) for record in generation.records) + 1
+    record = MemoryRecord(name="count", description="Laps", type="project", content=str(count))
+    await store.memory.commit(workspace, [record], expected=generation.revision)
+
+
+if __name__ == "__main__":
+    anyio.run(globals()[sys.argv[1]], *sys.argv[2:])

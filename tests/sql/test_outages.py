@@ -1,0 +1,132 @@
+"""A PostgreSQL server that restarts, stays down, falls silent or is a replica."""
+
+import os
+import signal
+import socket
+from contextlib import contextmanager
+
+import anyio
+import pytest
+
+from coldsnap import open_pipeline
+from coldsnap.adapters.sql import advisory, open_store
+from coldsnap.ports import BackendError, ClaimLost
+from tests.postgres import free_port, postgres_or_skip
+from tests.sql.databases import is_live, note, texts, until, until_nobody_is_live, write
+
+pytestmark = pytest.mark.anyio
+
+
+@contextmanager
+def silenced(pg):
+    """The server's processes for the store's present connections answer nothing."""
+    query = "SELECT pid FROM pg_stat_activity WHERE application_name = 'coldsnap' AND datname = ?"
+    pids = [pid for (pid,) in pg.sql(query, pg.name)]
+    for pid in pids:
+        os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for pid in pids:
+            os.kill(pid, signal.SIGCONT)
+
+
+@pytest.mark.parametrize("crash", [False, True])
+async def test_a_restart_in_mid_freeze_fails_clearly_and_loses_nothing(pg, crash):
+    async def freeze():
+        with pytest.raises(BackendError, match=f"PostgreSQL database '{pg.name}'") as caught:
+            await pipeline.consolidator.prepare("s1")
+        assert pg.server.password not in str(caught.value)
+
+    async with (
+        open_store(pg.url) as store,
+        open_pipeline(store.sessions, store.agents, store.memory) as pipeline,
+    ):
+        await write(store)
+        before = await pipeline.consolidator.prepare("s1")
+        async with anyio.create_task_group() as tasks:
+            with pg.locked("coldsnap_records"):  # The inspection is done, the freeze is not.
+                tasks.start_soon(freeze)
+                await until(pg.waiting)
+                pg.server.stop(crash=crash)
+        pg.server.start()
+        assert await pipeline.consolidator.prepare("s1") == before
+
+
+async def test_after_a_restart_every_claim_is_lost_and_the_next_call_works(pg):
+    async with open_store(pg.url) as store:
+        async with anyio.create_task_group() as tasks:  # Fills the pool.
+            for number in range(8):
+                tasks.start_soon(write, store, f"s{number}")
+        async with store.run("s1") as session:
+            pg.server.restart()
+            assert not await is_live(store)
+            with pytest.raises(ClaimLost):
+                await session.append(note("lost"))
+        await write(store, events=note("again"))
+        assert await texts(store) == ["hello", "again"]
+
+
+async def test_a_server_that_is_down_is_an_error_and_never_an_answer(pg):
+    async with open_store(pg.url) as store:
+        async with store.run("s1") as session:
+            pg.server.stop()
+            for call in (is_live(store), session.append(note()), write(store, "s2")):
+                with pytest.raises(BackendError, match="Connection refused"):
+                    await call
+        pg.server.start()
+        await write(store, cwd=None)
+
+
+async def test_connecting_to_a_silent_server_can_be_cancelled_or_times_out():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"postgresql://me@127.0.0.1:{listener.getsockname()[1]}/db?connect_timeout="
+        with anyio.move_on_after(0.1) as deadline:
+            async with open_store(f"{url}100000"):
+                pass
+        assert deadline.cancelled_caught
+        with pytest.raises(BackendError, match="connect_timeout of 2 s"):
+            async with open_store(f"{url}2"):
+                pass
+
+
+async def test_the_next_host_of_a_url_is_tried(pg):
+    async with open_store(pg.url.replace("@", f"@127.0.0.1:{free_port()},")) as store:
+        await write(store)
+        assert await texts(store) == ["hello"]
+
+
+async def test_a_silent_server_counts_as_gone_though_there_are_claims(pg, monkeypatch):
+    async with open_store(pg.url) as store, store.run("other") as other:
+        with silenced(pg), monkeypatch.context() as patch:
+            patch.setattr(advisory, "_PATIENCE", 0.1)
+            with pytest.raises(BackendError, match="did not answer"):
+                await write(store)
+        await until_nobody_is_live(store, ["other"])
+        with pytest.raises(ClaimLost):
+            await other.append(note())
+
+
+async def test_a_silent_server_cannot_hold_a_cancelled_caller(pg, monkeypatch):
+    monkeypatch.setattr(advisory, "_PATIENCE", 100_000)
+    async with open_store(pg.url) as store:
+        await write(store)
+        with silenced(pg), anyio.move_on_after(0.05) as deadline:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(store.sessions.inspect, "s1")
+                tasks.start_soon(write, store)
+        assert deadline.cancelled_caught
+        await write(store)
+        assert await texts(store) == ["hello"] * 2
+
+
+async def test_a_replica_does_not_pass_for_a_place_where_nobody_is_live():
+    with postgres_or_skip() as server:
+        async with open_store(server.url()) as store:
+            await write(store)
+            server.stop()
+            (server.data / "standby.signal").touch()
+            server.start()
+            assert await texts(store) == ["hello"]
+            with pytest.raises(BackendError, match="is a replica"):
+                await is_live(store)
