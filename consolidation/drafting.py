@@ -119,7 +119,7 @@ class Drafter:
         except InvalidProposal as problem:
             return str(problem)
         # A turn that was sent in pieces is done only with its last one.
-        done = len(self._draft.turns) - len(part.rest)
+        done = self._draft.total - len(part.rest)
         if done > self.review.furthest:
             self.review = self.review.but(furthest=done, paid_failures=0)
         update = {"done": done, "changes": merged(self._draft.changes, changes)}
@@ -139,4 +139,4 @@ class Drafter:
     def _report(self) -> None:
         if self._on_progress:
             draft = self._draft
-            self._on_progress(Progress(done=draft.done, total=len(draft.turns), usage=self._spent))
+            self._on_progress(Progress(done=draft.done, total=draft.total, usage=self._spent))

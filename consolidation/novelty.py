@@ -4,10 +4,33 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from hashlib import sha256
+from typing import Annotated, NamedTuple
 
-from coldsnap.consolidation.review import Mark
+from pydantic import Field
+
 from coldsnap.ports.events import Event
 from coldsnap.ports.evidence import Turn
+
+# One string, because a review is stored again after each part, and may have 20,000 turns.
+PackedMarks = Annotated[str, Field(pattern=r"^(-?[0-9]+ -?[0-9]+ [^ ;]*( [0-9a-f]+)*;)*$")]
+
+
+class Mark(NamedTuple):
+    """What is remembered of a reviewed turn: where and when it was, and a digest of each text."""
+
+    from_seq: int
+    to_seq: int
+    time: str
+    digests: tuple[str, ...]
+
+
+def pack(marks: Iterable[Mark]) -> str:
+    return "".join(f"{m.from_seq} {m.to_seq} {m.time} {' '.join(m.digests)};" for m in marks)
+
+
+def unpack(packed: str) -> list[Mark]:
+    rows = (row.split(" ") for row in packed.split(";")[:-1])
+    return [Mark(int(start), int(end), time, tuple(rest)) for start, end, time, *rest in rows]
 
 
 def digest(text: str) -> str:
@@ -24,7 +47,7 @@ def mark_of(turn: Turn, events: Sequence[Event]) -> Mark:
     return Mark(
         from_seq=turn.from_seq,
         to_seq=turn.to_seq,
-        time=first.time if first and first.seq == turn.from_seq else None,
+        time=str(first.time or "") if first and first.seq == turn.from_seq else "",
         digests=tuple(map(digest, texts)),
     )
 
@@ -53,8 +76,8 @@ def unreviewed(present: Sequence[Mark], reviewed: Iterable[Mark], *, compacted: 
     ]
 
     # A compaction also makes turns leave, and a later repetition must not pass for one of those.
-    def identity(mark: Mark) -> tuple[tuple[str, ...], float | None]:
-        return mark.digests, mark.time if compacted else None
+    def identity(mark: Mark) -> tuple[tuple[str, ...], str]:
+        return mark.digests, mark.time if compacted else ""
 
     left: dict[object, int] = defaultdict(int)
     for mark in marks:

@@ -95,9 +95,10 @@ TOOL = ModelTool(
         "Give the result of the review: no-change with an empty list, "
         "or changes with at most one change for each record."
     ),
+    # The outcome comes last, so that a model that writes in this order has decided by then.
     parameters=_object(
-        ["outcome", "changes"],
-        outcome={"type": "string", "enum": ["no-change", "changes"]},
+        ["changes", "outcome"],
         changes={"type": "array", "items": {"anyOf": [_PUT, _DELETE]}},
+        outcome={"type": "string", "enum": ["changes", "no-change"]},
     ),
 )

@@ -63,7 +63,8 @@ def validate(arguments: str, part: Part, records: Sequence[MemoryRecord]) -> lis
     except ValidationError as error:
         raise _invalid(_problems(error)) from None
     if (proposal.outcome == "changes") != bool(proposal.changes):
-        raise _invalid(["outcome must be no-change if changes is empty, and changes otherwise"])
+        right, listed = ("changes", "not empty") if proposal.changes else ("no-change", "empty")
+        raise _invalid([f'outcome must be "{right}", because the list of changes is {listed}'])
 
     existing = {record.name: record for record in records}
     given = {(turn.from_seq, turn.to_seq) for turn in part.turns}

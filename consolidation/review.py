@@ -11,6 +11,7 @@ swapped, and whoever next holds the Workspace's lock finds out.
 import time
 from typing import Any, Literal, Self
 
+from coldsnap.consolidation.novelty import PackedMarks
 from coldsnap.ports.base import WireValue
 from coldsnap.ports.memory import Workspace
 from coldsnap.ports.model import Usage
@@ -39,20 +40,12 @@ def now() -> int:
     return time.time_ns() // 1_000_000
 
 
-class Mark(WireValue):
-    """What is remembered of a reviewed turn: where it was, and a digest of each of its texts."""
-
-    from_seq: int
-    to_seq: int
-    time: float | None
-    digests: tuple[str, ...]
-
-
 class Draft(WireValue):
-    """What came of the first `done` of `turns`, given the records of `memory_digest`."""
+    """What came of the first `done` of `total` turns, given the records of `memory_digest`."""
 
     plan_id: str
-    turns: tuple[Mark, ...]
+    turns: PackedMarks
+    total: int
     memory_digest: str
     expected: str
     done: int = 0
@@ -61,7 +54,7 @@ class Draft(WireValue):
 
     @property
     def complete(self) -> bool:
-        return self.done == len(self.turns)
+        return self.done == self.total
 
 
 class Write(WireValue):
@@ -100,7 +93,7 @@ class Review(WireValue):
     write: Write | None = None
 
     settled_plan: str | None = None
-    reviewed: tuple[Mark, ...] = ()
+    reviewed: PackedMarks = ""
     changes: tuple[Change, ...] = ()
     # Undone or in doubt: its turns are offered again only to a caller who asks for that.
     set_aside: bool = False

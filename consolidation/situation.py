@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from anyio.from_thread import check_cancelled
 
 from coldsnap.consolidation.changes import applied, empties
-from coldsnap.consolidation.novelty import digest, mark_of, unreviewed
+from coldsnap.consolidation.novelty import digest, mark_of, pack, unpack, unreviewed
 from coldsnap.consolidation.packing import Packer
 from coldsnap.consolidation.review import Draft, Review
 from coldsnap.pipeline.evidence import project_evidence
@@ -89,14 +89,14 @@ def assess(frozen: FrozenInput, history: Sequence[Review], redo: bool) -> Situat
     compacted = any(turn.summaries for turn in turns)
 
     own = next((past for past in history if past.review_id == frozen.review_id), None)
-    reviewed = [mark for past in history for mark in past.reviewed]
+    reviewed = "".join(past.reviewed for past in history)
     # Only a dry run meets an unfinished commit. A real run would finish it, and send nothing.
-    reviewed += [mark for past in history if past.write and past.draft for mark in past.draft.turns]
-    new = unreviewed(marks, reviewed, compacted=compacted)
+    reviewed += "".join(past.draft.turns for past in history if past.write and past.draft)
+    new = unreviewed(marks, unpack(reviewed), compacted=compacted)
     last = next((past for past in reversed(history) if past.reviewed), None)
     redoing = False
     if redo and not new and last and last.set_aside:
-        others = set(unreviewed(marks, last.reviewed, compacted=compacted))
+        others = set(unreviewed(marks, unpack(last.reviewed), compacted=compacted))
         new, redoing = [position for position in range(len(marks)) if position not in others], True
     # Only a review that found no turns at all is not final: a later release may find some.
     if own and own.settled_plan and not (new and (redoing or not own.reviewed)):
@@ -105,7 +105,8 @@ def assess(frozen: FrozenInput, history: Sequence[Review], redo: bool) -> Situat
     latest = history[-1] if history else None
     draft = Draft(
         plan_id=f"plan-{secrets.token_hex(16)}",
-        turns=tuple(marks[position] for position in new),
+        turns=pack(marks[position] for position in new),
+        total=len(new),
         memory_digest=digest(repr([r.model_dump() for r in applied(records, ())])),
         expected=frozen.generation.revision,
         cause=None if new else "nothing-new" if turns else "no-evidence",

@@ -104,7 +104,7 @@ class Workflow:
         except SessionRefused as refusal:
             what = "is live again" if refusal.code == "live" else "changed after it was frozen"
             return review.ended("source-changed", detail=f"the Session {what}")
-        if draft.turns and generation.revision != draft.expected:
+        if draft.total and generation.revision != draft.expected:
             return review.ended("target-conflict", detail=MEMORY_MOVED)
         if not draft.changes:
             return review.settled("no-change", no_change_cause(draft))

@@ -11,6 +11,7 @@ from coldsnap.consolidation import Correction, ModelError, ModelReply, ModelRequ
 from coldsnap.consolidation.prompt import TOOL
 from coldsnap.ports import MissingExtra
 from tests.consolidation.endpoint import HANG, Raw, completion, serve_model
+from tests.consolidation.host import proposal, put
 
 REQUEST = ModelRequest(instructions="Review.", data='{"turns":[]}', tool=TOOL)
 KEY = "our-" + "own-secret"
@@ -120,3 +121,13 @@ def test_a_missing_extra_is_named(endpoint, monkeypatch):
     monkeypatch.setattr("coldsnap.adapters.openai.find_spec", lambda name: None)
     with pytest.raises(MissingExtra, match="model"):
         OpenAIModel(base_url=endpoint.url, model="m")
+
+
+def test_lone_surrogates_from_an_endpoint_are_survived(site, endpoint):
+    site.say("s", "Hello.")
+    change = put("a", "x\ud800", {"fromSeq": 0, "toSeq": 3})
+    endpoint.script = [Raw(500, {"error": {"message": "bad \ud800"}}), '{"\ud800":1}']
+    endpoint.script += [json.dumps(proposal(change), ensure_ascii=False)]
+    assert site.consolidate("s").states == (1, [("provider-failed", 1)])
+    assert site.consolidate("s").states == (0, [("committed", 2)])
+    assert site.remembered() == {"a": "x\ufffd"}
