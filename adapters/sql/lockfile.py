@@ -11,6 +11,8 @@ import threading
 from collections.abc import Collection
 from contextlib import suppress
 
+import anyio
+
 from coldsnap.adapters._threads import run_blocking
 from coldsnap.adapters.sql import forks
 from coldsnap.adapters.sql.engine import Link
@@ -40,17 +42,18 @@ class LockFile:
     def __init__(self, database: str) -> None:
         self._database = database
         self._path = f"{database}-live"
+        self._thread = anyio.CapacityLimiter(1)
         self._guard = threading.Lock()
         self._descriptor: int | None = None
         self._closed = False
 
     async def take(self, token: int) -> int:
-        await run_blocking(self._take, token)
+        await run_blocking(self._take, token, limiter=self._thread)
         return token
 
     async def drop(self, token: int) -> None:
         # The claim's row stays until it is swept, so this need not wait for the database.
-        await run_blocking(self._drop, token)
+        await run_blocking(self._drop, token, limiter=self._thread)
 
     def held(self, link: Link, numbers: Collection[int]) -> set[int]:
         if not numbers:

@@ -171,6 +171,10 @@ async def open_store(
         MissingExtra: PostgreSQL's driver is not installed.
         BackendError: The URL is malformed, or the database cannot be reached.
     """
+    if not isinstance(url, str):
+        raise TypeError(
+            f"open_store takes a URL such as sqlite:///host.db, not {type(url).__name__}"
+        )
     if max_connections < 4:
         raise ValueError("max_connections must be at least 4")
     if not 0 < timeout <= 86_400:

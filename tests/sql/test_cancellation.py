@@ -6,9 +6,11 @@ import anyio
 import pytest
 
 from coldsnap import open_pipeline
-from coldsnap.adapters.sql import open_store, postgres, sessions, sqlite
+from coldsnap.adapters.sql import open_store, sessions, sqlite
 from coldsnap.ports import BackendError, SessionRefused
 from tests.sql.databases import is_live, note, revision, texts, until, write
+
+postgres = pytest.importorskip("coldsnap.adapters.sql.postgres")
 
 pytestmark = pytest.mark.anyio
 

@@ -1,4 +1,5 @@
 import shutil
+import threading
 from contextlib import AsyncExitStack, suppress
 
 import anyio
@@ -42,6 +43,14 @@ async def test_one_of_many_racing_runs_wins(store, database):
         for racer in [store, other] * 6:
             tasks.start_soon(race, racer)
     assert outcomes.count("won") == 1
+
+
+async def test_many_runs_at_once_need_few_threads(store):
+    before = threading.active_count()
+    async with anyio.create_task_group() as tasks:
+        for number in range(100):
+            tasks.start_soon(write, store, f"s{number}")
+    assert threading.active_count() - before <= 16  # Idle workers linger for seconds.
 
 
 async def test_blocks_may_end_in_any_order(store):

@@ -231,6 +231,10 @@ async def test_a_bad_option_is_named(lite, option):
     assert next(iter(option)) in str(await failure_of(lite.url, ValueError, **option))
 
 
+async def test_a_path_is_not_a_url(lite):
+    assert "takes a URL" in str(await failure_of(lite.path, TypeError))
+
+
 async def test_a_closed_store_leaves_nothing_and_says_so(database):
     before = len(os.listdir("/dev/fd"))
     async with open_store(database.url) as store:
