@@ -4,21 +4,59 @@ import argparse
 
 import anyio
 
-from coldsnap.cli import output
-from coldsnap.cli.demo_host import IDLE, LONG, DemoHost, open_demo_host
+from coldsnap.adapters.inmemory_reviews import InMemoryReviews
+from coldsnap.cli import output, serve
+from coldsnap.cli.demo_host import IDLE, LONG, REVIEWED, DemoHost, open_demo_host
+from coldsnap.cli.demo_model import RuleModel
 from coldsnap.cli.listing import show_table
+from coldsnap.cli.options import UsageError
 from coldsnap.cli.prepare import show_summary
+from coldsnap.consolidation import Reviewer
 from coldsnap.pipeline import Pipeline, open_pipeline
 from coldsnap.ports import SessionRefused
 from coldsnap.ports.tasks import open_tasks
 from coldsnap.ports.turns import turn_events
 
+_LIVE_SECONDS = 30
+_NOTICE = (
+    "A demo Host: nothing is saved, and proposals come from a few offline rules, not from a "
+    f"language model. Its Agent finishes {_LIVE_SECONDS} seconds after the start."
+)
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    """The demo has no options."""
+    parser.add_argument(
+        "--serve", action="store_true", help="show the Host on the Sessions page, with reviews"
+    )
+    parser.add_argument(
+        "--port", type=serve.port_number, metavar="N", help="with --serve (default: a free one)"
+    )
 
 
 async def run(args: argparse.Namespace) -> int:
+    if args.serve:
+        await _show_page(args.port or 0)
+    elif args.port is not None:
+        raise UsageError("--port needs --serve")
+    else:
+        await _tell_story()
+    return output.DONE
+
+
+async def _show_page(port: int) -> None:
+    model, reviews = RuleModel(), InMemoryReviews()
+    with serve.listening(port) as server:
+        async with (
+            open_demo_host(live_for=_LIVE_SECONDS) as host,
+            open_pipeline(host.sessions, host.agents, host.memory, receipts=reviews) as pipeline,
+        ):
+            reviewer = Reviewer(pipeline, host.memory, model, reviews, sessions=host.sessions)
+            await reviewer.commit(await reviewer.propose(REVIEWED))  # Some memory to start from.
+            model.seconds = 1
+            await serve.show_page(server, pipeline, reviewer, notice=_NOTICE)
+
+
+async def _tell_story() -> None:
     async with (
         open_demo_host() as host,
         open_pipeline(host.sessions, host.agents, host.memory) as pipeline,
@@ -34,7 +72,6 @@ async def run(args: argparse.Namespace) -> int:
 
         _heading("4. Once it is quiet, the freeze succeeds, and holds the new turn too.")
         show_summary(await pipeline.consolidator.prepare(LONG))
-    return output.DONE
 
 
 async def _freeze_under_drift(host: DemoHost, pipeline: Pipeline) -> None:

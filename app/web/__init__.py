@@ -1,0 +1,66 @@
+"""The Sessions page, as an ASGI app for a Host to mount. Using it needs the `web` extra."""
+
+from collections.abc import Awaitable, Callable
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from coldsnap.pipeline import Pipeline
+from coldsnap.ports import MissingExtra
+from coldsnap.web.viewer import Viewer
+
+if TYPE_CHECKING:
+    from starlette.requests import Request
+    from starlette.types import ASGIApp
+
+    from coldsnap.consolidation import Reviewer
+
+__all__ = ["Viewer", "create_app"]
+
+
+def create_app(
+    pipeline: Pipeline,
+    *,
+    authorize: "Callable[[Request], Awaitable[Viewer | None] | Viewer | None]",
+    reviewer: "Reviewer | None" = None,
+    notice: str | None = None,
+    max_proposals: int = 4,
+    max_plans: int = 64,
+    max_body_bytes: int = 16 * 1024,
+) -> "ASGIApp":
+    """The page and its routes, to be served under any prefix in the pipeline's own loop.
+
+    It needs no lifespan: all its work runs inside a request. Raises MissingExtra.
+
+    Args:
+        authorize: Asked on each request, without its body. None refuses the request. It is
+            called on the loop, so a plain function must not block.
+        reviewer: Adds memory, receipts and undo; and proposals, if it has a model.
+        notice: One line of text for the top of the page.
+        max_proposals: How many proposals run at once. Another is refused as `busy`.
+        max_plans: How many plans are held for approval. The oldest is let go.
+        max_body_bytes: The size limit of a request body.
+    """
+    if not callable(authorize):
+        raise TypeError("`authorize` must be a function from a request to a Viewer or None")
+    limits = {
+        "max_proposals": max_proposals,
+        "max_plans": max_plans,
+        "max_body_bytes": max_body_bytes,
+    }
+    for name, value in limits.items():
+        if not isinstance(value, int) or value < 1:
+            raise ValueError(f"{name} must be 1 or more, not {value!r}")
+    _require("starlette")
+    from coldsnap.web.app import App
+    from coldsnap.web.desk import Desk
+
+    desk = Desk(pipeline, reviewer, max_proposals=max_proposals, max_plans=max_plans)
+    return App(desk, authorize, notice=notice, max_body_bytes=max_body_bytes)
+
+
+def _require(*modules: str) -> None:
+    try:
+        for module in modules:
+            import_module(module)
+    except ImportError as error:
+        raise MissingExtra("web") from error

@@ -1,0 +1,56 @@
+// A change's diff, beside the turns that it cites.
+
+import { el, revealed } from "./dom.js";
+import { counted } from "./words.js";
+
+const ACTIONS = { add: ["Add", "good"], update: ["Update", "info"], delete: ["Delete", "bad"] };
+const LINES = { "+": "ins", "-": "del" };
+
+const range = ({ fromSeq, toSeq }) => `${fromSeq}–${toSeq}`;
+
+/** A receipt keeps no turns, so its changes show only which events they cite. */
+export function changeViews(changes, turns) {
+  const byRange = new Map(turns?.map((turn) => [range(turn), turn]));
+  return changes.map((change) => {
+    const [label, tone] = ACTIONS[change.action];
+    const ranges = change.evidence.map(range);
+    const cited = ranges.map((key) => byRange.get(key)).filter(Boolean);
+    return el(
+      "article.change",
+      el("header", el(`span.pill.${tone}`, label), el("h3", change.name),
+        el("span.quiet", `from events ${ranges.join(", ")}`)),
+      el("div.sides", el("div.diff", change.diff.map(lineView)),
+        cited.length > 0 && el("div.turns", cited.map(turnView))),
+    );
+  });
+}
+
+function lineView(line) {
+  const sign = el("span.sign", line[0]);
+  return el(`${LINES[line[0]] ?? "div"}.line`, sign, el("span.theirs", revealed(line.slice(1))));
+}
+
+function turnView(turn) {
+  const said = (who, text) => el("div.said", el("h4", who), passage(text));
+  const failed = turn.tools.filter((tool) => tool.status === "failed").length;
+  const names = [...new Set(turn.tools.map((tool) => tool.name))].join(", ");
+  const tools = `${counted(turn.tools.length, "tool call")}${failed ? `, ${failed} failed` : ""}: ${names}`;
+  return el(
+    "blockquote",
+    turn.summaries.map((text) => said("Summary", text)),
+    turn.user.map((text) => said("User", text)),
+    turn.assistantFinal && said("Agent", turn.assistantFinal),
+    turn.tools.length > 0 && el("p.quiet.theirs", tools),
+  );
+}
+
+const LONG = 1200;
+
+function passage(text) {
+  if (text.length <= LONG) return el("p.theirs", revealed(text));
+  const head = text.slice(0, LONG).replace(/[\ud800-\udbff]$/, "");
+  const rest = el("details", el("summary", `${counted(text.length - head.length, "more character")}`));
+  const unfold = () => rest.append(el("p.theirs", revealed(text.slice(head.length))));
+  rest.addEventListener("toggle", unfold, { once: true });
+  return el("div", el("p.theirs", revealed(head)), rest);
+}

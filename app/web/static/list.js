@@ -1,0 +1,95 @@
+// One page of rows. The whole list is searched, but only a page is ever in the document.
+
+import { byId, onPress, setDisabled, setText } from "./dom.js";
+import { createRow } from "./row.js";
+import { number } from "./words.js";
+
+const PAGE = 100;
+const list = byId("rows");
+let drawn = new Map();
+let rows = [];
+let start = 0;
+
+/** After a change of filter. */
+export function showFromTop(next) {
+  rows = next;
+  start = 0;
+  draw();
+}
+
+/** After a refresh: the row that the user is at stays where it is on the screen. */
+export function showInPlace(next) {
+  const before = new Map(rows.map((row, index) => [row.sessionId, index]));
+  const after = new Map(next.map((row, index) => [row.sessionId, index]));
+  const focused = list.contains(document.activeElement) ? document.activeElement : null;
+  const anchor = findAnchor(after);
+  const top = anchor?.getBoundingClientRect().top;
+  const scrolledIn = start > 0 || list.getBoundingClientRect().top < 0;
+  if (anchor) {
+    const index = after.get(anchor.dataset.session);
+    // The first page takes new Sessions in, unless they would push the user's row off it.
+    if (start > 0 || (index >= PAGE && (scrolledIn || focused))) {
+      start = Math.max(0, start + index - before.get(anchor.dataset.session));
+    }
+  }
+  rows = next;
+  if (start >= rows.length) start = Math.max(0, rows.length - PAGE);
+  draw();
+  if (focused && document.activeElement !== focused) {
+    const heir = focused.isConnected ? focused : anchor?.isConnected ? anchor : byId("sessions-heading");
+    heir.focus({ preventScroll: true });
+  }
+  if (anchor?.isConnected && scrolledIn) scrollBy(0, anchor.getBoundingClientRect().top - top);
+}
+
+function findAnchor(surviving) {
+  const visible = [...list.children].filter((node) => {
+    const { top, bottom } = node.getBoundingClientRect();
+    return bottom > 0 && top < innerHeight && surviving.has(node.dataset.session);
+  });
+  const first = [...list.children].find((node) => surviving.has(node.dataset.session));
+  return visible.find((node) => node.contains(document.activeElement)) ?? visible[0] ?? first;
+}
+
+function draw() {
+  const page = rows.slice(start, start + PAGE);
+  const next = new Map(page.map(({ sessionId: id }) => [id, drawn.get(id) ?? createRow(id)]));
+  for (const [id, { node }] of drawn) if (!next.has(id)) node.remove();
+  let place = list.firstChild;
+  for (const row of page) {
+    const { node, update } = next.get(row.sessionId);
+    update(row);
+    if (node === place) place = place.nextSibling;
+    else list.insertBefore(node, place);
+  }
+  drawn = next;
+
+  const end = start + page.length;
+  byId("list").hidden = !rows.length;
+  setText(byId("range"), `${number(start + 1)}–${number(end)} of ${number(rows.length)}`);
+  byId("newer").hidden = byId("older").hidden = page.length === rows.length;
+  setDisabled(byId("newer"), start === 0);
+  setDisabled(byId("older"), end === rows.length);
+}
+
+function turnPage(step) {
+  start = Math.max(0, start + step * PAGE);
+  draw();
+  list.firstChild.focus({ preventScroll: true });
+  byId("list").scrollIntoView();
+}
+
+export const focusFirstRow = () => list.firstChild?.focus();
+
+onPress(byId("newer"), () => turnPage(-1));
+onPress(byId("older"), () => turnPage(1));
+
+list.addEventListener("keydown", (event) => {
+  const row = event.target.closest("li");
+  if (event.altKey || event.ctrlKey || event.metaKey) return;
+  if (event.key === "ArrowDown") (row.nextSibling ?? byId("older")).focus();
+  else if (event.key === "ArrowUp") (row.previousSibling ?? byId("search")).focus();
+  else if (event.key === "Enter" && event.target === row) row.querySelector(".act > :not([hidden])")?.click();
+  else return;
+  event.preventDefault();
+});

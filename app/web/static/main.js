@@ -1,0 +1,104 @@
+// Keeps the list fresh, and shows the view that the address names.
+
+import * as api from "./api.js";
+import { catalog, setRows } from "./catalog.js";
+import { banner, byId, el, empty, fill, setText } from "./dom.js";
+import { showMemory } from "./memory.js";
+import { showSessions } from "./sessions.js";
+
+const PAUSE = 5000;
+const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
+const scrolled = { sessions: 0, memory: 0 };
+let view = null;
+let tag = null;
+let timer;
+let running = false;
+let wantedAgain = false;
+let troubleShown = null;
+
+async function refresh() {
+  wantedAgain = running; // The listing under way may have begun before the change that asks.
+  if (running) return;
+  running = true;
+  clearTimeout(timer);
+  const began = performance.now();
+  try {
+    const [viewer, listing] = await Promise.all([api.viewer(), api.sessions(tag)]);
+    catalog.viewer = viewer;
+    if (listing) setRows(listing.rows);
+    tag = listing ? listing.tag : tag;
+    setText(byId("updated"), `Updated ${CLOCK.format()}`);
+    showTrouble(null);
+  } catch (error) {
+    if (error.code === "unauthorized") catalog.viewer = null;
+    showTrouble(error);
+  }
+  running = false;
+  byId("waiting").hidden = true;
+  show();
+  if (wantedAgain) return refresh();
+  byId("refresh").classList.remove("busy");
+  // An open page takes at most about a tenth of a slow backend's time.
+  timer = setTimeout(refreshIfSeen, Math.max(PAUSE, 10 * (performance.now() - began)));
+}
+
+const refreshIfSeen = () => document.hidden || refresh();
+
+function showTrouble(error) {
+  const key = error && `${error.code} ${Boolean(catalog.viewer)}`;
+  if (key === troubleShown) return;
+  troubleShown = key;
+  fill(byId("trouble"), error && troubleView(error));
+}
+
+function troubleView({ code, message }) {
+  if (code === "unauthorized") {
+    return empty("This page is locked", el("p", "Open the whole address that ", el("code", "coldsnap serve"),
+      " printed, with its token, or sign in to the Host. Each start has a new token."));
+  }
+  if (catalog.viewer) return banner("bad", "This list may be out of date.", message, code);
+  return empty("The Sessions could not be listed", el("p", message, " ", el("code", code)), el("p", "This page keeps trying."));
+}
+
+function place() {
+  const [name, id = ""] = location.hash.slice(1).split("/");
+  if (name !== "memory" || !catalog.viewer.hasMemory) return ["sessions"];
+  try {
+    return [name, decodeURIComponent(id)];
+  } catch {
+    return [name, id];
+  }
+}
+
+function show() {
+  const { viewer } = catalog;
+  const [name, id] = viewer ? place() : [null];
+  const left = view;
+  if (left) scrolled[left] = scrollY;
+  view = name;
+  for (const each of ["sessions", "memory"]) {
+    byId(each).hidden = each !== name;
+    byId(`to-${each}`).setAttribute("aria-current", each === name ? "page" : "false");
+  }
+  byId("to-memory").hidden = !viewer?.hasMemory;
+  byId("notice").hidden = !viewer?.notice;
+  if (!viewer) return;
+  setText(byId("notice"), viewer.notice ?? "");
+  document.title = `${byId(`to-${name}`).textContent} · coldsnap`;
+  if (left && left !== name) {
+    byId(`${name}-heading`).focus({ preventScroll: true });
+    scrollTo(0, scrolled[name]);
+  }
+  if (name === "memory") showMemory(id);
+  else showSessions();
+}
+
+byId("refresh").addEventListener("click", () => {
+  byId("refresh").classList.add("busy");
+  refresh();
+});
+history.scrollRestoration = "manual";
+addEventListener("hashchange", show);
+addEventListener("outdated", refresh);
+document.addEventListener("visibilitychange", refreshIfSeen);
+refresh();
