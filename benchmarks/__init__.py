@@ -1,0 +1,1 @@
+"""Load and speed benchmarks. Run them with `python -m benchmarks`."""

@@ -1,0 +1,1 @@
+"""Callers list, freeze and cancel while writers change the Sessions under them."""

@@ -1,0 +1,105 @@
+"""The tables and the plot."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from rich import box
+from rich.table import Table
+
+from benchmarks import targets
+from benchmarks.load.strategies import STRATEGIES
+from benchmarks.meters import LOOPS
+from benchmarks.targets import Results
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 or value == int(value) else f"{value:.3g}"
+
+
+def _table(*headings: str) -> Table:
+    return Table(*headings, box=box.MARKDOWN)
+
+
+def tables(results: Results) -> Iterator[Table]:
+    for part in ("load", "soak"):
+        if part in results:
+            yield _load(results[part])
+    if "speed" in results:
+        yield _times(results)
+    table = _table("Work", "Target", *LOOPS, "")
+    for target in [*targets.correctness(results), *targets.speed(results)]:
+        reached = {loop: _number(value) + target.unit for loop, value in target.reached.items()}
+        bound = f"{'≥' if target.at_least else '≤'} {_number(target.bound)}{target.unit}"
+        cells = [reached.get(loop, "") for loop in LOOPS]
+        table.add_row(target.work, bound, *cells, "met" if target.met else "MISSED")
+    yield table
+
+
+def _load(rows: list[Results]) -> Table:
+    table = _table(
+        *("Backend", "Loop", "Strategy", "Writes/s", "Freezes/s", "p50 ms", "p99 ms", "False"),
+        *("Calls", "Saved", "Stall p99", "Worst", "Refusals"),
+    )
+    figures = ("writes_per_second", "freezes_per_second", "p50_ms", "p99_ms", "false_accepts")
+    for row in rows:
+        saved = row["reading_saved"]
+        refusals = sorted(set(row["outcomes"]) - {"accepted", "cancelled"})
+        table.add_row(
+            *(row["backend"], row["loop"], row["strategy"]),
+            *(_number(row[key]) for key in (*figures, "calls_per_freeze")),
+            f"{row['inspections_cancelled']} reads" if saved is None else f"{saved:.0%}",
+            *(_number(row[key]) for key in ("stall_p99_ms", "stall_worst_ms")),
+            ", ".join(f"{code} {row['outcomes'][code]}" for code in refusals),
+        )
+    return table
+
+
+def _times(results: Results) -> Table:
+    table = _table("Milliseconds", *LOOPS, "DSH", "Floor")
+    host, floor = results.get("host", {}), results["floor"]
+    for label, name, peer, bare in (
+        ("First catalog", "first", "first_listings", "stats"),
+        ("Repeated catalog", "repeated", "later_listings", "stats"),
+        ("Small freeze", "small", "later_listings", None),
+        ("Long freeze", "long", "first_read", "decompression"),
+    ):
+        ours = [targets.calls(results, loop)[name]["seconds"] for loop in LOOPS]
+        seconds = [*ours, host.get(peer), floor.get(bare)]
+        table.add_row(label, *("" if each is None else _number(each * 1e3) for each in seconds))
+    return table
+
+
+def plot(results: Results, path: Path) -> None:
+    """Each backend's column: what the three strategies get wrong, get done, and ask for."""
+    from matplotlib.figure import Figure
+
+    rows = results["load"]
+    backends = list(dict.fromkeys(row["backend"] for row in rows))
+    measures = {
+        "false_accepts": "False accepts",
+        "freezes_per_second": "Freezes a second",
+        "calls_per_freeze": "Backend calls per freeze",
+    }
+    figure = Figure(figsize=(2.5 * len(backends) + 1, 7), layout="constrained")
+    grid = figure.subplots(len(measures), len(backends), sharex="col", squeeze=False)
+    styles = zip(STRATEGIES, ("#0072b2", "#e69f00", "#cc3311"), "os^", strict=True)
+    for strategy, colour, marker in styles:
+        for loop, line in zip(LOOPS, ("-", ":"), strict=True):
+            for backend, column in zip(backends, grid.T, strict=True):
+                wanted = (backend, loop, strategy)
+                points = [r for r in rows if (r["backend"], r["loop"], r["strategy"]) == wanted]
+                writes = [point["writes_per_second"] for point in points]
+                for key, axes in zip(measures, column, strict=True):
+                    values, label = [point[key] for point in points], f"{strategy}, {loop}"
+                    axes.plot(writes, values, line, color=colour, marker=marker, label=label)
+    for backend, column in zip(backends, grid.T, strict=True):
+        column[0].set_title(backend)
+        column[-1].set_xlabel("Writes a second")
+        for axes in column:
+            top = max(axes.get_ylim()[1], 1)
+            axes.set_ylim(-0.04 * top, 1.05 * top)
+            axes.spines[["top", "right"]].set_visible(False)
+    for axes, label in zip(grid[:, 0], measures.values(), strict=True):
+        axes.set_ylabel(label)
+    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    figure.savefig(path, dpi=90)

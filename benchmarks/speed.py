@@ -1,0 +1,141 @@
+"""Single calls on a DSH home. Each function runs in a new process, as a Host's first call would."""
+
+import gc
+import os
+import random
+import subprocess
+import sys
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import anyio
+
+import coldsnap
+from benchmarks.meters import reset_peak, resident_bytes, stall_summary, watch_stalls
+from coldsnap.adapters.dsh import DshHome
+from coldsnap.adapters.inmemory import InMemoryMemory
+
+DRIFT_INTERVAL = 0.05
+
+
+async def timed(call: Callable[[], Awaitable[Any]], times: int = 1, rest: float = 0) -> Any:
+    """The median time, with the loop's stalls and the growth of the process at its peak."""
+    stalls: list[float] = []
+    seconds, before = [], reset_peak()
+    for _ in range(times):
+        await anyio.sleep(rest)
+        async with watch_stalls(stalls):
+            began = time.perf_counter()
+            await call()
+            seconds.append(time.perf_counter() - began)
+    peak = resident_bytes(peak=True) - before
+    return {"seconds": median(seconds), "peak_bytes": peak, **stall_summary(stalls)}
+
+
+async def catalog(home: Path, sessions: int) -> dict[str, Any]:
+    async with coldsnap.connect(home, quiet_for=0) as pipeline:
+
+        async def listing() -> None:
+            rows = (await pipeline.catalog.list()).sessions
+            if len(rows) != sessions or not all(row.eligible and row.title for row in rows):
+                raise AssertionError("the catalog is wrong")
+
+        return {"first": await timed(listing), "repeated": await timed(listing, 3)}
+
+
+async def freeze(home: Path, session_id: str, events: int, times: int) -> Any:
+    async with coldsnap.connect(home, quiet_for=0) as pipeline:
+
+        async def freezing() -> None:
+            if len((await pipeline.consolidator.prepare(session_id)).events) != events:
+                raise AssertionError("the freeze is wrong")
+
+        # With a rest, because /proc/locks is quicker to read just after it was last read.
+        return await timed(freezing, times, rest=0.1)
+
+
+async def drift(home: Path, session_id: str, times: int) -> list[float]:
+    """Seconds from a change to a long log until the thread that was reading it has stopped."""
+    delays: list[float] = []
+    rng, stopped = random.Random(0), anyio.Event()
+    [log] = await anyio.to_thread.run_sync(lambda: list(home.glob("sessions/*/*/*.zstd")))
+
+    class Watched(DshHome):
+        async def inspect(self, session_id: str) -> coldsnap.Inspection:
+            async with anyio.create_task_group() as tasks:
+                changed: list[float] = []
+                tasks.start_soon(change, changed)
+                try:
+                    return await super().inspect(session_id)
+                finally:
+                    delays.extend(time.perf_counter() - moment for moment in changed)
+                    stopped.set()
+                    tasks.cancel_scope.cancel()
+
+    async def change(changed: list[float]) -> None:
+        await anyio.sleep(rng.uniform(0, 2 * DRIFT_INTERVAL))
+        os.utime(log)
+        changed.append(time.perf_counter())
+
+    source = Watched(home, quiet_for=0)
+    for _ in range(times):
+        stopped = anyio.Event()
+        opening = coldsnap.open_pipeline(
+            source, source, InMemoryMemory(), drift_interval=DRIFT_INTERVAL
+        )
+        async with opening as pipeline:
+            with suppress(coldsnap.SessionRefused):
+                await pipeline.consolidator.prepare(session_id)
+            await stopped.wait()
+    return delays
+
+
+async def endurance(home: Path, calls: int) -> dict[str, list[int]]:
+    """What the process holds after a fifth of the calls, and after all of them."""
+    held: dict[str, list[int]] = {}
+    rng = random.Random(0)
+    async with coldsnap.connect(home, quiet_for=0) as pipeline:
+        ids = [row.session_id for row in (await pipeline.catalog.list()).sessions] + ["absent"]
+
+        async def caller(turns: Any) -> None:
+            for _ in turns:
+                patience = rng.uniform(0, 0.02) if rng.random() < 0.05 else None
+                with anyio.move_on_after(patience), suppress(coldsnap.SessionRefused):
+                    if rng.random() < 0.01:
+                        await pipeline.catalog.list()
+                    else:
+                        await pipeline.consolidator.prepare(rng.choice(ids))
+
+        for share in (calls // 5, calls - calls // 5):
+            turns = iter(range(share))
+            async with anyio.create_task_group() as tasks:
+                for _ in range(128):
+                    tasks.start_soon(caller, turns)
+            await anyio.sleep(0.5)
+            gc.collect()
+            for name, value in {
+                "resident_bytes": resident_bytes(),
+                "blocks": sys.getallocatedblocks(),
+                "tasks": len(anyio.get_running_tasks()),
+                "descriptors": len(os.listdir("/proc/self/fd")),
+            }.items():
+                held.setdefault(name, []).append(value)
+    return held
+
+
+def start_up(home: Path, times: int) -> dict[str, float]:
+    commands = {
+        "list": [sys.executable, "-m", "coldsnap", "list", "--source", str(home)],
+        "imports": [sys.executable, "-c", "import anyio, pydantic.main"],
+    }
+    seconds: dict[str, list[float]] = {name: [] for name in commands}
+    for _ in range(times):
+        for name, command in commands.items():
+            began = time.perf_counter()
+            subprocess.run(command, capture_output=True, check=True)
+            seconds[name].append(time.perf_counter() - began)
+    return {name: median(values) for name, values in seconds.items()}

@@ -1,0 +1,171 @@
+"""What is run, at which size, and in which order."""
+
+import os
+import platform
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from statistics import median
+from typing import Any, NamedTuple
+
+from benchmarks import peer, speed, sql_catalog
+from benchmarks.load.callers import Phase
+from benchmarks.load.simulation import BACKENDS, Load, simulate
+from benchmarks.load.strategies import ACTORS, OBSERVE_ONCE, STRATEGIES
+from benchmarks.meters import LOOPS, in_process
+from tests.postgres import PostgresUnavailable, temporary_postgres
+
+PARTS = ("speed", "load", "soak", "sql")
+SMALL_EVENTS = 60
+
+Step = tuple[str, Callable[[], None]]
+
+
+class Size(NamedTuple):
+    sessions: int
+    events: int
+    callers: int
+    calls: int
+    sql_sessions: int
+    rates: tuple[int, ...]
+    phase_seconds: float
+    repeats: int
+
+
+FULL = Size(10_000, 100_000, 256, 100_000, 100_000, (0, 100, 1000), 3, 5)
+QUICK = Size(200, 2000, 32, 1000, 1000, (1000,), 1, 1)
+
+
+def medians(samples: list[Any]) -> Any:
+    """Of each figure; but a worst stall is the worst of all."""
+    if not isinstance(samples[0], dict):
+        return median(samples)
+    return {
+        key: (max if key == "stall_worst_ms" else medians)([sample[key] for sample in samples])
+        for key in samples[0]
+    }
+
+
+class Suite:
+    def __init__(self, size: Size, seed: int, folder: Path, stack: ExitStack) -> None:
+        self._size, self._seed, self._folder = size, seed, folder
+        self._ids: dict[str, str] = {}
+        self.results: dict[str, Any] = {
+            "machine": {
+                "cpus": os.cpu_count(),
+                "platform": platform.platform(),
+                "python": platform.python_version(),
+                **{name: version(name) for name in ("anyio", "trio", "pydantic")},
+            },
+            "size": size._asdict(),
+            "seed": seed,
+            "skipped": [],
+        }
+        try:
+            self._postgres = stack.enter_context(temporary_postgres())
+        except PostgresUnavailable as reason:
+            self._postgres = None
+            self.results["skipped"].append(f"PostgreSQL: {reason}")
+
+    def steps(self, part: str) -> Iterator[Step]:
+        backends = [name for name in BACKENDS if name != "postgresql" or self._postgres]
+        if part == "speed":
+            yield "writing the homes", self._make_homes
+            yield "the real DSH, and the floors", self._peer
+            yield from ((f"single calls on {loop}", partial(self._speed, loop)) for loop in LOOPS)
+        elif part == "load":
+            for backend in backends:
+                for loop in LOOPS:
+                    yield f"load: {backend} on {loop}", partial(self._sweep, backend, loop)
+        elif part == "soak":
+            yield from ((f"soak on {loop}", partial(self._soak, loop)) for loop in LOOPS)
+        else:
+            for engine in backends[3:]:
+                yield f"a large catalog on {engine}", partial(self._sql_catalog, engine)
+
+    def _home(self, name: str) -> Path:
+        size, path = self._size, self._folder / name
+        sessions, events = {
+            "many": (size.sessions, SMALL_EVENTS),
+            "fewer": (size.sessions // 10, SMALL_EVENTS),
+            "small": (16, SMALL_EVENTS),
+            "long": (1, size.events),
+            "shorter": (1, size.events // 10),
+        }[name]
+        if name not in self._ids:
+            self._ids[name] = peer.make_home(path, sessions, events)
+        return path
+
+    def _make_homes(self) -> None:
+        for name in ("many", "fewer", "small", "long", "shorter"):
+            self._home(name)
+        os.sync()  # Or the writing back would run beside the first measurements.
+
+    def _peer(self) -> None:
+        many, long, times = self._home("many"), self._home("long"), range(self._size.repeats)
+        seconds = medians([peer.bare_decompression(long)[0] for _ in times])
+        _, size = peer.bare_decompression(long)
+        stats = medians([peer.bare_stats(many) for _ in times])
+        self.results["floor"] = {"stats": stats, "decompression": seconds, "log_bytes": size}
+        self.results["start_up"] = speed.start_up(self._home("small"), 4 * self._size.repeats)
+        if reason := peer.why_no_peer():
+            self.results["skipped"].append(f"the real DSH: {reason}")
+            return
+        listing = peer.ask_host(many, "list", "--repeat", "3")
+        reads = [peer.ask_host(long, "read", self._ids["long"]) for _ in times[:3]]
+        if (listing["count"], reads[0]["count"]) != (self._size.sessions, self._size.events):
+            raise AssertionError("the host does not see the same Sessions and events")
+        first, second, third, fourth = (ms / 1e3 for ms in [listing["ms"], *listing["repeatMs"]])
+        self.results["host"] = {
+            "first_listings": first + second,
+            "later_listings": third + fourth,
+            "first_read": median(read["ms"] for read in reads) / 1e3,
+        }
+
+    def _speed(self, loop: str) -> None:
+        size, ids, home = self._size, self._ids, self._home
+        measures: dict[str, tuple[Any, ...]] = {
+            "catalog": (speed.catalog, home("many"), size.sessions),
+            "catalog_tenth": (speed.catalog, home("fewer"), size.sessions // 10),
+            "small": (speed.freeze, home("many"), ids["many"], SMALL_EVENTS, 9),
+            "long": (speed.freeze, home("long"), ids["long"], size.events, 1),
+            "long_tenth": (speed.freeze, home("shorter"), ids["shorter"], size.events // 10, 1),
+        }
+        found = {
+            name: medians([in_process(loop, *measure) for _ in range(size.repeats)])
+            for name, measure in measures.items()
+        }
+        found["drift"] = in_process(loop, speed.drift, home("long"), ids["long"], 6 * size.repeats)
+        self.results.setdefault("speed", {})[loop] = found
+
+    def _simulate(self, part: str, backend: str, loop: str, phases: list[Phase]) -> None:
+        load = Load(backend, phases, self._size.sessions, self._size.callers, self._seed)
+        url = self._postgres.create_database() if backend == "postgresql" else None
+        self.results.setdefault(part, []).extend(simulate(load, loop, url))
+
+    def _sweep(self, backend: str, loop: str) -> None:
+        seconds, rates = self._size.phase_seconds, self._size.rates
+        phases = [Phase(strategy, rate, seconds) for rate in rates for strategy in STRATEGIES]
+        self._simulate("load", backend, loop, phases)
+
+    def _soak(self, loop: str) -> None:
+        rate, calls = self._size.rates[-1], self._size.calls
+        phases = [Phase(ACTORS, rate, freezes=calls), Phase(OBSERVE_ONCE, rate, freezes=calls // 2)]
+        self._simulate("soak", "lookup", loop, phases)
+        held = in_process(loop, speed.endurance, self._home("small"), calls)
+        self.results.setdefault("endurance", {})[loop] = held
+
+    def _sql_catalog(self, engine: str) -> None:
+        sessions = self._size.sql_sessions
+        sqlite = f"sqlite:///{self._folder}/catalog.db"
+        url = sqlite if engine == "sqlite" else self._postgres.create_database()
+        sql_catalog.fill(url, sessions)
+        found: dict[str, Any] = {"bare": sql_catalog.bare_fetches(url)}
+        for loop in LOOPS:
+            runs = range(min(self._size.repeats, 3))
+            found[loop] = medians(
+                [in_process(loop, sql_catalog.catalog, url, sessions) for _ in runs]
+            )
+        self.results.setdefault("sql", {})[engine] = found

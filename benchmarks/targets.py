@@ -1,0 +1,115 @@
+"""The targets, and what a run reached. Only wrong results fail a run; times never do."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from benchmarks.load.strategies import ACTORS, OBSERVE_ONCE
+from benchmarks.meters import LOOPS
+from benchmarks.speed import DRIFT_INTERVAL
+
+Results = dict[str, Any]
+
+
+class Target(NamedTuple):
+    work: str
+    bound: float
+    at_least: bool
+    unit: str
+    reached: dict[str, float]
+
+    @property
+    def met(self) -> bool:
+        values = self.reached.values()
+        return min(values) >= self.bound if self.at_least else max(values) <= self.bound
+
+
+def _least(work: str, bound: float, unit: str, figure: Callable[[str], float]) -> Target:
+    return Target(work, bound, True, unit, {loop: figure(loop) for loop in LOOPS})
+
+
+def _most(work: str, bound: float, unit: str, figure: Callable[[str], float]) -> Target:
+    return _least(work, bound, unit, figure)._replace(at_least=False)
+
+
+def correctness(results: Results) -> Iterator[Target]:
+    def total(part: str, strategy: str, key: str) -> Callable[[str], float]:
+        rows = [row for row in results[part] if row["strategy"] == strategy]
+        return lambda loop: sum(row[key] for row in rows if row["loop"] == loop)
+
+    for part, where in (("soak", f"{results['size']['calls']:,} freezes"), ("load", "the sweep")):
+        if part in results:
+            yield _most(f"False accepts in {where}", 0, "", total(part, ACTORS, "false_accepts"))
+            caught = total(part, OBSERVE_ONCE, "false_accepts")
+            yield _least("  and of the observe-once baseline", 1, "", caught)
+    if "load" in results:
+        refused = total("load", ACTORS, "run_locks_refused")
+        yield _most("Writers' lock attempts refused", 0, "", refused)
+    if held := results.get("endurance"):
+        for name in ("tasks", "descriptors"):
+            yield _most(f"Growth in {name}", 0, "", _growth(held, name))
+
+
+def _growth(held: Results, name: str) -> Callable[[str], float]:
+    return lambda loop: held[loop][name][1] - held[loop][name][0]
+
+
+def speed(results: Results) -> Iterator[Target]:
+    if held := results.get("endurance"):
+        # A leak of one object in ten calls would show.
+        bound = results["size"]["calls"] * 0.8 / 10
+        yield _most("Growth in allocated blocks", bound, "", _growth(held, "blocks"))
+    if "speed" in results:
+        yield from _single_calls(results)
+    if "soak" in results:
+        soak = {row["loop"]: row for row in results["soak"] if row["strategy"] == ACTORS}
+        yield from _stalls("the soak", lambda loop: [soak[loop]])
+    for engine, found in results.get("sql", {}).items():
+        for call in ("first", "repeated"):
+            ratios = {loop: found[loop][call]["seconds"] / found["bare"] for loop in LOOPS}
+            yield _most(
+                f"{engine} catalog, {call}, to two bare fetches", 5, "x", ratios.__getitem__
+            )
+
+
+def _single_calls(results: Results) -> Iterator[Target]:
+    def figure(name: str, key: str = "seconds") -> Callable[[str], float]:
+        return lambda loop: float(calls(results, loop)[name][key])
+
+    def ratio(name: str, other: str, key: str) -> Callable[[str], float]:
+        return lambda loop: figure(name, key)(loop) / max(figure(other, key)(loop), 1e-9)
+
+    def faster(name: str, peer: str) -> Callable[[str], float]:
+        return lambda loop: results["host"][peer] / figure(name)(loop)
+
+    if "host" in results:
+        yield _least("First catalog, faster than DSH", 8, "x", faster("first", "first_listings"))
+        yield _least("Repeated catalog, faster", 20, "x", faster("repeated", "later_listings"))
+        yield _least("Small freeze, faster", 1000, "x", faster("small", "later_listings"))
+        yield _least("Long freeze, faster", 5, "x", faster("long", "first_read"))
+    yield from _stalls("those calls", lambda loop: list(calls(results, loop).values()))
+    yield _most(
+        "Drift to a stopped thread, worst",
+        2 * DRIFT_INTERVAL * 1e3,
+        " ms",
+        lambda loop: max(results["speed"][loop]["drift"], default=math.inf) * 1e3,
+    )
+    peak, log_bytes = figure("long", "peak_bytes"), results["floor"]["log_bytes"]
+    yield _most("Peak memory, to the log's size", 1.5, "x", lambda loop: peak(loop) / log_bytes)
+    for name, what in (("first", "Sessions"), ("long", "events")):
+        for key, cost in (("seconds", "time"), ("peak_bytes", "memory")):
+            yield _most(f"Ten times the {what}: {cost}", 12, "x", ratio(name, f"{name}_tenth", key))
+    start_up = results["start_up"]["list"] / results["start_up"]["imports"]
+    yield Target("`coldsnap list`, to the bare imports", 2, False, "x", {"asyncio": start_up})
+
+
+def calls(results: Results, loop: str) -> dict[str, Any]:
+    found = results["speed"][loop]
+    freezes = {name: found[name] for name in ("small", "long", "long_tenth")}
+    return {**found["catalog"], "first_tenth": found["catalog_tenth"]["first"], **freezes}
+
+
+def _stalls(during: str, rows: Callable[[str], list[Results]]) -> Iterator[Target]:
+    for name, bound in (("p99", 10), ("worst", 50)):
+        worst = {loop: max(row[f"stall_{name}_ms"] for row in rows(loop)) for loop in LOOPS}
+        yield _most(f"Stall during {during}, {name}", bound, " ms", worst.__getitem__)
