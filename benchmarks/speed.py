@@ -1,5 +1,6 @@
 """Single calls on a DSH home. Each function runs in a new process, as a Host's first call would."""
 
+import compileall
 import gc
 import os
 import random
@@ -8,6 +9,7 @@ import sys
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -20,6 +22,13 @@ from coldsnap.adapters.dsh import DshHome
 from coldsnap.adapters.inmemory import InMemoryMemory
 
 DRIFT_INTERVAL = 0.05
+# One model, one loop, one thread: the least that any program on these libraries does.
+_LEAST_PROGRAM = """
+import anyio, pydantic
+class Row(pydantic.BaseModel):
+    id: str
+anyio.run(anyio.to_thread.run_sync, int)
+"""
 
 
 async def timed(call: Callable[[], Awaitable[Any]], times: int = 1, rest: float = 0) -> Any:
@@ -128,7 +137,11 @@ async def endurance(home: Path, calls: int) -> dict[str, list[int]]:
 
 
 def start_up(home: Path, times: int) -> dict[str, float]:
+    # As pip does when it installs; an editable install may have no bytecode yet.
+    for package in ("", ".actors", ".adapters", ".pipeline", ".ports"):
+        compileall.compile_dir(import_module(f"coldsnap{package}").__path__[0], quiet=1)
     commands = {
+        "floor": [sys.executable, "-c", _LEAST_PROGRAM],
         "list": [sys.executable, "-m", "coldsnap", "list", "--source", str(home)],
         "imports": [sys.executable, "-c", "import anyio, pydantic.main"],
     }

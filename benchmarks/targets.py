@@ -99,8 +99,12 @@ def _single_calls(results: Results) -> Iterator[Target]:
     for name, what in (("first", "Sessions"), ("long", "events")):
         for key, cost in (("seconds", "time"), ("peak_bytes", "memory")):
             yield _most(f"Ten times the {what}: {cost}", 12, "x", ratio(name, f"{name}_tenth", key))
-    start_up = results["start_up"]["list"] / results["start_up"]["imports"]
-    yield Target("`coldsnap list`, to the bare imports", 2, False, "x", {"asyncio": start_up})
+    for name, work in (
+        ("list", "`coldsnap list`, to the bare imports"),
+        ("floor", "  and its floor"),
+    ):
+        start_up = results["start_up"][name] / results["start_up"]["imports"]
+        yield Target(work, 2, False, "x", {"asyncio": start_up})
 
 
 def calls(results: Results, loop: str) -> dict[str, Any]:

@@ -12,11 +12,13 @@ from coldsnap.actors.observer import Observation
 from coldsnap.pipeline import rules
 from coldsnap.pipeline.redaction import redact
 from coldsnap.ports import Catalog, CatalogRow, ReceiptIndex, ReceiptSummary, Snapshot, Workspace
+from coldsnap.ports.base import bulk_builder
 from coldsnap.ports.results import Reason
 
 Item = TypeVar("Item")
 
 _SLICE = 256  # Rows between two checkpoints: a millisecond or two.
+_build_row = bulk_builder(CatalogRow)
 
 
 class Cataloguer:
@@ -113,18 +115,20 @@ class Cataloguer:
             made_with = (row.reason, row.workspace_id, row.workspace_name, row.latest_receipt)
             if made_with == (reason, workspace_id, name, receipt):
                 return row
-        return CatalogRow(
-            session_id=header.id,
-            title=snapshot.title and redact(snapshot.title),
-            created_at=header.created_at,
-            workspace_id=workspace_id,
-            workspace_name=name,
-            modified_at=snapshot.modified_at,
-            subagent=header.subagent,
-            archived=snapshot.archived,
-            eligible=reason is None,
-            reason=reason,
-            latest_receipt=receipt,
+        return _build_row(
+            {
+                "session_id": header.id,
+                "title": snapshot.title and redact(snapshot.title),
+                "created_at": header.created_at,
+                "workspace_id": workspace_id,
+                "workspace_name": name,
+                "modified_at": snapshot.modified_at,
+                "subagent": header.subagent,
+                "archived": snapshot.archived,
+                "eligible": reason is None,
+                "reason": reason,
+                "latest_receipt": receipt,
+            }
         )
 
 

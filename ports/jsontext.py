@@ -51,7 +51,8 @@ def decode(text: bytes) -> Any:
 
 def nests_deeper(text: bytes, levels: int) -> bool:
     """Whether arrays and objects nest past `levels`, in linear time and without recursion."""
-    if len(text) <= levels or text.count(b"{") + text.count(b"[") <= levels:
+    # Each level takes two bytes. A shorter text that only opens them is not JSON anyway.
+    if len(text) <= 2 * levels or text.count(b"{") + text.count(b"[") <= levels:
         return False
     depth, in_string, carried = 0, False, b""
     for start in range(0, len(text), _SLICE):

@@ -7,6 +7,7 @@ import zstandard
 
 from coldsnap.adapters.dsh.frames import block_runs
 from coldsnap.ports import CorruptSession, Limits, SessionHeader, jsontext
+from coldsnap.ports.base import bulk_builder
 from coldsnap.ports.limits import limit_exceeded
 from coldsnap.ports.text import well_formed
 
@@ -30,6 +31,7 @@ class _Line(msgspec.Struct, rename="camel", forbid_unknown_fields=True, gc=False
 
 
 _decode_line = msgspec.json.Decoder(_Line).decode
+_build_header = bulk_builder(SessionHeader)
 
 
 class StoredHeader(NamedTuple):
@@ -56,8 +58,13 @@ def read_header(
         raise CorruptSession(f"its header says format v{line.version}, and its name v{version}")
     if well_formed(line.id) != line.id:
         raise CorruptSession("its id holds a lone surrogate, so it is not text")
-    header = SessionHeader(
-        id=line.id, created_at=line.created_at, cwd=line.cwd, subagent=line.origin is not None
+    header = _build_header(
+        {
+            "id": line.id,
+            "created_at": line.created_at,
+            "cwd": line.cwd,
+            "subagent": line.origin is not None,
+        }
     )
     return StoredHeader(header, line.is_seeded, line.seed_length, offset)
 

@@ -21,12 +21,14 @@ from coldsnap.ports import (
     Snapshot,
     UnsupportedFormat,
 )
+from coldsnap.ports.base import bulk_builder
 
 # These say that this process is in trouble, not that a file is.
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 _DESKTOP_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
 # Up to this many ids, asking each project for each is cheaper than listing every project.
 _FEW_IDS = 8
+_build_snapshot = bulk_builder(Snapshot)
 
 
 class Log(msgspec.Struct, frozen=True, gc=False):
@@ -176,12 +178,14 @@ class Scan:
             raise _misplaced(header)
         title_path = self._labels.title_path(header.id)
         title_revision = title_path and file_revision(title_path)
-        snapshot = Snapshot(
-            header=header,
-            revision=layout.revision_of(status),
-            modified_at=status.st_mtime_ns // 1_000_000,
-            title=self._labels.title(title_path) if title_path and title_revision else None,
-            archived=header.id in self._archived,
+        snapshot = _build_snapshot(
+            {
+                "header": header,
+                "revision": layout.revision_of(status),
+                "modified_at": status.st_mtime_ns // 1_000_000,
+                "title": self._labels.title(title_path) if title_path and title_revision else None,
+                "archived": header.id in self._archived,
+            }
         )
         in_its_project = project == layout.project_folder(header.cwd)
         return Log(path, version, snapshot, in_its_project, title_path, title_revision)

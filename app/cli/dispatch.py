@@ -5,6 +5,7 @@ one is imported.
 """
 
 import argparse
+import gc
 import io
 import os
 import sys
@@ -60,6 +61,7 @@ def _run(arguments: list[str]) -> int:
     as_json = "--json" in arguments
     try:
         args = _parse(arguments)
+        gc.freeze()  # The modules are here to stay; walking them costs a tenth of a short run.
         status: int = anyio.run(args.run, args)
     except UsageError as error:
         return _report(error, as_json, output.WRONG_USAGE)
