@@ -89,12 +89,16 @@ class AdvisoryLock:
             self._let_go()
 
     async def _run(self, work: Callable[[Call], None], seconds: float) -> None:
+        began = threading.Event()
+
         def guarded(call: Call) -> None:
+            began.set()
             with self._guard:
                 work(call)
 
-        with anyio.move_on_after(seconds):
-            await run_interruptibly(guarded, anyio.CapacityLimiter(1))
+        while not began.is_set():  # A blocked loop can use the time up before the server is asked.
+            with anyio.move_on_after(seconds):
+                await run_interruptibly(guarded, anyio.CapacityLimiter(1))
 
     def _take(self, call: Call, token: int) -> int:
         if self._closed:

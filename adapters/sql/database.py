@@ -1,7 +1,6 @@
 """Transactions in worker threads, over a pool of connections.
 
-Both engines use this pool. psycopg's own connects in the background, where a server that is down
-or a wrong password becomes a long wait and a timeout, not the reason.
+Both engines use this pool. docs/sql.md says why it is not psycopg's.
 """
 
 import os
@@ -13,7 +12,7 @@ from typing import TypeVar
 import anyio
 from anyio.from_thread import check_cancelled
 
-from coldsnap.adapters.sql import schema
+from coldsnap.adapters.sql import forks, schema
 from coldsnap.adapters.sql.calls import Call, run_interruptibly, with_own_errors
 from coldsnap.adapters.sql.engine import Engine, Link
 from coldsnap.ports.errors import BackendError
@@ -49,6 +48,7 @@ class Database:
             finally:
                 self._put_back(call, link, reusable)
 
+        forks.call_before(self, self._close_idle)  # So that a child can open a store of its own.
         await self._run(prepare, self._writes)
 
     async def read(self, work: Callable[[Link], Result]) -> Result:
@@ -76,10 +76,14 @@ class Database:
 
     def close(self) -> None:
         """Blocks. A connection that is in use is closed when its call ends."""
-        with self._guard:
-            self._closed = True
-            idle, self._idle = self._idle, []
+        self._closed = True
+        forks.forget(self)
         self.engine.presence.close()
+        self._close_idle()
+
+    def _close_idle(self) -> None:
+        with self._guard:
+            idle, self._idle = self._idle, []
         for link in idle:
             link.close()
 

@@ -24,6 +24,7 @@ def parse_url(url: str) -> dict[str, Any]:
         parameters is None
         or "\0" in url
         or "@" in after_user
+        or re.match(r"[^@/]*[?&]\w*password=[^/]*@", rest)
         or not re.fullmatch(r"[0-9,]*", parameters.get("port", ""))
     ):
         raise BackendError(

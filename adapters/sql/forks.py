@@ -1,12 +1,14 @@
-"""Keeps a forked child from holding its parent's claims.
+"""Keeps a forked child from holding its parent's claims and connections.
 
 A child shares the parent's descriptors, and so would keep its locks after the parent's death.
 """
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 
 _withheld: dict[object, tuple[int, os.stat_result]] = {}
+_preparations: dict[object, Callable[[], None]] = {}
 
 
 def withhold(owner: object, descriptor: int) -> None:
@@ -14,11 +16,23 @@ def withhold(owner: object, descriptor: int) -> None:
     _withheld[owner] = descriptor, os.fstat(descriptor)
 
 
+def call_before(owner: object, prepare: Callable[[], None]) -> None:
+    """Have `prepare` called before each fork of this process."""
+    _preparations[owner] = prepare
+
+
 def forget(owner: object) -> None:
     _withheld.pop(owner, None)
+    _preparations.pop(owner, None)
+
+
+def _prepare() -> None:
+    for prepare in list(_preparations.values()):
+        prepare()
 
 
 def _let_go() -> None:
+    _preparations.clear()
     while _withheld:
         _, (descriptor, file) = _withheld.popitem()
         with suppress(OSError):
@@ -31,4 +45,4 @@ def _let_go() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_let_go)
+    os.register_at_fork(before=_prepare, after_in_child=_let_go)

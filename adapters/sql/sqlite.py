@@ -19,6 +19,9 @@ from coldsnap.ports.errors import BackendError, SourceNotFound
 
 # SQLite's own wait cannot be interrupted, and backs off so far that a busy rival starves it.
 _BUSY_WAIT = 0.005
+# The process and path of each open connection. In a child that inherited one, SQLite believes that
+# it has the file's locks and takes none, so others would delete the log that it is writing.
+_opened: dict["SqliteLink", tuple[int, str]] = {}
 
 
 def _path_of(url: str) -> str:
@@ -52,6 +55,11 @@ class SqliteEngine:
         return f"the SQLite database {self._path}"
 
     def connect(self, *, create: bool = False) -> Link:
+        if any(path == self._path and pid != os.getpid() for pid, path in list(_opened.values())):
+            raise BackendError(
+                f"{self} was in use when this process was forked, so SQLite cannot lock it here: "
+                "start the process with 'spawn' or 'forkserver'"
+            )
         try:
             if not stat.S_ISREG(os.stat(self._path).st_mode):
                 raise SourceNotFound(f"{self} is not a regular file")
@@ -102,6 +110,7 @@ class SqliteLink:
             isolation_level=None,
             check_same_thread=False,
         )
+        _opened[self] = os.getpid(), path  # Soon enough: the first query takes the first lock.
         try:
             self._file = os.stat(path)
             self.execute("PRAGMA synchronous = FULL")
@@ -157,6 +166,7 @@ class SqliteLink:
 
     def close(self) -> None:
         self._connection.close()
+        _opened.pop(self, None)
 
     def _start(self, query: str, values: Sequence[object]) -> sqlite3.Cursor:
         deadline = time.monotonic() + self._timeout

@@ -4,6 +4,7 @@ import os
 import resource
 import subprocess
 import sys
+import threading
 import warnings
 from contextlib import AsyncExitStack, contextmanager, suppress
 from pathlib import Path
@@ -11,8 +12,8 @@ from pathlib import Path
 import anyio
 
 from coldsnap.adapters.sql import open_store
-from coldsnap.ports import MemoryRecord, SessionRefused, TargetConflict
-from tests.sql.databases import CWD, note
+from coldsnap.ports import BackendError, MemoryRecord, SessionRefused, TargetConflict
+from tests.sql.databases import CWD, note, write
 
 
 @contextmanager
@@ -64,6 +65,45 @@ async def hold_and_fork(url):
             print("the child lived on", flush=True)
             os._exit(0)
         await anyio.sleep_forever()
+
+
+def _fork_a_host(url):
+    """The child opens a store of its own. This returns once it has written, or was refused."""
+    warnings.simplefilter("ignore", DeprecationWarning)  # About forking with threads.
+    from_child, to_parent = os.pipe()
+
+    async def child():
+        try:
+            async with open_store(url) as store, store.run("child", cwd=CWD) as session:
+                await session.append(note("with parent"))
+                os.write(to_parent, b".")
+                sys.stdin.readline()
+                await session.append(note("alone"))
+        except BackendError as error:
+            print(error, flush=True)
+            os.write(to_parent, b".")
+
+    if os.fork() == 0:
+        thread = threading.Thread(target=anyio.run, args=(child,))  # This one has a loop.
+        thread.start()
+        thread.join()
+        os._exit(0)
+    os.read(from_child, 1)
+
+
+async def fork_and_leave(url):
+    async with open_store(url) as store:
+        await write(store)
+        _fork_a_host(url)
+
+
+async def fork_during_a_query(url):
+    began, forked = threading.Event(), threading.Event()
+    async with open_store(url) as store, anyio.create_task_group() as tasks:
+        tasks.start_soon(store._database.read, lambda link: (began.set(), forked.wait()))
+        await anyio.to_thread.run_sync(began.wait)
+        _fork_a_host(url)
+        forked.set()
 
 
 async def append_for_ever(url):

@@ -179,6 +179,7 @@ async def test_a_bad_url_is_explained(url, message, tmp_path, monkeypatch):
         "postgresql://me:1/{secret}@127.0.0.1:{port}/db",
         "postgresql://127.0.0.1:{secret}/db",
         "postgresql://me:{secret}@[::1/db",
+        "postgresql://127.0.0.1:{port}?password=a@{secret}",
         "postgresql://me:{secret}@127.0.0.1:{port}/db?unknown=1",
         "postgresql://me:{secret}@127.0.0.1:{port}/db\0",
     ],

@@ -1,5 +1,6 @@
 """A PostgreSQL server that restarts, stays down, falls silent or is a replica."""
 
+import itertools
 import os
 import signal
 import socket
@@ -118,6 +119,22 @@ async def test_a_silent_server_cannot_hold_a_cancelled_caller(pg, monkeypatch):
         assert deadline.cancelled_caught
         await write(store)
         assert await texts(store) == ["hello"] * 2
+
+
+async def test_a_blocked_loop_is_not_taken_for_a_silent_server(pg, monkeypatch):
+    run, late = advisory.run_interruptibly, itertools.cycle([True, False])
+
+    async def every_other_time_too_late(work, limiter):
+        if next(late):
+            await anyio.sleep_forever()  # The patience runs out before the thread can start.
+        return await run(work, limiter)
+
+    monkeypatch.setattr(advisory, "run_interruptibly", every_other_time_too_late)
+    monkeypatch.setattr(advisory, "_PATIENCE", 0.5)
+    monkeypatch.setattr(advisory, "_PATIENCE_FOR_THE_LAST", 0.1)
+    async with open_store(pg.url) as store:
+        await write(store)
+        await until_nobody_is_live(store)
 
 
 async def test_a_replica_does_not_pass_for_a_place_where_nobody_is_live():

@@ -49,6 +49,21 @@ async def test_a_forked_child_does_not_keep_its_dead_parent_live(store, database
         assert await heard(process) == "the child lived on"
 
 
+async def test_a_forked_childs_own_store_loses_nothing_when_its_parent_leaves(database):
+    with host("fork_and_leave", database.url) as process:
+        assert await anyio.to_thread.run_sync(process.wait) == 0
+        print("go", file=process.stdin, flush=True)
+        assert await heard(process) == ""  # The child has ended too.
+    async with open_store(database.url) as store:
+        assert await texts(store, "child") == ["with parent", "alone"]
+
+
+async def test_a_child_that_was_forked_during_a_sqlite_query_is_refused(lite):
+    with host("fork_during_a_query", lite.url) as process:
+        process.stdin.close()
+        assert "was in use when this process was forked" in await heard(process)
+
+
 async def test_a_killed_writer_leaves_whole_batches_and_loses_none_that_returned(store, database):
     with host("append_for_ever", database.url) as process:
         for _ in range(10):
