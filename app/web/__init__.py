@@ -1,7 +1,6 @@
 """The Sessions page, as an ASGI app for a Host to mount. Using it needs the `web` extra."""
 
 from collections.abc import Awaitable, Callable
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from coldsnap.pipeline import Pipeline
@@ -50,17 +49,11 @@ def create_app(
     for name, value in limits.items():
         if not isinstance(value, int) or value < 1:
             raise ValueError(f"{name} must be 1 or more, not {value!r}")
-    _require("starlette")
-    from coldsnap.web.app import App
+    try:
+        from coldsnap.web.app import App
+    except ImportError as error:
+        raise MissingExtra("web") from error
     from coldsnap.web.desk import Desk
 
     desk = Desk(pipeline, reviewer, max_proposals=max_proposals, max_plans=max_plans)
     return App(desk, authorize, notice=notice, max_body_bytes=max_body_bytes)
-
-
-def _require(*modules: str) -> None:
-    try:
-        for module in modules:
-            import_module(module)
-    except ImportError as error:
-        raise MissingExtra("web") from error

@@ -5,9 +5,16 @@ Whatever a viewer may not see is answered exactly as if it did not exist.
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
-from coldsnap.consolidation import Plan, Progress, Receipt, Reviewer, WorkspaceMemory
+from coldsnap.consolidation import (
+    Plan,
+    Progress,
+    Receipt,
+    Reviewer,
+    ReviewNotFound,
+    WorkspaceMemory,
+)
 from coldsnap.pipeline import Pipeline
 from coldsnap.ports import (
     BackendError,
@@ -20,6 +27,7 @@ from coldsnap.web.errors import Refusal
 from coldsnap.web.viewer import Viewer
 
 _REVIEW_ID = re.compile(r"review-[0-9a-f]{64}")
+_MAX_HOMES = 65_536
 
 
 class Desk:
@@ -31,6 +39,7 @@ class Desk:
         self._free_slots = max_proposals
         self._max_plans = max_plans
         self._plans: dict[str, Plan] = {}  # Oldest first.
+        self._homes: dict[str, str] = {}
         self.has_memory = reviewer is not None
         self.has_model = reviewer is not None and reviewer.has_model
 
@@ -44,7 +53,31 @@ class Desk:
         rows = (await self._pipeline.catalog.list()).sessions
         if (seen := viewer.workspaces) == "all":
             return rows
-        return [row for row in rows if row.workspace_id in seen]
+        return await self._without_foreign_receipts(
+            viewer, [row for row in rows if row.workspace_id in seen]
+        )
+
+    async def _without_foreign_receipts(
+        self, viewer: Viewer, rows: list[CatalogRow]
+    ) -> list[CatalogRow]:
+        """A receipt of an earlier revision may be from when the id was another Workspace's."""
+        for position, row in enumerate(rows):
+            receipt = row.latest_receipt
+            if not receipt or receipt.current:
+                continue
+            if not viewer.sees(await self._home_of(receipt.review_id)):
+                rows[position] = row.model_copy(update={"latest_receipt": None})
+        return rows
+
+    async def _home_of(self, review_id: str) -> str | None:
+        """The Workspace of a review, which never changes. None if that cannot be learned."""
+        if review_id not in self._homes and self._given_reviewer:
+            with suppress(ReviewNotFound, UnsupportedFormat):
+                home = (await self._given_reviewer.receipt(review_id)).workspace_id
+                if len(self._homes) >= _MAX_HOMES:
+                    self._homes.clear()
+                self._homes[review_id] = home
+        return self._homes.get(review_id)
 
     async def memory(
         self, viewer: Viewer, workspace_id: str
@@ -126,8 +159,8 @@ class Desk:
     async def _workspace_to_insist_on(self, viewer: Viewer, session_id: str) -> str | None:
         if viewer.workspaces == "all":
             return None
-        for row in await self.sessions(viewer):
-            if row.session_id == session_id:
+        for row in (await self._pipeline.catalog.list()).sessions:
+            if row.session_id == session_id and viewer.sees(row.workspace_id):
                 return row.workspace_id
         raise Refusal("not-found")
 

@@ -47,7 +47,7 @@ const json = async (path, options) => (await send(path, options)).json();
 const receiptOf = async (path, body) => (await json(path, { body })).receipt;
 const part = encodeURIComponent;
 
-export const viewer = route(() => json("viewer"));
+export const viewer = route((signal) => json("viewer", { signal }));
 export const memory = route((id) => json(`memory?workspaceId=${part(id)}`));
 export const receipt = route((id) => receiptOf(`reviews/${part(id)}`));
 export const undo = route((id) => receiptOf(`reviews/${part(id)}/undo`, {}));
@@ -55,8 +55,8 @@ export const discard = route((id) => receiptOf(`plans/${part(id)}/discard`, {}))
 export const approve = route((id, allowEmpty) => receiptOf(`plans/${part(id)}/approve`, { allowEmpty }));
 
 /** Null if the list is still the one that `tag` came with. */
-export const sessions = route(async (tag) => {
-  const response = await send("sessions", { headers: tag ? { "If-None-Match": tag } : {} });
+export const sessions = route(async (tag, signal) => {
+  const response = await send("sessions", { signal, headers: tag ? { "If-None-Match": tag } : {} });
   if (response.status === 304) return null;
   return { rows: (await response.json()).sessions, tag: response.headers.get("ETag") };
 });

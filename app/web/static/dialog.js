@@ -29,6 +29,8 @@ export function setBusy() {
 
 export const close = () => dialog.close();
 
+// The second click of a double click would land on a button that has only just appeared.
+dialog.addEventListener("click", (event) => event.detail > 1 && event.stopPropagation(), { capture: true });
 byId("dialog-close").addEventListener("click", close);
 dialog.addEventListener("close", () => {
   if (dialog.open) return; // The event comes late, and the dialog has been opened again.

@@ -21,8 +21,13 @@ export function showFromTop(next) {
 export function showInPlace(next) {
   const before = new Map(rows.map((row, index) => [row.sessionId, index]));
   const after = new Map(next.map((row, index) => [row.sessionId, index]));
+  // Behind the dialog the row that opened it must stay, so that focus can go back to it.
+  if (byId("dialog").open && [...drawn.keys()].some((id) => !after.has(id))) return;
   const focused = list.contains(document.activeElement) ? document.activeElement : null;
-  const anchor = findAnchor(after);
+  const survives = (node) => after.has(node.dataset.session);
+  const heir = focused && nearest(focused.closest("li"), survives);
+  const nodes = [...list.children].filter(survives);
+  const anchor = heir && inSight(heir) ? heir : (nodes.find(inSight) ?? nodes[0]);
   const top = anchor?.getBoundingClientRect().top;
   const scrolledIn = start > 0 || list.getBoundingClientRect().top < 0;
   if (anchor) {
@@ -36,19 +41,20 @@ export function showInPlace(next) {
   if (start >= rows.length) start = Math.max(0, rows.length - PAGE);
   draw();
   if (focused && document.activeElement !== focused) {
-    const heir = focused.isConnected ? focused : anchor?.isConnected ? anchor : byId("sessions-heading");
-    heir.focus({ preventScroll: true });
+    [focused, heir, byId("sessions-heading")].find((node) => node?.isConnected).focus({ preventScroll: true });
   }
   if (anchor?.isConnected && scrolledIn) scrollBy(0, anchor.getBoundingClientRect().top - top);
 }
 
-function findAnchor(surviving) {
-  const visible = [...list.children].filter((node) => {
-    const { top, bottom } = node.getBoundingClientRect();
-    return bottom > 0 && top < innerHeight && surviving.has(node.dataset.session);
-  });
-  const first = [...list.children].find((node) => surviving.has(node.dataset.session));
-  return visible.find((node) => node.contains(document.activeElement)) ?? visible[0] ?? first;
+function inSight(node) {
+  const { top, bottom } = node.getBoundingClientRect();
+  return bottom > 0 && top < innerHeight;
+}
+
+/** The first row from this one on that passes the test, else the last before it. */
+function nearest(row, test) {
+  const nodes = [...list.children];
+  return nodes.slice(nodes.indexOf(row)).find(test) ?? nodes.findLast(test);
 }
 
 function draw() {

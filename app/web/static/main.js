@@ -12,34 +12,37 @@ const scrolled = { sessions: 0, memory: 0 };
 let view = null;
 let tag = null;
 let timer;
-let running = false;
-let wantedAgain = false;
+let tookBefore = 0;
+let attempt = new AbortController();
 let troubleShown = null;
 
+/** Replaces a listing that is under way: it may be hung, or older than the change that asks. */
 async function refresh() {
-  wantedAgain = running; // The listing under way may have begun before the change that asks.
-  if (running) return;
-  running = true;
+  attempt.abort();
+  attempt = new AbortController();
+  const { signal } = attempt;
   clearTimeout(timer);
   const began = performance.now();
   try {
-    const [viewer, listing] = await Promise.all([api.viewer(), api.sessions(tag)]);
+    const [viewer, listing] = await Promise.all([api.viewer(signal), api.sessions(tag, signal)]);
+    if (signal.aborted) return;
     catalog.viewer = viewer;
     if (listing) setRows(listing.rows);
-    tag = listing ? listing.tag : tag;
+    if (listing) tag = listing.tag;
     setText(byId("updated"), `Updated ${CLOCK.format()}`);
     showTrouble(null);
   } catch (error) {
+    if (signal.aborted) return;
     if (error.code === "unauthorized") catalog.viewer = null;
     showTrouble(error);
   }
-  running = false;
+  // An open page takes about a tenth of a slow backend's time. One cold start is not slowness.
+  const took = performance.now() - began;
+  timer = setTimeout(refreshIfSeen, Math.max(PAUSE, 10 * Math.min(took, tookBefore)));
+  tookBefore = took;
   byId("waiting").hidden = true;
-  show();
-  if (wantedAgain) return refresh();
   byId("refresh").classList.remove("busy");
-  // An open page takes at most about a tenth of a slow backend's time.
-  timer = setTimeout(refreshIfSeen, Math.max(PAUSE, 10 * (performance.now() - began)));
+  show();
 }
 
 const refreshIfSeen = () => document.hidden || refresh();

@@ -96,7 +96,7 @@ function showReceipt(receipt, signal, trouble) {
     actions: [
       el("span.aside.quiet", el("span.id", { title: receipt.reviewId }, shortId(receipt.reviewId)),
         facts.filter(Boolean).map((fact) => ` · ${fact}`)),
-      receipt.state === "committed" && catalog.viewer.mayReview && button("Undo", undo),
+      receipt.state === "committed" && catalog.viewer?.mayReview && button("Undo", undo),
       button("Done", dialog.close, "primary"),
     ],
   });

@@ -1,0 +1,67 @@
+"""Real servers on loopback: the command, and a Host on trio that mounts the page."""
+
+import os
+import socket
+import subprocess
+from contextlib import asynccontextmanager, contextmanager
+from functools import partial
+
+import anyio
+from anyio.from_thread import start_blocking_portal
+from hypercorn.config import Config
+from hypercorn.trio import serve
+from starlette.applications import Starlette
+from starlette.routing import Mount
+
+from coldsnap import turn_events
+from tests.commands import COMMAND
+from tests.dsh.homes import numbered
+from tests.web.sites import open_site
+
+
+def said(text, start=0):
+    return numbered(turn_events(user=text, assistant="Noted."), start)
+
+
+@contextmanager
+def command(*arguments):
+    """The running process, with the `url` that it printed, its `base` and its `token`."""
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("COLDSNAP_")}
+    environment.pop("PYTHONUNBUFFERED", None)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*COMMAND, *map(str, arguments)], env=environment, **pipes) as process:
+        try:
+            process.url = process.stdout.readline().strip()
+            assert process.url, process.stderr.read()
+            process.base, _, process.token = process.url.partition("?token=")
+            yield process
+        finally:
+            process.kill()
+
+
+def serving(home, model=None):
+    options = ["--base-url", model.url, "--model", "scripted"] if model else []
+    return command("serve", "--source", home.path, "--port", 0, "--quiet-for", 0, *options)
+
+
+@asynccontextmanager
+async def _mounted(options):
+    listener = socket.create_server(("127.0.0.1", 0))
+    origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    config, stop = Config(), anyio.Event()
+    config.bind, config.errorlog, config.graceful_timeout = [f"fd://{listener.detach()}"], None, 0
+    async with open_site() as site, anyio.create_task_group() as tasks:
+        site.url = f"{origin}/admin/memory"
+        app = Starlette(routes=[Mount("/admin/memory", site.app(**options))])
+        await tasks.start(partial(serve, app, config, shutdown_trigger=stop.wait))
+        yield site
+        stop.set()
+
+
+@contextmanager
+def mounted(**options):
+    """The Site, with its `url`. `site.do(function)` runs that in the Host's loop."""
+    with start_blocking_portal("trio") as portal:
+        with portal.wrap_async_context_manager(_mounted(options)) as site:
+            site.do = lambda function, *args, **kw: portal.call(partial(function, *args, **kw))
+            yield site
