@@ -48,6 +48,12 @@ def require_unmoved(contents: Contents, expected: str, wanted: Mapping[str, Memo
             )
 
 
+def require_staged(staged: Contents, wanted: Mapping[str, MemoryRecord]) -> None:
+    """An editor can take a file away and put it back between two comparisons of the revision."""
+    if {name: file.record for name, file in staged.records.items()} != wanted:
+        raise TargetConflict("a record was being saved by hand during the commit")
+
+
 def changed_files(
     contents: Contents, wanted: Mapping[str, MemoryRecord], limits: Limits
 ) -> dict[str, bytes | None]:

@@ -17,7 +17,12 @@ from pathlib import Path
 from anyio.from_thread import check_cancelled
 
 from coldsnap.adapters.markdown import kernel
-from coldsnap.adapters.markdown.changes import changed_files, checked_records, require_unmoved
+from coldsnap.adapters.markdown.changes import (
+    changed_files,
+    checked_records,
+    require_staged,
+    require_unmoved,
+)
 from coldsnap.adapters.markdown.displaced import Displaced, is_generated_index
 from coldsnap.adapters.markdown.durable import (
     create_file,
@@ -57,6 +62,8 @@ def commit(
         folder = _claim_folder(home, old)
         stage, first = stage_for(layout, folder), old.folder is None
         with _settled_afterwards(layout, stage, limits):
+            if first:
+                _require_exchange(stage, folder)
             carried = build_stage(stage, None if first else folder, files)
             new = read_folder(stage, limits, old)
             replaced = {name: file.data for name, file in old.records.items() if name in files}
@@ -73,6 +80,7 @@ def commit(
             )
             write_note(layout, note)
             require_unmoved(read_workspace(home, limits, old), expected, wanted)
+            require_staged(new, wanted)
             check_cancelled()
             _publish(stage, folder, first=first)
         return new.generation()
@@ -125,11 +133,29 @@ def _publish(source: Path, folder: Path, *, first: bool) -> None:
         if error.errno in (errno.ENOENT, errno.EEXIST, errno.ENOTEMPTY):
             raise TargetConflict("the Workspace's folder came or went during the commit") from error
         if error.errno in kernel.NO_EXCHANGE:
-            raise BackendError(
-                f"nothing was committed: the file system of {folder} cannot exchange two folders "
-                f"atomically ({error.strerror}); keep the memory on a local disk, or in a SQL store"
-            ) from error
+            raise _no_exchange(folder, error) from error
         raise
+
+
+def _require_exchange(stage: Path, folder: Path) -> None:
+    """A first commit needs no exchange, but must not begin a Workspace that can never change."""
+    for path in (stage, stage / "one", stage / "other"):
+        path.mkdir(mode=0o700)
+    try:
+        kernel.exchange(stage / "one", stage / "other")
+    except OSError as error:
+        if error.errno in kernel.NO_EXCHANGE:
+            raise _no_exchange(folder, error) from error
+        raise
+    remove_tree(stage)
+
+
+def _no_exchange(folder: Path, error: OSError) -> BackendError:
+    return BackendError(
+        f"nothing was committed: the file system of {folder} cannot exchange two folders "
+        f"atomically ({error.strerror}). Move {folder.parent} to a local disk and leave a symbolic "
+        "link in its place, or name another folder or a SQL store with --memory"
+    )
 
 
 def _settle(layout: Layout, limits: Limits, *, after_crash: bool) -> None:

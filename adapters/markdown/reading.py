@@ -13,7 +13,7 @@ from anyio.from_thread import check_cancelled
 
 from coldsnap.adapters._files import open_regular
 from coldsnap.adapters.markdown.layout import BACKUP_SUFFIX, INDEX
-from coldsnap.adapters.markdown.revision import RevisionHash
+from coldsnap.adapters.markdown.revision import revision_of
 from coldsnap.ports.errors import LimitExceeded, UnreadableRecord
 from coldsnap.ports.limits import Limits, limit_exceeded
 from coldsnap.ports.memory import Generation, is_record_name
@@ -29,7 +29,7 @@ class Contents:
     """What a folder held, by file name. `folder` is None for a Workspace never written."""
 
     folder: Path | None
-    revision: str = RevisionHash().revision()
+    revision: str = revision_of(())
     records: "dict[str, RecordFile]" = field(default_factory=dict)
     unreadable: dict[str, UnreadableRecord | LimitExceeded] = field(default_factory=dict)
 
@@ -87,25 +87,25 @@ def read_folder(folder: Path, limits: Limits, earlier: Contents | None = None) -
     """
     with os.scandir(folder) as listing:
         entries = [e for e in listing if e.name.lower().endswith(".md") and e.name != INDEX]
-    contents, digest = Contents(folder), RevisionHash()
+    contents = Contents(folder)
     for entry in sorted(entries, key=lambda entry: entry.name):
         check_cancelled()
         known = earlier.records.get(entry.name) if earlier else None
         try:
-            contents.records[entry.name] = _read_record(entry, known, digest, limits)
+            contents.records[entry.name] = _read_record(entry, known, limits)
         except (UnreadableRecord, LimitExceeded) as error:
             # Afresh, since a traceback would keep the file's bytes alive.
             contents.unreadable[entry.name] = type(error)(str(error))
         except PermissionError:
             contents.unreadable[entry.name] = UnreadableRecord("you have no permission to read it")
-    contents.revision = digest.revision()
+    contents.revision = revision_of((name, file.text) for name, file in contents.records.items())
     return contents
 
 
 def _read_record(
-    entry: os.DirEntry[str], known: "RecordFile | None", digest: RevisionHash, limits: Limits
+    entry: os.DirEntry[str], known: "RecordFile | None", limits: Limits
 ) -> "RecordFile":
-    from coldsnap.adapters.markdown.records import decode, parse_record  # Imports yaml.
+    from coldsnap.adapters.markdown.records import parse_record  # Imports yaml.
 
     name = entry.name.removesuffix(".md")
     if entry.is_symlink():
@@ -118,14 +118,8 @@ def _read_record(
             "other than 'memory', and then '.md'"
         )
     with open_regular(entry.path) as file:
-        try:
-            data = _read_within(file, limits)
-            parsed = known if known and known.data == data else parse_record(name, data, limits)
-        except (UnreadableRecord, LimitExceeded):
-            digest.add_unreadable(entry.name, file)
-            raise
-    digest.add_record(entry.name, decode(parsed.data))
-    return parsed
+        data = _read_within(file, limits)
+    return known if known and known.data == data else parse_record(name, data, limits)
 
 
 def _read_within(file: BinaryIO, limits: Limits) -> bytes:

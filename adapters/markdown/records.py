@@ -26,6 +26,10 @@ class RecordFile:
     description: Scalar
     type: Scalar
 
+    @property
+    def text(self) -> str:
+        return decode(self.data)
+
 
 def decode(data: bytes) -> str:
     """UTF-8, or UTF-16 with a byte order mark. Raises UnreadableRecord."""

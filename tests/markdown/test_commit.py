@@ -192,10 +192,11 @@ def test_a_commit_restores_the_plugins_only_copy(site):
     assert not site.backup.exists()
 
 
-def test_without_an_atomic_exchange_nothing_is_committed(site, monkeypatch):
-    old = site.commit(record("old"))
+@pytest.mark.parametrize("first", [False, True])
+def test_without_an_atomic_exchange_nothing_is_committed(site, monkeypatch, first):
+    old = site.read() if first else site.commit(record("old"))
     monkeypatch.setattr(kernel, "exchange", failing(errno.EINVAL))
-    with pytest.raises(BackendError, match="cannot exchange two folders"):
+    with pytest.raises(BackendError, match=r"cannot exchange two folders.*--memory"):
         site.commit_once([record("new")], old.revision, "token")
     assert (site.leftovers(), site.read(), site.landed("token")) == ([], old, False)
 

@@ -81,6 +81,20 @@ def test_a_draft_begun_during_the_staging_is_not_overwritten(site):
     assert (site.folder / "added.md").read_text() == "draft"
 
 
+def test_a_record_that_an_editor_puts_back_unchanged_is_never_missing(site):
+    old = site.commit(*OLD)
+
+    def save_as_vim_does(_, name, arguments):
+        if name == "mkdir" and arguments[0].name == "stage":
+            (site.folder / "same.md").rename(site.folder / "same.md~")
+        elif name == "replace":
+            site.write("same.md", text("same"))
+
+    with before_each_step(save_as_vim_does), pytest.raises(TargetConflict):
+        site.commit(*NEW)
+    assert site.read() == old
+
+
 def test_a_last_moment_record_enters_the_index(site):
     site.commit(*OLD)
     with around_the_exchange(lambda: site.write("other.md", by_hand("other"))):

@@ -8,14 +8,20 @@ from pathlib import Path
 import pytest
 
 from coldsnap.adapters.markdown import reading
-from coldsnap.ports import BackendError, CommitLedger, Limits, Workspace, WorkspaceUnavailable
+from coldsnap.ports import (
+    BackendError,
+    CommitLedger,
+    Limits,
+    TargetConflict,
+    Workspace,
+    WorkspaceUnavailable,
+)
 from tests.markdown.support import EMPTY, WORKSPACE, Site, record, text, tree
 
 MY_APP = "my-app-4ff4fdd3418883d1"
 
 
 def plugin_revision(folder):
-    """The plugin's rule, with no regard to whether we can read a file."""
     digest = sha256()
     for name in sorted(set(os.listdir(folder)) - {"MEMORY.md"}):
         read = (folder / name).read_bytes().decode(errors="replace")
@@ -108,22 +114,20 @@ async def test_the_revision_sorts_by_file_name_and_the_records_by_name(site):
     assert (tree(site.root), os.listdir(site.root)) == (before, ["workspaces"])
 
 
-@pytest.mark.parametrize(
-    "data",
-    [
-        text("odd", "a\r\nb\r\n\r\n").encode(),
-        text("odd").rstrip().encode(),
-        text("odd", "café au lait").encode("latin-1") + b"\xe8\xa7",
-        text("odd", "见" * 800_000 + "\r\n" * 600_000).encode(),
-        text("odd", "\x1c").encode(),
-        text("odd", description="[a, b]").encode(),
-    ],
-    ids=["inner-cr", "no-newline", "latin-1", "too-large", "blank-only-to-python", "list"],
-)
-def test_the_revision_is_the_plugins_even_where_only_it_can_read_a_file(site, data):
+@pytest.mark.parametrize("data", [text("odd", "a\r\nb\r\n\r\n"), text("odd").rstrip()])
+def test_the_revision_is_the_plugins_whatever_the_line_ends(site, data):
     site.write("api.md", text("api"))
     site.write("odd.md", data)
     assert site.read().revision == plugin_revision(site.folder)
+
+
+def test_a_store_with_higher_limits_does_not_delete_what_a_reader_skipped(site):
+    site.write("big.md", text("big", "x" * 200))
+    seen = Site(site.root, limits=Limits(max_record_bytes=200)).read()
+    assert (seen.records, seen.revision) == ((), EMPTY)
+    with pytest.raises(TargetConflict):
+        site.commit_once([record("new")], seen.revision, "token")
+    assert (site.folder / "big.md").exists()
 
 
 def test_what_is_no_record_is_skipped_and_reported(site, tmp_path):
@@ -135,7 +139,7 @@ def test_what_is_no_record_is_skipped_and_reported(site, tmp_path):
     site.write("folder.md/inner.md", text("inner"))
     site.write("README.md", text("README"))
     site.write(os.fsdecode(b"caf\xe9.md"), "")
-    os.truncate(site.write("huge.md", ""), 1 << 40)
+    os.truncate(site.write("huge.md", text("huge")), 1 << 40)
     site.write("notes.txt", "not Markdown, so no problem")
     assert site.read() == alone
     causes = {Path(problem.path).name: problem.cause for problem in site.problems()}
