@@ -9,7 +9,13 @@ from collections.abc import Iterator
 
 from coldsnap.pipeline.secret_names import PASSWORDS, Secrecy, secrecy_of, word_set
 from coldsnap.pipeline.secret_shapes import REDACTED, Pattern, Span, looks_random
-from coldsnap.pipeline.secret_values import has_marks, is_code, is_secret, names_a_secret
+from coldsnap.pipeline.secret_values import (
+    WORD_WITH_DIGIT,
+    has_marks,
+    is_code,
+    is_secret,
+    names_a_secret,
+)
 
 ASSIGNMENT_HINTS = tuple(word_set("pass pw secret token key auth cred 密码 口令 密钥 令牌"))
 
@@ -21,15 +27,17 @@ _ASSIGNMENT = Pattern(
       | 密码 | 口令 | 密钥 | 令牌
     )
     (?:
-        (?P<yaml_pair> ["']? ,? \s{1,80}+ ["']? value ["']? : [ ]*+ )  # name: TOKEN / value: x
+        (?P<pair> ["']? ,? \s{1,80}+ ["']? value ["']? (?: : | =(?=") ) [ ]*+ )  # TOKEN, value: x
       | (?P<close> \\{0,3}+["'] \]? | [`*]{1,2}+ )? [ \t]*+
         (?: :[ ]?[A-Za-z]{3,9}+(?:[ ]\|[ ]None)?[ ](?==[ ]) )?         # An annotation.
         (?P<sign> := | => | \?= | =(?![=~]) | :(?!:|//) | \uff1a | 是 ) (?:\*\*(?=[ ]))? [ \t]*+
         (?(close) (?: \r?\n [ \t]*+ (?=") )? )
+        (?: (?<=:[ ]) (?: &[a-z_-]{1,40}+ | !![a-z]{3,6}+ ) [ ]++ )?      # A YAML anchor or tag.
       | (?P<tag> > ) (?= [^<>\n]{1,200}+ </ )
       | (?P<verb> [ ] (?:is|was) :? [ ]++ )
       | (?(dashes) (?P<flag> [ ]++ ) (?=[^\s-]) | (?!) )
-      | (?i: (?<=password) | (?<=secret) | (?<=token) | (?<=key) ) (?P<gap> [ ]++ )
+      | (?i: (?<=password) | (?<=secret) | (?<=token) | (?<=key) )
+        (?P<gap> (?: [ ]for[ ] (?:the[ ])? [\w.-]{1,40}+ (?: [ ]is | : ) | [ ]++ \| )? [ ]++ )
     )
     """
 )
@@ -56,6 +64,7 @@ _BARE = Pattern(
 _BLOCK_SCALAR = Pattern(
     r"[|>][+-]?[ \t]*+\r?\n(?P<indent>[ \t]++)(?P<body>[^\r\n]*+(?:[\r\n]++(?P=indent)[^\r\n]*+)*+)"
 )
+_LINE_BELOW = Pattern(r"""\r?\n[ \t]++(?:- )?["']?(?P<body>[^\s"':]++)["']?[ \t]*+(?=[\r\n]|\Z)""")
 _REST_OF_SCALAR = Pattern(r"(?: ++[^\s#:=]++)++(?=[ \t]*+(?:[\r\n#]|\Z))")
 _SCHEME = Pattern(r"(?i:bearer|basic|token|digest|negotiate|apikey|bot)(?: ++|\Z)")
 _KEY_OF_A_LINE = Pattern(r"(?:\A|\n)(?P<indent>[ \t]*+(?:- )?)\Z")
@@ -63,7 +72,6 @@ _PARTS_OF_A_COMMAND = word_set("flag flags option options argument arguments pro
 _NEXT_WORD = Pattern(r",? \w")
 _BLOB = Pattern(r"[\w+/-]{20,}+(?![.(]\w)")
 _SQL_STRING = Pattern(r"'[^\s']++'")
-_WORD_WITH_DIGIT = Pattern(r"(?=[A-Za-z!@#$%]++[0-9])[A-Za-z0-9!@#$%]{6,}+(?![_=(/-])")
 
 _PROSE = word_set(
     "a an the this that these those it its is are was in at to from for of by with and or not if "
@@ -77,7 +85,7 @@ def assigned_secrets(text: str) -> Iterator[Span]:
     """The span of each secret value, in order."""
     search, position = _ASSIGNMENT.compiled.search, 0
     while assignment := search(text, position):
-        position = assignment.end()
+        position = assignment.end("name")  # What looked like an annotation may be the next name.
         name = assignment["name"]
         if text.endswith("://", 0, assignment.start()):  # A URL's user, whose password is gone.
             continue
@@ -100,6 +108,10 @@ def _secret_value(assignment: re.Match[str], secrecy: Secrecy) -> Span | None:
         return _quoted_secret(assignment, quoted, secrecy)
     if secrecy is Secrecy.CERTAIN and (block := _BLOCK_SCALAR.compiled.match(text, start)):
         return block.span("body")
+    if (below := _LINE_BELOW.compiled.match(text, start)) and _key_of_a_line(assignment):
+        value = below["body"][:_PEEK]
+        stands_out = has_marks(value) and not is_code(name, ": ", value, value)
+        return below.span("body") if stands_out and is_secret(name, value, secrecy) else None
     return _bare_secret(assignment, secrecy)
 
 
@@ -110,7 +122,7 @@ def _follows_without_a_sign(name: str, ahead: str) -> bool:
         return blob is not None and looks_random(blob[0])
     if name.isupper() and _SQL_STRING.compiled.match(ahead):
         return True
-    return _WORD_WITH_DIGIT.compiled.match(ahead) is not None
+    return WORD_WITH_DIGIT.compiled.match(ahead.lstrip("\"'`")) is not None
 
 
 def _after_scheme(name: str, text: str, start: int, end: int) -> int:
@@ -185,7 +197,7 @@ def _key_of_a_line(assignment: re.Match[str]) -> re.Match[str] | None:
 
 def _is_prose(assignment: re.Match[str], value: str, end: int) -> bool:
     sign, name = assignment["sign"], assignment["name"][-_PEEK:]
-    if sign in (None, "是") and not assignment["yaml_pair"]:  # "token is", "--token"
+    if sign in (None, "是") and not assignment["pair"]:  # "token is", "--token"
         if assignment["flag"] is not None and name.lower().endswith(PASSWORDS):
             return value.lower() in _PROSE or value in _PARTS_OF_A_COMMAND
         return len(value) < 6 or not value.isascii() or not has_marks(value)

@@ -34,7 +34,7 @@ _VARIANTS = word_set(
 _ATTRIBUTES = word_set(
     "file path dir url uri endpoint name id ids arn ref env var type kind limit count length size "
     "ttl timeout expiry at hash digest sha fingerprint checksum header field prefix format policy "
-    "algorithm method mode version pattern regex class provider"
+    "algorithm method mode version pattern regex class provider encoding model"
 )
 _OTHER_TOKENS = word_set(
     "max min num per first last next prev current page continuation cancel cancellation stop start "
@@ -70,7 +70,9 @@ def secrecy_of(name: str) -> Secrecy:
         return Secrecy.CERTAIN
     if last in ("pass", "pwd", "pw") and qualifier and (name.isupper() or qualifier in _LOGINS):
         return Secrecy.CERTAIN
-    if last == "key" or last in _SHORT_FORMS:
+    if last.endswith(("pass", "pwd")) and last.removesuffix("pass").removesuffix("pwd") in _LOGINS:
+        return Secrecy.CERTAIN
+    if last in ("key", "secrets") or last in _SHORT_FORMS:
         return Secrecy.POSSIBLE
     named = any(word.endswith((*_SECRETS, "apikey")) for word in words)
     return Secrecy.POSSIBLE if named or "api key" in " ".join(words) else Secrecy.NONE

@@ -165,6 +165,17 @@ def _prefixed(prefixes: str, judge: Judge, body: str = r"[\w-]{4,}+") -> Shape:
     return Shape(prefixes.lower(), rf"(?=(?:{choice})){_START}(?:{choice})(?P<body>{body})", judge)
 
 
+def _password_option(commands: str, option: str, *, verb: str = "", reach: int = 200) -> Shape:
+    """The value of an `option` within `reach` characters after one of the commands."""
+    command = commands.replace(" ", "|")
+    return Shape(
+        commands,
+        rf"\b(?:{command})\w{{0,5}}+ {verb}(?:(?!{command})[^\n|;&]){{0,{reach}}}?(?<= )"
+        rf"{option}[\"']?(?P<body>[^\s\"'`]++)",
+        _unless_placeholder,
+    )
+
+
 _KEY_LABEL = r"[A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)? ?-{4,5}"
 _KEY_GAP = r"(?:[\s>]|\\[nr])*+"
 _PRIVATE_KEY = (
@@ -186,10 +197,17 @@ SHAPES = (
         _unless_a_name,
     ),
     _prefixed(
-        "hf_ npm_ gsk_ r8_ ntn_ sbp_ glsa_ xai- pplx- nvapi- tvly- ATATT",
+        "hf_ npm_ gsk_ r8_ ntn_ sbp_ glsa_ xai- pplx- nvapi- tvly- ATATT sk_ csk- pcsk_ lsv2_ "
+        "figd_ sntrys_ sntryu_ sb_secret_ rubygems_ tskey- PMAK- dp.pt. dp.st. 1//0",
         _if_random,
     ),
     _prefixed("SG. ya29. hvs.", _if_random, _DOTTED),
+    _prefixed("dapi", _always, r"[0-9a-f]{32}(?!\w)"),
+    Shape(  # An AWS secret has no prefix, but often follows its id.
+        "akia asia",
+        r"A[KS]IA[A-Z0-9]{16}[\s,:/|]{1,4}+(?P<body>[A-Za-z0-9+/]{40})(?![\w+/])",
+        _unless_placeholder,
+    ),
     _prefixed("AKIA", _always, r"[A-Z0-9]{4,}+"),
     _prefixed("ASIA", _if_random, r"[A-Z0-9]{6,}+"),
     _prefixed("LTAI AKID", _if_random, r"[A-Za-z0-9]{8,}+"),
@@ -211,7 +229,11 @@ SHAPES = (
         rf"{_START}(?i:bearer)[ \t]++(?P<body>[\w~+/-]++(?:\.[\w~+/-]++)*+=*+)",
         _if_bearer_value,
     ),
-    Shape("://", r"://[^\s:/?#\[\"'<>]*+:(?P<body>(?:[^\s:\"<>`]++|:(?!//))++)", _url_password),
+    Shape(
+        "://",
+        r"://(?<!docker://)(?<!file://)[^\s:/?#\[\"'<>]*+:(?P<body>(?:[^\s:\"<>`]++|:(?!//))++)",
+        _url_password,
+    ),
     Shape("://", r"://(?P<body>[\w-]{20,}+)@", _url_token),
     Shape(
         "sig= signature=",
@@ -229,10 +251,15 @@ SHAPES = (
         r"(?P<body>[^\s\"'`]++)",
         _unless_placeholder,
     ),
-    Shape(
-        "mysql mariadb",
-        r"\b(?:mysql|mariadb)\w{0,5}+ (?:(?!mysql|mariadb)[^\n|;&]){0,200}?(?<= )-p[\"']?"
-        r"(?P<body>[^\s\"'`]++)",
+    _password_option("mysql mariadb", "-p"),
+    _password_option("sshpass", "-p ?", reach=0),
+    _password_option("redis-cli", "-a "),
+    _password_option("docker podman", "-p ", verb="login "),
+    Shape("identified", r"(?i:identified by) '(?P<body>[^'\n]++)'", _unless_placeholder),
+    Shape(  # As in define("DB_PASSWORD", "...") and a default for getenv.
+        "password secret token api_key",
+        r"\([\"'][A-Z0-9_]{0,60}(?:PASSWORD|SECRET|TOKEN|(?:API|SECRET)_KEY)[\"'], ?"
+        r"[\"'](?![A-Z_]++[\"'])(?P<body>[^\s\"']++)[\"']\)",
         _unless_placeholder,
     ),
 )

@@ -6,7 +6,7 @@ from coldsnap.pipeline.secret_shapes import Pattern, is_placeholder, looks_rando
 _SETTINGS = word_set(
     "true false yes no on off null nil none undefined str string bytes int bool boolean number any "
     "object secretstr required optional enabled disabled unset empty missing invalid expired "
-    "redacted always never passed failed short-lived long-lived"
+    "redacted always never passed failed short-lived long-lived read write inherit"
 )
 _PATH = Pattern(
     r"(?:~|\.{1,2}+|\$\w++|/[\w.-]++)/[\w./-]*+|[A-Z]:\\[\w.\\-]*+|[\w./-]+\.(?:pem|key|json)"
@@ -27,6 +27,8 @@ _TERM = Pattern(
     r"(?i)\A(?:(?:base|sha|aes|rsa|utf|[hre]s|ed|md|argon|oauth|pbkdf)-?[0-9]++(?:id)?|[0-9]++(?=-))"
     r"(?=-|\Z)"
 )
+WORD_WITH_DIGIT = Pattern(r"(?=[A-Za-z!@#$%]++[0-9])[A-Za-z0-9!@#$%]{6,}+(?![_=(/-])")
+_SURELY_SECRET = Pattern(r"passw|secret|api.?key|\Atoken_")
 _MADE_UP = word_set("my our super very top a the test dev fake dummy example")
 
 
@@ -48,6 +50,8 @@ def _could_be_secret(name: str, value: str) -> bool:
         return len(value) >= 6 and any(map(str.isdigit, value)) and not value.isdigit()
     if name == "key" and (len(value) < 20 or _DIGEST.fits(value)):
         return False
+    if _SURELY_SECRET.compiled.search(name) and WORD_WITH_DIGIT.fits(value):
+        return not _TERM.fits(value)
     if len(value) < 8 or " " in value or ("." in value and _IDENTIFIER.fits(value)):
         return False
     return looks_random(value)

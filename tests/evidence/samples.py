@@ -13,6 +13,7 @@ _PREFIXES = """
     sk- sk-proj- sk-ant-api03- sk-or-v1- sk_live_ sk_test_ rk_live_ whsec_ ghp_ gho_ ghu_ ghs_ ghr_
     github_pat_11 glpat- xoxb-12- xoxp-12- xapp-1- AIza ya29. GOCSPX- hf_ npm_ gsk_ xai- pplx- r8_
     SG. hvs. pypi-AgE dckr_pat_ dop_v1_ shpat_ nvapi- tvly- lin_api_ LTAI key- token-
+    sk_ csk- pcsk_ lsv2_pt_ figd_ sntrys_ sb_secret_ rubygems_ tskey-auth- PMAK- dp.pt. 1//0
 """
 PREFIXES = _PREFIXES.split()
 
@@ -23,6 +24,7 @@ TOKENS = [
     "sk-" + "abcdefgh",
     "sk-" + "test-1234-not-real",
     "key-" + HEX,
+    "dapi" + HEX,
     "token-" + "abcd1234",
     "AKIA" + UPPER,
     "ASIA" + UPPER,
@@ -139,6 +141,24 @@ curl -H "Authorization: token «$H»" localhost
 Send Bearer «$R.x-y» along.
 Cookie: «sid=abc; theme=dark»
 curl -s -u ann:«abc» localhost
+sshpass -p «abc» ssh -p 22 db
+redis-cli -h cache -a «abc» ping
+docker login -u ann -p «abc» registry.example.com
+CREATE USER ann IDENTIFIED BY '«abc»';
+define('DB_PASSWORD', '«abc»');
+os.getenv("API_KEY", "«abc»")
+<add key="Password" value="«abc»"/>
+$env:TOKEN = "«abc»"
+Note: password = «abc»
+DBPASS=«abc»
+SECRET_STRIPE=«hunter2» PASSWORD_FOR_DB=«hunter2» API_KEY_OPENAI=«hunter2»
+password_confirmation: «hunter2»
+password: &shared «abc»
+password: !!str «123456»
+Log in with password '«hunter2»'
+The password for the database is «hunter2».
+API key for prod: «$R»
+| password | «hunter2» |
 mysql -u root -p«abc» shop
 postgres://ann:«hunter2»@db:5432/shop
 postgres://ann:«p@ss:w0rd»@db/shop?x=a@b
@@ -154,6 +174,9 @@ https://hooks.slack.com/services/«T01/B02/$R»
 """.strip().splitlines()
 
 MARKED += [
+    "«AKIA" + UPPER + "»,«$R/a+b»",
+    "db:\n  password:\n    «hunter2»\n  port: 5432",
+    'api_keys:\n  - "«$R»"\nport: 5432',
     "db:\n  user: ann\n  password: «s3cret and more»\n  port: 5432",
     "db:\r\n  password: «abc»\r\n  port: 5432",
     "a:\n  secret: |\n    «one\n\n    two»\n  port: 5432",
@@ -241,12 +264,23 @@ postgres://ann:${{PASSWORD}}@db/shop
 Listen on http://localhost:8080
 Listen on http://host:port
 mysql -u root -p shop
+sshpass -e ssh -p 22 db
+docker run -p 8080:80 app
+uses: docker://alpine:latest
+docker://alpine:3.19@sha256:{HEX} and file://C:/Users/ann@home/x
+id-token: write
+password_hasher=argon2 secret_cipher=aes256 token_encoding=cl100k_base
+for name in ("API_TOKEN", "API_SECRET"): ...
+The password for the database is stored in vault
+| password | string |
 密码：请查看保险库
 """.strip().splitlines()
 
 ORDINARY += [
     "if not token:\n    return None",
     "secret:\n  name: db",
+    "secrets:\n  - db_password",
+    "if not token:\n    sys.exit(1)",
     pem("PUBLIC KEY", RANDOM),
     pem("CERTIFICATE", RANDOM),
 ]

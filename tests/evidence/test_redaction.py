@@ -89,6 +89,7 @@ def test_redacting_twice_changes_nothing_more(text):
     [
         *[("", unit) for unit in ("sk-", "eyJ.", "key=", "token: a ", "a://b:", "-", 'token="')],
         *[("", unit) for unit in ("curl ", "Bearer ", "key>", "secret: |\n", "Cookie: a=")],
+        *[("", unit) for unit in ("docker login ", "key for ", "token:\n a", '("TOKEN", "')],
         *[("password", unit) for unit in (" ", "a", "A", "'", ".", "\n")],
         *[("password=", unit) for unit in (" ", "\\", '"', "a.", "(", ";")],
         ("", pem(PRIVATE, closed=False) + "!"),
