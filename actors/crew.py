@@ -8,6 +8,8 @@ from coldsnap.actors.stage import Ask, Stage
 from coldsnap.ports import AgentRegistry, Limits, MemoryStore, SessionPersistence, SnapshotLookup
 
 _MAX_MEMORY_CALLS = 64
+# Freezes leave the inspector a few at a time. Without a wait, each few would cost a listing.
+_LISTING_LINGER = 0.04
 
 
 class Crew:
@@ -23,12 +25,14 @@ class Crew:
         max_inspections: int,
         limits: Limits,
     ) -> None:
-        lister = stage.together("listing observer", partial(observer.list_all, sessions))
+        lookup = sessions if isinstance(sessions, SnapshotLookup) else None
+        linger = _LISTING_LINGER if lookup is None else 0
+        lister = stage.together("listing observer", partial(observer.list_all, sessions), linger)
         self.observe_all = partial(lister, None)
         self.observe: Ask[str, Observation] = (
-            stage.together("lookup observer", partial(observer.look_up, sessions))
-            if isinstance(sessions, SnapshotLookup)
-            else lister
+            lister
+            if lookup is None
+            else stage.together("lookup observer", partial(observer.look_up, lookup))
         )
         self.probe = stage.together("liveness probe", partial(liveness.probe, agents))
         self.resolve = stage.side_by_side(

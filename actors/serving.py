@@ -15,26 +15,40 @@ from coldsnap.actors.mailbox import Answer, Mailbox, Question, Request
 
 AnswerAll = Callable[[list[Question]], Awaitable[Sequence[Answer]]]
 
+_CROWD = 8
+# A backend that is stuck for good must not collect calls, or their threads, without end.
+_MAX_OVERTAKEN = 32
+
 
 async def serve_together(
-    tasks: TaskGroup, mailbox: Mailbox[Question, Answer], answer_all: AnswerAll[Question, Answer]
+    tasks: TaskGroup,
+    mailbox: Mailbox[Question, Answer],
+    answer_all: AnswerAll[Question, Answer],
+    linger: float = 0,
 ) -> None:
-    """One call at a time answers all who waited for it. A call that takes too long is overtaken."""
-    patience = _Patience()
+    """One call at a time answers all who waited for it. A call that takes too long is overtaken.
+
+    After a crowd, the next call waits `linger` seconds for the stragglers of that crowd.
+    """
+    patience, slots = _Patience(), anyio.Semaphore(_MAX_OVERTAKEN, fast_acquire=True)
 
     async def call(batch: list[Request[Question, Answer]], ended: anyio.Event) -> None:
         started = anyio.current_time()
         if await _answer(batch, answer_all):
             patience.call_took(anyio.current_time() - started)
         ended.set()
+        slots.release()
 
     with closing(mailbox):
         while batch := await mailbox.receive():
+            await slots.acquire()
             ended = anyio.Event()
             tasks.start_soon(call, batch, ended)
             with anyio.move_on_after(patience.seconds):
                 await ended.wait()
             patience.overtaken = 0 if ended.is_set() else patience.overtaken + 1
+            if linger and len(batch) >= _CROWD:
+                await anyio.sleep(linger)
 
 
 async def serve_side_by_side(

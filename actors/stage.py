@@ -1,7 +1,7 @@
 """The one task group in which a pipeline's actors and their calls run."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing, suppress
 from typing import Any
 
 import anyio
@@ -21,8 +21,10 @@ class Stage:
         self._tasks = tasks
         self._mailboxes: list[Mailbox[Any, Any]] = []
 
-    def together(self, name: str, answer_all: AnswerAll[Question, Answer]) -> Ask[Question, Answer]:
-        return self._start(name, serve_together, answer_all)
+    def together(
+        self, name: str, answer_all: AnswerAll[Question, Answer], linger: float = 0
+    ) -> Ask[Question, Answer]:
+        return self._start(name, serve_together, answer_all, linger)
 
     def side_by_side(
         self, name: str, answer_one: Ask[Question, Answer], limit: int | None = None
@@ -51,11 +53,14 @@ async def open_stage() -> AsyncIterator[Stage]:
     # The group lives in a child task, so that stopping it never cancels the Host's own task:
     # on asyncio that could absorb a Task.cancel() arriving in the same moment.
     async def run() -> None:
-        with lifetime:
+        # Past the shield comes only Task.cancel(), as when a Host cancels all tasks. It ends this
+        # task here and closes the pipeline; passed on, it would silently cut the block short.
+        with suppress(anyio.get_cancelled_exc_class()), lifetime:
             async with anyio.create_task_group() as tasks:
-                stages.append(Stage(tasks))
-                ready.set()
-                await anyio.sleep_forever()
+                with closing(Stage(tasks)) as stage:
+                    stages.append(stage)
+                    ready.set()
+                    await anyio.sleep_forever()
 
     async with open_tasks() as owner:
         owner.start_soon(run, name="coldsnap pipeline")

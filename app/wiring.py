@@ -53,7 +53,10 @@ async def connect(
     """
     if "" in (source, memory):  # An unset shell variable, not the current directory.
         raise SourceNotFound(f"the {'source' if source == '' else 'memory'} is an empty string")
-    await _import_adapters(source, memory)
+    from coldsnap.adapters._threads import run_blocking
+
+    # In a thread, because a first import would hold the Host's loop for tens of milliseconds.
+    await run_blocking(_import_adapters, source, memory)
     sessions: SessionPersistence
     agents: AgentRegistry
     store: MemoryStore
@@ -88,22 +91,18 @@ async def connect(
             store, reviews = MarkdownMemory(folder, limits=limits), MarkdownReviews(folder)
 
         if folder is not None:
-            options.setdefault("operational_cwd", f"{folder}{os.sep}consolidator-workspace")
+            operational = f"{folder}{os.sep}consolidator-workspace"
+            resolved = await run_blocking(lambda: os.path.realpath(operational))
+            options.setdefault("operational_cwd", [operational, resolved])
         options.setdefault("receipts", reviews)
         opened = open_pipeline(sessions, agents, store, limits=limits, **options)
         pipeline = await stack.enter_async_context(opened)
         yield Connection(pipeline.catalog, pipeline.consolidator, sessions, agents, store, reviews)
 
 
-async def _import_adapters(source: Place | None, memory: Place | None) -> None:
-    """In a thread, because a first import would hold the Host's loop for tens of milliseconds."""
-    from coldsnap.adapters._threads import run_blocking
-
-    for module in {
-        "sql" if _url(source) else "dsh",
-        "sql" if _url(memory or source) else "markdown.reviews",
-    }:
-        await run_blocking(import_module, f"coldsnap.adapters.{module}")
+def _import_adapters(source: Place | None, memory: Place | None) -> None:
+    import_module(f"coldsnap.adapters.{'sql' if _url(source) else 'dsh'}")
+    import_module(f"coldsnap.adapters.{'sql' if _url(memory or source) else 'markdown.reviews'}")
 
 
 def _url(place: Place | None) -> str | None:

@@ -1,9 +1,11 @@
 """What a Host holds: `open_pipeline`, and the two objects that it gives."""
 
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+
+import anyio.lowlevel
 
 from coldsnap.actors.crew import Crew
 from coldsnap.actors.stage import Ask, open_stage
@@ -22,6 +24,8 @@ from coldsnap.ports import (
 )
 from coldsnap.ports.identity import normal_cwd
 from coldsnap.ports.limits import DEFAULT_LIMITS
+
+Directory = str | os.PathLike[str]
 
 CONSOLIDATOR_VERSION = "coldsnap-1"
 
@@ -79,7 +83,7 @@ async def open_pipeline(
     memory: MemoryStore,
     *,
     receipts: ReceiptIndex | None = None,
-    operational_cwd: str | os.PathLike[str] | None = None,
+    operational_cwd: Directory | Iterable[Directory] | None = None,
     consolidator_version: str = CONSOLIDATOR_VERSION,
     max_inspections: int = 8,
     drift_interval: float = 0.05,
@@ -93,7 +97,7 @@ async def open_pipeline(
     Args:
         receipts: Fills `latest_receipt` in the catalog.
         operational_cwd: Where a consolidator's own worker Sessions run. They are neither listed
-            nor frozen.
+            nor frozen. Links are not followed, so give each path if it has several.
         consolidator_version: Part of every review id.
         max_inspections: How many logs are read side by side.
         drift_interval: Seconds between looks for drift while a log is read.
@@ -108,7 +112,7 @@ async def open_pipeline(
         raise ValueError(f"drift_interval must be more than 0 seconds, not {drift_interval!r}")
     if not isinstance(consolidator_version, str) or not consolidator_version:
         raise ValueError("consolidator_version must be a string that is not empty")
-    operational = None if operational_cwd is None else _absolute(operational_cwd)
+    operational = _normal_paths(operational_cwd or ())
 
     async with open_stage() as stage:
         crew = Crew(stage, sessions, agents, memory, max_inspections=max_inspections, limits=limits)
@@ -117,17 +121,20 @@ async def open_pipeline(
         coordinator = Coordinator(crew, watch, operational, consolidator_version)
         # The coordinator is an actor too. A caller then only waits for a reply, which any kind
         # of cancellation can interrupt cleanly.
-        yield Pipeline(
+        pipeline = Pipeline(
             SessionCatalog(stage.together("catalog", cataloguer.list_for)),
             SessionConsolidator(
                 stage.side_by_side("freeze", coordinator.freeze),
                 stage.side_by_side("recheck", lambda pin: coordinator.require_unchanged(*pin)),
             ),
         )
+        await anyio.lowlevel.checkpoint()  # So that the first callers find the actors waiting.
+        yield pipeline
 
 
-def _absolute(path: str | os.PathLike[str]) -> str:
-    return normal_cwd(os.path.abspath(os.path.expanduser(path)))
+def _normal_paths(paths: Directory | Iterable[Directory]) -> frozenset[str]:
+    each = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return frozenset(normal_cwd(os.path.abspath(os.path.expanduser(path))) for path in each)
 
 
 def _require_methods(role: str, port: object, *names: str) -> None:

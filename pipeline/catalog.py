@@ -23,11 +23,11 @@ _build_row = bulk_builder(CatalogRow)
 
 class Cataloguer:
     def __init__(
-        self, crew: Crew, receipts: ReceiptIndex | None, operational_cwd: str | None
+        self, crew: Crew, receipts: ReceiptIndex | None, operational_cwds: frozenset[str]
     ) -> None:
         self._crew = crew
         self._receipts = receipts
-        self._operational_cwd = operational_cwd
+        self._operational_cwds = operational_cwds
         # The last catalog's rows, and what they were made from. Building a row, and redacting its
         # title, costs more than deciding about it.
         self._made_from: dict[str, Snapshot] = {}
@@ -78,7 +78,7 @@ class Cataloguer:
                 if later.pop(session_id, None) != snapshot.revision:
                     unstable.add(session_id)
                 if cwd is not None and cwd not in omitted:
-                    omitted[cwd] = rules.is_operational(cwd, self._operational_cwd)
+                    omitted[cwd] = rules.is_operational(cwd, self._operational_cwds)
                 if not omitted[cwd]:
                     shown.setdefault(session_id, snapshot)
         return shown, unstable
@@ -88,7 +88,7 @@ class Cataloguer:
         async for snapshots in _Slices(list(shown.values()), 16 * _SLICE):
             cwds.update([snapshot.header.cwd for snapshot in snapshots])
         return await self._crew.resolve(
-            frozenset(cwd for cwd in cwds if cwd and rules.may_resolve(cwd, None))
+            frozenset(cwd for cwd in cwds if cwd and rules.may_resolve(cwd))
         )
 
     @port_call("read the receipts")

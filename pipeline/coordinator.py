@@ -4,6 +4,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+import anyio
+
 from coldsnap.actors.crew import Crew
 from coldsnap.actors.inspector import Inspected
 from coldsnap.pipeline import rules
@@ -23,15 +25,16 @@ from coldsnap.ports import (
 class Coordinator:
     crew: Crew
     watch: DriftWatch
-    operational_cwd: str | None
+    operational_cwds: frozenset[str]
     version: str
 
     async def freeze(self, session_id: str) -> FrozenInput:
+        began = anyio.current_time()
         snapshot = await self._observe(session_id)  # 1
         require_unchanged = partial(self.require_unchanged, snapshot.header, snapshot.revision)
         await self._require_idle(session_id)  # 2
         workspace = await self._resolve(snapshot.header)  # 3
-        async with self.watch.watching(require_unchanged):
+        async with self.watch.watching(require_unchanged, usual=anyio.current_time() - began):
             inspected = await self._inspect(snapshot)  # 4
             generation = await self._capture(session_id, workspace)  # 5
         await require_unchanged()  # 6
@@ -70,7 +73,7 @@ class Coordinator:
     async def _resolve(self, header: SessionHeader) -> Workspace:
         if header.cwd is None:
             raise SessionRefused("missing-cwd", header.id)
-        if rules.may_resolve(header.cwd, self.operational_cwd):
+        if rules.may_resolve(header.cwd, self.operational_cwds):
             workspaces = await self.crew.resolve(frozenset([header.cwd]))
             if header.cwd in workspaces:
                 return workspaces[header.cwd]

@@ -1,7 +1,7 @@
 """The decisions of the catalog and the freeze, as pure functions."""
 
 import os.path
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from hashlib import sha256
 from typing import Literal
 
@@ -35,13 +35,13 @@ def drift(
     return None
 
 
-def is_operational(cwd: str, operational_cwd: str | None) -> bool:
-    """Whether a consolidator's own workers run here. `operational_cwd` is already normal."""
-    return operational_cwd is not None and normal_cwd(cwd) == operational_cwd
+def is_operational(cwd: str, operational_cwds: Set[str]) -> bool:
+    """Whether a consolidator's own workers run here. `operational_cwds` are already normal."""
+    return normal_cwd(cwd) in operational_cwds
 
 
-def may_resolve(cwd: str, operational_cwd: str | None) -> bool:
-    return os.path.isabs(cwd) and not is_operational(cwd, operational_cwd)
+def may_resolve(cwd: str, operational_cwds: Set[str] = frozenset()) -> bool:
+    return os.path.isabs(cwd) and not is_operational(cwd, operational_cwds)
 
 
 def review_id(version: str, session_id: str, source_revision: str, workspace_key: str) -> str:

@@ -10,8 +10,8 @@ from coldsnap.ports.tasks import open_tasks
 
 # Resting nine times as long as a look took leaves the backend nine tenths of its time.
 _REST_FACTOR = 9
-# What one hung look may cost the watchers of other freezes, in seconds.
-_MAX_SHARED_REST = 60.0
+# A look counts as hung after this many seconds at the least, and another takes its place.
+_MIN_PATIENCE = 1.0
 
 
 class DriftWatch:
@@ -22,30 +22,35 @@ class DriftWatch:
         self._rest_until = self._looked_until = -math.inf
 
     @asynccontextmanager
-    async def watching(self, look: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:
-        """Repeat `look` while the block runs. If it raises, so does the block, at once."""
+    async def watching(
+        self, look: Callable[[], Awaitable[None]], usual: float
+    ) -> AsyncIterator[None]:
+        """Repeat `look` while the block runs. If it raises, so does the block, at once.
+
+        `usual` is about how many seconds a look should take.
+        """
+        patience = max(4 * usual, _MIN_PATIENCE)
         async with open_tasks() as tasks:
-            tasks.start_soon(self._keep_looking, look, name="coldsnap drift watcher")
+            tasks.start_soon(self._keep_looking, look, patience, name="coldsnap drift watcher")
             yield
             tasks.cancel_scope.cancel()
 
-    async def _keep_looking(self, look: Callable[[], Awaitable[None]]) -> None:
-        rest = 0.0
+    async def _keep_looking(self, look: Callable[[], Awaitable[None]], patience: float) -> None:
         while True:
-            await anyio.sleep(max(self._interval, rest))
+            await anyio.sleep(self._interval)
             # Watchers that rest together wake together, and so share one backend call.
-            while anyio.current_time() < self._rest_until:
+            while anyio.current_time() < self._rest_until:  # noqa: ASYNC110 - it may move on.
                 await anyio.sleep_until(self._rest_until)
             started = anyio.current_time()
-            try:
+            with anyio.move_on_after(patience) as hung:
                 await look()
-            finally:
-                rest = _REST_FACTOR * (anyio.current_time() - started)
+            if hung.cancelled_caught:
+                patience *= 2
+            else:
                 self._earn_rest(started)
 
     def _earn_rest(self, started: float) -> None:
         """Time in which several looks ran counts once."""
         now = anyio.current_time()
         earned = _REST_FACTOR * (now - max(started, self._looked_until))
-        self._rest_until = min(max(self._rest_until, now) + earned, now + _MAX_SHARED_REST)
-        self._looked_until = now
+        self._rest_until, self._looked_until = max(self._rest_until, now) + earned, now

@@ -69,7 +69,7 @@ def block_runs(file: BinaryIO, offset: int, *, blocks: int, read_size: int) -> I
     if not in_frame and not buffer.startswith(_MAGIC):
         raise _not_a_frame(offset)
     # A damaged length also seems to run past the end, but then more frames follow inside it.
-    if len(buffer) > len(_MAGIC) and buffer.find(frame_start, 1) > 0:
+    if buffer.find(_MAGIC, 1) > 0:
         raise CorruptSession(f"the frame at byte {offset} is cut short, yet more frames follow")
     yield Run(offset, buffer, False)
 

@@ -69,7 +69,6 @@ class DshHome:
         self._found: _Site | None = None
         # Threads share these, so each is replaced whole by a listing and never changed in place.
         self._known: dict[str, Log] = {}
-        self._locking_folders: frozenset[str] = frozenset()
         self._passed_over: Sequence[Problem] = ()
 
     @property
@@ -144,9 +143,6 @@ class DshHome:
         scan = self._scan()
         logs = scan.everything()
         self._known = {log.path: log for log in logs}
-        self._locking_folders = frozenset(
-            log.path.rpartition("/")[0] for log in logs if log.version > 0
-        )
         self._passed_over = tuple(scan.problems)
         return logs
 
@@ -168,16 +164,15 @@ class DshHome:
             site.root,
             session_ids,
             locks_visible=site.locks_hidden is None,
-            locking_folders=self._locking_folders,
             quiet_for=self._quiet_for,
             checkpoint=check_cancelled,
         )
 
     def _damage_in(self, log: Log) -> list[Problem]:
         try:
-            read_log(log.path, log.version, self._limits, check_cancelled)
+            read_log(log.path, log.version, self._limits, check_cancelled, strict=True)
         except (LogChanged, FileNotFoundError):
             pass  # In use, not damaged.
-        except (BackendError, OSError) as error:
+        except (BackendError, OSError, MemoryError) as error:
             return [problems.problem_of(log.path, error)]
         return []

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Collection, Container
+from collections.abc import Callable, Collection
 
 from coldsnap.adapters.dsh import layout
 from coldsnap.adapters.dsh.locks import HeldLocks, held_locks
@@ -14,22 +14,18 @@ def live_sessions(
     session_ids: Collection[str],
     *,
     locks_visible: bool,
-    locking_folders: Container[str],
     quiet_for: float,
     checkpoint: Callable[[], None],
 ) -> set[str]:
-    """`locking_folders` are known to hold a log in a format whose writers take the lock."""
     held = held_locks()
+    lock_tells_all = locks_visible and held is not None
     recent = time.time() - quiet_for
     live = set()
     for session_id, folder in folders_of(root, session_ids):
         checkpoint()
-        lock_tells_all = locks_visible and held is not None
         try:
             if _is_locked(folder, held) or (
-                quiet_for
-                and not (lock_tells_all and folder in locking_folders)
-                and _may_be_in_use(folder, recent, lock_tells_all)
+                quiet_for and _may_be_in_use(folder, recent, lock_tells_all)
             ):
                 live.add(session_id)
         except (FileNotFoundError, NotADirectoryError):
@@ -49,6 +45,9 @@ def _is_locked(folder: str, held: HeldLocks | None) -> bool:
 
 
 def _may_be_in_use(folder: str, recent: float, lock_tells_all: bool) -> bool:
+    v0_log = f"{folder}/session.jsonl"
+    if lock_tells_all and not (os.access(f"{v0_log}.zstd", os.F_OK) or os.access(v0_log, os.F_OK)):
+        return False  # The usual case, at half the cost of listing the folder.
     names = os.listdir(folder)
     version, logs = layout.newest_logs(names)
     if lock_tells_all and version != 0:  # Writers of v0 take no lock.

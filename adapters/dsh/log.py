@@ -12,7 +12,7 @@ from coldsnap.adapters.dsh.frames import block_runs
 from coldsnap.adapters.dsh.header import read_header
 from coldsnap.adapters.dsh.layout import revision_of
 from coldsnap.adapters.dsh.rows import Rows
-from coldsnap.ports import BackendError, CorruptSession, EventLog, Inspection, Limits
+from coldsnap.ports import BackendError, CorruptSession, Inspection, Limits
 from coldsnap.ports.limits import limit_exceeded
 
 _READ_SIZE = 256 << 10
@@ -26,8 +26,13 @@ class LogChanged(BackendError):
     """The file was written to while it was read."""
 
 
-def read_log(path: str, version: int, limits: Limits, checkpoint: Callable[[], None]) -> Inspection:
-    """Blocks. `checkpoint` is called between batches, and raises to stop the reading."""
+def read_log(
+    path: str, version: int, limits: Limits, checkpoint: Callable[[], None], *, strict: bool = False
+) -> Inspection:
+    """Blocks. `checkpoint` is called between batches, and raises to stop the reading.
+
+    With `strict`, the bad row at which a plain log ends is an error too.
+    """
     compressed = path.endswith(".zstd")
     with open_regular(path) as file:
         status = os.fstat(file.fileno())
@@ -35,7 +40,7 @@ def read_log(path: str, version: int, limits: Limits, checkpoint: Callable[[], N
             zstd = zstandard.ZstdDecompressor() if compressed else None
             stored = read_header(file, version, zstd, limits)
             body = _Body(file, stored.rows_offset, status.st_size, compressed, limits, checkpoint)
-            rows = Rows(version, compressed=compressed, limits=limits, checkpoint=checkpoint)
+            rows = Rows(version, compressed=compressed, limits=limits)
             for lines in body.lines():
                 rows.add(lines)
         except CorruptSession:
@@ -43,15 +48,18 @@ def read_log(path: str, version: int, limits: Limits, checkpoint: Callable[[], N
             raise
         _require_unchanged(file, status)
 
+    if strict and rows.tear is not None:
+        raise CorruptSession(f"it is read only up to {rows.tear}")
+    events = rows.finish(checkpoint)
     if stored.seed_length is not None:
-        inherited = min(stored.seed_length, len(rows.events))
+        inherited = min(stored.seed_length, len(events))
     elif stored.seeded and rows.inherited is None:
         raise CorruptSession("it is a fork, but has no mark of where its parent's events end")
     else:
         inherited = rows.inherited or 0
     return Inspection(
         header=stored.header,
-        events=EventLog(rows.events),
+        events=events,
         inherited=inherited,
         revision=revision_of(status),
     )

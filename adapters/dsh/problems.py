@@ -25,7 +25,7 @@ _RESTORE = "Restore it from a backup, or move its folder out of the Session root
 def cause_of(error: Exception) -> str:
     if isinstance(error, OSError):
         return f"it cannot be read: {error.strerror or error}"
-    return str(error)
+    return "it does not fit in memory" if isinstance(error, MemoryError) else str(error)
 
 
 def problem_of(path: str, error: Exception) -> Problem:

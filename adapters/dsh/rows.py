@@ -1,22 +1,15 @@
-"""From a log's rows to its events: checked, and expanded where DSH packs them."""
+"""From a log's rows to its events."""
 
-from collections.abc import Callable, Iterator
-from itertools import accumulate
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
-from coldsnap.ports import CorruptSession, Limits, jsontext
+from coldsnap.adapters.dsh import packing
+from coldsnap.ports import CorruptSession, EventLog, LimitExceeded, Limits, jsontext
 from coldsnap.ports.limits import limit_exceeded
 
 _END_SEED = "session/end-seed"
-# A packed row's type: the type of its fragments, their list in the row, and their key in a chunk.
-_PACKED = {
-    "text-chunks": ("text-delta", "texts", "text"),
-    "reasoning-chunks": ("reasoning-delta", "texts", "text"),
-    "tool-call-chunks": ("tool-call-delta", "args", "argumentsDelta"),
-}
-_SEQS_AT_ONCE = 1 << 14
 
 
 class _PlainRow(msgspec.Struct, rename="camel", gc=False):
@@ -35,96 +28,87 @@ _decode_plain = msgspec.json.Decoder(_PlainRow).decode
 class Rows:
     """Takes a log's lines in order, and keeps its events as lines of JSON."""
 
-    def __init__(
-        self, version: int, *, compressed: bool, limits: Limits, checkpoint: Callable[[], None]
-    ) -> None:
-        self.events: list[bytes] = []
+    def __init__(self, version: int, *, compressed: bool, limits: Limits) -> None:
         self.inherited: int | None = None
+        self.tear: CorruptSession | None = None
+        """The bad row at which a plain log ends."""
         self._version = version
         self._compressed = compressed
         self._limits = limits
-        self._checkpoint = checkpoint
+        self._events: list[bytes] = []
+        self._unexpanded: list[int] = []
         self._size = 0
         self._line_number = 1
-        self._tear: CorruptSession | None = None
 
     def add(self, lines: list[bytes]) -> None:
-        events, max_depth, nests_deeper = self.events, self._limits.max_depth, jsontext.nests_deeper
+        events, max_depth = self._events, self._limits.max_depth
         self._grow(sum(map(len, lines)))
         first_number, self._line_number = self._line_number + 1, self._line_number + len(lines)
-        for number, line in enumerate(lines, first_number):
-            if nests_deeper(line, max_depth):
-                raise limit_exceeded(self._limits, "max_depth", f"line {number}")
-            if self._tear is None:
-                try:
-                    row = _decode_plain(line)
-                    if row.seq == len(events) and row.type != _END_SEED:
-                        events.append(line)
-                        continue
-                except (msgspec.DecodeError, ValueError, RecursionError):
-                    pass
-                self._add_unusual(line, number)
-            # A plain log has no frames to show where a write was torn. As for DSH, it ends at
-            # its first bad row, unless a finished turn shows that it was written on.
-            if self._tear is not None and (self._compressed or _ends_turn(line)):
-                raise self._tear
+        try:
+            for number, line in enumerate(lines, first_number):
+                if jsontext.nests_deeper(line, max_depth):
+                    raise limit_exceeded(self._limits, "max_depth", f"line {number}")
+                if self.tear is None:
+                    try:
+                        row = _decode_plain(line)
+                        if row.seq == len(events) and row.type != _END_SEED:
+                            events.append(line)
+                            continue
+                    except (msgspec.DecodeError, ValueError):
+                        pass
+                    self._add_unusual(line, number)
+                # A plain log has no frames to show where a write was torn. As for DSH, it ends
+                # at its first bad row, unless a finished turn shows that it was written on.
+                if self.tear is not None and (self._compressed or _ends_turn(line)):
+                    raise self.tear
+        except RecursionError:
+            raise LimitExceeded(
+                f"line {number} nests deeper than Python can read, whatever --max-depth allows"
+            ) from None
+
+    def finish(self, checkpoint: Callable[[], None]) -> EventLog:
+        for first_seq in self._unexpanded:
+            row = jsontext.decode(self._events[first_seq])
+            try:
+                for seq, event in enumerate(packing.expand(row, checkpoint), first_seq):
+                    self._events[seq] = event
+            except (ValueError, OverflowError, RecursionError) as error:
+                raise CorruptSession(f"the row of event {first_seq}: {error}") from None
+        return EventLog(self._events)
 
     def _add_unusual(self, line: bytes, number: int) -> None:
-        count = len(self.events)
+        seq = len(self._events)
         try:
             row = jsontext.decode(line)
-            if not isinstance(row, dict) or not isinstance(row.get("type"), str):
-                raise ValueError("it is not an object with a type")
-            if self._version == 0 and row["type"] in _PACKED and "seq" not in row:
-                self._add_packed(row)
-            else:
-                self._add_event(row, line, number)
-        except (ValueError, OverflowError, RecursionError) as error:
-            del self.events[count:]
-            self._tear = CorruptSession(f"line {number}, where event {count} is due: {error}")
-
-    def _add_event(self, row: dict[str, Any], line: bytes, number: int) -> None:
-        self._require_next(row.get("seq"), row.get("time"))
-        if "data" not in row:
-            raise ValueError("it has no data")
-        cited = row.get("sourceEventSeqs")
-        if isinstance(cited, list) and any(isinstance(entry, list) for entry in cited):
-            line = self._with_ranges_expanded(row, number)
+            packed = self._check(row)
+            extent = packing.measure(row) if packed or packing.has_ranges(row) else None
+        except ValueError as error:
+            self.tear = CorruptSession(f"line {number}, where event {seq} is due: {error}")
+            return
+        self._events.append(line)
+        if extent is not None:
+            if extent.bytes_each > self._limits.max_event_bytes:
+                raise limit_exceeded(self._limits, "max_event_bytes", f"line {number}, expanded,")
+            self._grow(extent.events * extent.bytes_each)
+            self._unexpanded.append(seq)
+            self._events += [b""] * (extent.events - 1)
         data = row["data"]
         if row["type"] == _END_SEED and isinstance(data, dict) and data.get("inherited") is True:
-            self.inherited = row["seq"]
-        self.events.append(line)
+            self.inherited = seq
 
-    def _require_next(self, seq: object, time: object) -> None:
+    def _check(self, row: Any) -> bool:
+        """Whether it is a packed row. Raises ValueError unless it is the next row of the log."""
+        if not isinstance(row, dict) or not isinstance(row.get("type"), str):
+            raise ValueError("it is not an object with a type")
+        packed = self._version == 0 and packing.is_packed(row)
+        seq, time = map(row.get, ("seq0", "time0") if packed else ("seq", "time"))
         if type(seq) is not int:
             raise ValueError("it has no seq")
-        if seq != len(self.events):
+        if seq != len(self._events):
             raise ValueError(f"its seq is {seq}")
-        if type(time) not in (int, float):
-            raise ValueError("it has no time")
-
-    def _add_packed(self, row: dict[str, Any]) -> None:
-        self._require_next(row.get("seq0"), row.get("time0"))
-        for event in _unpack(row):
-            self.events.append(jsontext.encode(event))
-            self._grow(len(self.events[-1]))
-            if len(self.events) % 1024 == 0:
-                self._checkpoint()
-
-    def _with_ranges_expanded(self, row: dict[str, Any], number: int) -> bytes:
-        spans = [_span(entry) for entry in row.pop("sourceEventSeqs")]
-        # Measured before it is built: one short row can name a billion seqs.
-        size = sum((last - first + 1) * (len(str(last)) + 1) for first, last in spans)
-        if size > self._limits.max_event_bytes:
-            raise limit_exceeded(self._limits, "max_event_bytes", f"line {number}, expanded,")
-        self._grow(size)
-        parts = []
-        for first, last in spans:
-            for start in range(first, last + 1, _SEQS_AT_ONCE):
-                seqs = range(start, min(start + _SEQS_AT_ONCE, last + 1))
-                parts.append(",".join(map(str, seqs)).encode())
-                self._checkpoint()
-        return b'%b,"sourceEventSeqs":[%b]}' % (jsontext.encode(row)[:-1], b",".join(parts))
+        if type(time) not in (int, float) or "data" not in row:
+            raise ValueError("it has no time, or no data")
+        return packed
 
     def _grow(self, size: int) -> None:
         self._size += size
@@ -132,40 +116,9 @@ class Rows:
             raise limit_exceeded(self._limits, "max_session_bytes", "the log")
 
 
-def _span(entry: Any) -> tuple[int, int]:
-    pair = entry if isinstance(entry, list) else [entry, entry]
-    if len(pair) != 2 or not all(type(seq) is int for seq in pair) or not 0 <= pair[0] <= pair[1]:
-        raise ValueError("its sourceEventSeqs has an entry that is no seq and no range")
-    return pair[0], pair[1]
-
-
-def _unpack(row: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    kind, members_key, member_key = _PACKED[row["type"]]
-    data = row.get("data")
-    keys = ["index", "id"] if members_key == "args" else ["index"]
-    if not isinstance(data, dict) or not data.keys() >= {"turn", "step", "dt", members_key, *keys}:
-        raise ValueError("it is a packed row with a part missing")
-    members, gaps = data[members_key], data["dt"]
-    if not (isinstance(members, list) and isinstance(gaps, list) and len(gaps) == len(members) - 1):
-        raise ValueError("it is a packed row whose times do not match its fragments")
-    if not all(type(gap) in (int, float) for gap in gaps):
-        raise ValueError("it is a packed row whose times are not numbers")
-    if members_key == "args" and "name" in data:
-        keys.append("name")
-    shared = {"type": kind} | {key: data[key] for key in keys}
-    times = accumulate(gaps, initial=row["time0"])
-    for seq, (member, time) in enumerate(zip(members, times, strict=True), row["seq0"]):
-        payload = {
-            "turn": data["turn"],
-            "step": data["step"],
-            "chunk": shared | {member_key: member},
-        }
-        yield {"type": "assistant/chunk", "seq": seq, "time": time, "data": payload}
-
-
 def _ends_turn(line: bytes) -> bool:
     try:
         row = jsontext.decode(line) if b"turn" in line else None
-    except (ValueError, RecursionError):
+    except ValueError:
         return False
     return isinstance(row, dict) and row.get("type") == "turn/end"

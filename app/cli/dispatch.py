@@ -17,7 +17,7 @@ import anyio
 
 from coldsnap.cli import output
 from coldsnap.cli.options import UsageError
-from coldsnap.ports import ColdsnapError, SessionRefused
+from coldsnap.ports import BackendError, ColdsnapError, SessionRefused
 from coldsnap.reasons import ADVICE
 
 _COMMANDS = {
@@ -40,6 +40,9 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
+    if sys.stdout is None:
+        print("coldsnap: stdout is closed", file=sys.stderr)
+        return output.FAILED
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -71,6 +74,10 @@ def _run(arguments: list[str]) -> int:
         return _report(error, as_json, output.REFUSED, label=f"refused ({error.code}): ")
     except ColdsnapError as error:
         return _report(error, as_json, output.FAILED)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        return _report(BackendError(str(error)), as_json, output.FAILED)
     return status
 
 

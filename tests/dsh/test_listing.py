@@ -243,3 +243,11 @@ async def test_a_cancelled_listing_stops_its_thread(home, monkeypatch):
     assert scope.cancelled_caught
     assert len(opened) == 1
     assert opened[0] is not threading.main_thread()
+
+
+async def test_the_operational_cwd_is_known_through_a_link_to_the_home(home, tmp_path):
+    (link := tmp_path / "link").symlink_to(home.path)
+    for spelling in (link, home.path.resolve()):
+        home.write(spelling.name, cwd=f"{spelling}/memory/consolidator-workspace")
+    async with coldsnap.connect(link) as pipeline:
+        assert (await pipeline.catalog.list()).sessions == ()

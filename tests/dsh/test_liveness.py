@@ -87,17 +87,15 @@ async def test_other_kinds_of_lock_do_not_count(home):
 
 @pytest.mark.anyio
 @pytest.mark.parametrize("hidden", [None, "in a container"])
-@pytest.mark.parametrize("listed_first", [True, False])
-async def test_where_a_lock_cannot_tell_recent_writes_count(
-    home, monkeypatch, hidden, listed_first
-):
+async def test_where_a_lock_cannot_tell_recent_writes_count(home, monkeypatch, hidden):
     monkeypatch.setattr("coldsnap.adapters.dsh.home.why_locks_may_be_hidden", lambda root: hidden)
+    source = DshHome(home.path)
+    home.write("fresh-v0")
+    await source.list_snapshots()  # What a listing saw decides nothing later.
+    home.delete("fresh-v0")
     logs = {name: home.write(name) for name in ("fresh", "old", "resumed", "held")}
     logs |= {name: home.write(name, version=0) for name in ("fresh-v0", "old-v0")}
     age(logs["old-v0"], logs["resumed"], *logs["old"].parent.iterdir())
-    source = DshHome(home.path)
-    if listed_first:
-        await source.list_snapshots()
     with home.holding("held"):
         age(*logs["held"].parent.iterdir())
         guessed = {"fresh", "resumed"} if hidden else set()

@@ -190,6 +190,8 @@ def test_a_bad_row_is_corrupt_unless_it_is_a_plain_logs_torn_tail(home, row):
     append(compressed, row)
     append(plain, row + line(rows(1, 2)[0]))
     assert events(plain) == rows(2)
+    with pytest.raises(CorruptSession, match="only up to line 4"):
+        read_log(str(plain), 0, Limits(), lambda: None, strict=True)
     append(plain, TURN_END)
     for log in (compressed, plain):
         with pytest.raises(CorruptSession, match="line 4, where event 2 is due"):
@@ -238,6 +240,12 @@ BOMBS = {
     "max-event-bytes (a range)": lambda log: append(
         log, [rows(1)[0] | {"sourceEventSeqs": [[0, 10**12]]}]
     ),
+    "max-session-bytes (ranges)": lambda log: append(
+        log, [row | {"sourceEventSeqs": [[0, 25_000_000]]} for row in rows(12)]
+    ),
+    "max-session-bytes (packed)": lambda log: append(
+        log, [packed("tool-call-chunks", 0, id="x" * 2**20, args=[""] * 3000, dt=[0] * 2999)]
+    ),
     "max-depth": lambda log: append(log, b"[" * 10**7 + b"\n"),
     "max-header-bytes": lambda log: (log.unlink(), bomb(log, [b" " * 2**20] * 900)),
 }
@@ -246,7 +254,7 @@ BOMBS = {
 @pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_DATA as Linux enforces it")
 @pytest.mark.parametrize("kind", BOMBS)
 def test_a_bomb_is_refused_under_a_cap_on_memory_and_time(home, kind):
-    BOMBS[kind](home.write("s"))
+    BOMBS[kind](home.write("s", version=0))
     capped = ["sh", "-c", 'ulimit -d 300000 && ulimit -t 30 && exec "$@"', "sh", sys.executable]
     command = [*capped, "-m", "coldsnap", "prepare", "s", "--source", home.path, "--quiet-for", "0"]
     result = subprocess.run(command, capture_output=True, text=True)
@@ -302,3 +310,23 @@ async def test_drift_stops_the_reading_thread(home, monkeypatch):
         with pytest.raises(coldsnap.SessionRefused, match="changed"):
             await pipeline.consolidator.prepare("s")
     assert len(batches) == 1
+
+
+@either_encoding
+def test_a_row_too_deep_for_python_is_never_taken_for_a_torn_tail(home, compressed):
+    row = b'{"type":"a","seq":0,"time":1,"data":%b}\n' % (b"[" * 200_000 + b"]" * 200_000)
+    with pytest.raises(LimitExceeded, match="line 2 nests deeper than Python can read"):
+        read(home.write("s", row, compressed=compressed), max_depth=10**6)
+
+
+def test_a_damaged_frame_descriptor_is_never_taken_for_a_torn_tail(home):
+    log = home.write("s")
+    descriptor = log.stat().st_size + 4
+    for start in range(0, 300, 100):
+        append(log, rows(100, start))
+    damaged = bytearray(log.read_bytes())
+    for value in range(256):
+        damaged[descriptor] = value
+        log.write_bytes(damaged)
+        with suppress(CorruptSession):
+            assert events(log) == rows(300), value

@@ -234,3 +234,17 @@ async def test_an_idle_pipeline_keeps_no_result_alive(world):
             assert frozen() is None
         finally:
             gc.enable()
+
+
+def test_a_host_that_cancels_all_other_tasks_closes_the_pipeline_and_goes_on(world):
+    async def host():
+        async with world.pipeline() as pipeline:
+            others = asyncio.all_tasks() - {asyncio.current_task()}
+            for task in others:
+                task.cancel()
+            await asyncio.wait(others)
+            with pytest.raises(PipelineClosed):
+                await pipeline.catalog.list()
+            return "reached"
+
+    assert asyncio.run(host()) == "reached"

@@ -1,5 +1,7 @@
 """What depends on time, on trio's virtual clock: the watcher, sharing and patience."""
 
+import random
+
 import anyio
 import pytest
 
@@ -145,3 +147,46 @@ async def test_a_deadline_at_any_await_stops_the_work(world, moment, autojump_cl
         assert anyio.current_time() == pytest.approx(HOUR + moment + 0.5)
         assert world.calls == [name for name, _ in FREEZE_CALLS[: moment + 1]]
         assert world.cancelled == {FREEZE_CALLS[moment][0]: 1}
+
+
+async def test_a_hung_look_is_replaced(world, autojump_clock):
+    world.latency["inspect"] = HOUR
+    world.at("observe", 2, lambda: world.append("s") or anyio.sleep_forever())
+    async with refused("unstable"):
+        await world.prepare(drift_interval=0.05)
+    assert anyio.current_time() == pytest.approx(1.1)
+
+
+async def test_a_hung_look_costs_the_next_freeze_nothing(world, autojump_clock):
+    world.latency["inspect"] = 0.9
+    world.at("observe", 2, anyio.sleep_forever)
+    world.at("inspect", 2, lambda: world.running.add("s"))
+    async with world.pipeline(drift_interval=0.05) as pipeline, refused("live"):
+        await pipeline.consolidator.prepare("s")
+        await pipeline.consolidator.prepare("s")
+    assert anyio.current_time() == pytest.approx(0.95)
+
+
+async def test_freezes_that_finish_reading_one_by_one_still_share_listings(autojump_clock):
+    world, rng = World(*map(str, range(100))), random.Random(0)
+    for occurrence in range(1, 101):
+        world.at("inspect", occurrence, lambda: anyio.sleep(rng.uniform(0, 0.02)))
+    async with world.pipeline(drift_interval=0.05) as pipeline, open_tasks() as tasks:
+        for number in range(100):
+            tasks.start_soon(pipeline.consolidator.prepare, str(number))
+    assert world.counts["observe"] <= 8
+
+
+async def test_a_stuck_backend_collects_only_so_many_calls(world, autojump_clock):
+    async def stuck():
+        with anyio.CancelScope(shield=True):
+            await anyio.sleep_until(HOUR)
+
+    for occurrence in range(1, 101):
+        world.at("observe", occurrence, stuck)
+    async with world.pipeline() as pipeline:
+        for _ in range(100):
+            with anyio.move_on_after(5):
+                await pipeline.catalog.list()
+        assert (await pipeline.catalog.list()).sessions[0].eligible
+    assert world.peak["observe"] == 32
