@@ -64,9 +64,7 @@ def _update(path: Path, text: str, create: bool) -> bool:
         if status and not os.access(path, os.W_OK):
             raise ValueError("it is read-only")
         if status and status.st_nlink > 1:  # A new file would part it from its other names.
-            with open(path, "r+b") as file:
-                file.write(new)
-                file.truncate()
+            _overwrite(path, old, new)
             return True
         if _replace(path, old, new, status):
             return True
@@ -103,6 +101,21 @@ def _spliced(old: bytes, text: str, create: bool) -> bytes:
         return old
     gap = b"" if not old else newline if old.endswith(b"\n") else newline * 2
     return old + gap + block
+
+
+def _overwrite(path: Path, old: bytes, new: bytes) -> None:
+    """In place. The file grows first, so that a full disk shows before any old byte is lost."""
+    try:
+        with open(path, "ab") as file:
+            file.write(new[len(old) :])
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError:
+        os.truncate(path, len(old))
+        raise
+    with open(path, "r+b") as file:
+        file.write(new)
+        file.truncate()
 
 
 def _replace(path: Path, old: bytes, new: bytes, status: os.stat_result | None) -> bool:
