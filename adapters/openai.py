@@ -71,10 +71,18 @@ class OpenAIModel:
 
     async def complete(self, request: ModelRequest) -> ModelReply:
         """Cancelling closes the connection at once."""
-        client = await run_blocking(self._client)
         try:
-            with anyio.move_on_after(self._timeout):
-                return _reply(await self._post(client, request), request.tool.name)
+            client = await run_blocking(self._client)
+        except Exception as error:  # Such as a proxy or certificate setting that cannot be used.
+            message = f"cannot set up a client for {self._endpoint}: {type(error).__name__}"
+            raise ModelError(f"{message}: {self._quoted(error)}") from error
+        try:
+            with anyio.move_on_after(self._timeout) as scope:
+                body = await self._post(client, request, scope.deadline)
+                if reply := _reply(body, request.tool.name):
+                    return reply
+                said = self._quoted(body.decode("utf-8", "replace"))
+                raise ModelError(f"the reply is not a chat completion; check the base URL: {said}")
         finally:
             with anyio.move_on_after(5, shield=True):
                 await client.close()
@@ -115,7 +123,7 @@ class OpenAIModel:
         _ = client.chat.completions.with_streaming_response  # Imported on first use.
         return client
 
-    async def _post(self, client: "AsyncOpenAI", request: ModelRequest) -> bytes:
+    async def _post(self, client: "AsyncOpenAI", request: ModelRequest, deadline: float) -> bytes:
         import openai
 
         retried = 0
@@ -130,7 +138,8 @@ class OpenAIModel:
                     self._options = {k: v for k, v in options.items() if k != "tool_choice"}
                     continue
                 wait = _retry_after(error, default=0.5 * 2**retried)
-                if status not in _BUSY or retried >= self._retries or wait > _LONGEST_WAIT:
+                longest = min(_LONGEST_WAIT, deadline - anyio.current_time())
+                if status not in _BUSY or retried >= self._retries or wait > longest:
                     hint = "; redirects are not followed" if 300 <= status < 400 else ""
                     message = f"{self._endpoint} answered HTTP {status}{hint}: {said}"
                     raise ModelError(message, billed=status in (408, 504, 524)) from error
@@ -170,7 +179,10 @@ class OpenAIModel:
 
     def _said(self, error: "APIStatusError") -> str:
         body = error.body
-        text = str(body.get("message", body) if isinstance(body, dict) else body or "no message")
+        return self._quoted(body.get("message", body) if isinstance(body, dict) else body)
+
+    def _quoted(self, said: object) -> str:
+        text = str(said or "no message")
         if self._api_key:
             text = text.replace(self._api_key, "[REDACTED]")
         return " ".join(text[:400].split())
@@ -234,8 +246,8 @@ def _messages(request: ModelRequest) -> list[Any]:
     return messages
 
 
-def _reply(body: bytes, tool: str) -> ModelReply:
-    """The SDK does not check a reply's shape, and compatible servers differ."""
+def _reply(body: bytes, tool: str) -> ModelReply | None:
+    """None unless it is a chat completion. The SDK checks no shape, and servers differ."""
     try:
         completion = json.loads(body.decode("utf-8", "replace"))
         choice = completion["choices"][0]
@@ -249,7 +261,7 @@ def _reply(body: bytes, tool: str) -> ModelReply:
             dict.fromkeys(each if isinstance(each, str) else json.dumps(each) for each in given)
         )
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        raise ModelError("the reply is not a chat completion; check the base URL") from None
+        return None
     return ModelReply(
         arguments=f"[{','.join(texts)}]" if len(texts) > 1 else next(iter(texts), None),
         cut_off=choice.get("finish_reason") in ("length", "content_filter"),
