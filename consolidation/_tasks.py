@@ -1,5 +1,7 @@
-"""Two ways to run a step: off the loop, or to its end."""
+"""Ways to run a step: off the loop, to its end, or in somebody else's port."""
 
+import asyncio
+import math
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar, TypeVarTuple
@@ -71,5 +73,16 @@ def calling(port: str) -> Iterator[None]:
         yield
     except ColdsnapError:
         raise
-    except Exception as error:
-        raise BackendError(f"the {port} failed: {type(error).__name__}: {error}") from error
+    except (Exception, asyncio.CancelledError) as error:
+        # One that nobody asked for, as of a future that the port awaited, would end a whole
+        # batch in silence.
+        if isinstance(error, asyncio.CancelledError) and _being_cancelled():
+            raise
+        detail = f"{type(error).__name__}: {error}".removesuffix(": ")
+        raise BackendError(f"the {port} failed: {detail}") from error
+
+
+def _being_cancelled() -> bool:
+    on_asyncio = anyio.get_cancelled_exc_class() is asyncio.CancelledError
+    task = asyncio.current_task() if on_asyncio else None
+    return bool(task and task.cancelling()) or anyio.current_effective_deadline() == -math.inf

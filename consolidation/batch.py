@@ -26,6 +26,7 @@ class BatchRun:
     allow_empty: bool
     approve: Approve | None
     on_progress: OnProgress | None
+    on_receipt: Callable[[Receipt], Awaitable[object]] | None
     _receipts: list[Receipt] = field(default_factory=list)
     _skipped: list[Skipped] = field(default_factory=list)
     _done: int = 0
@@ -61,13 +62,17 @@ class BatchRun:
 
     async def _recover(self) -> None:
         unfinished = await self.workflow.archive.unfinished()
+        # An interrupted undo is finished too, but is no review of this batch.
+        commits = {stored.review_id for stored in unfinished if stored.state == "committing"}
         for workspace_id, session_id in {s.workspace_id: s.session_id for s in unfinished}.items():
             try:
                 recovered = await self.workflow.landing.recover(workspace_id)
             except ColdsnapError as error:
                 self._skipped.append(skipped_for(session_id, error))
             else:
-                self._receipts += (review.receipt() for review in recovered)
+                for review in recovered:
+                    if review.review_id in commits:
+                        await self._record(review.receipt())
 
     async def _review(self, chosen: list[Preview]) -> None:
         queues: dict[str, list[Preview]] = defaultdict(list)
@@ -78,7 +83,8 @@ class BatchRun:
         async def work() -> None:
             for queue in unclaimed:
                 for preview in queue:
-                    await self._settle(preview)
+                    if receipt := await self._settle(preview):
+                        await self._record(receipt)
                     self._done += 1
                     self._report()
 
@@ -87,7 +93,13 @@ class BatchRun:
             for _ in range(min(self.concurrency, len(queues))):
                 tasks.start_soon(work)
 
-    async def _settle(self, preview: Preview) -> None:
+    async def _record(self, receipt: Receipt) -> None:
+        self._receipts.append(receipt)
+        if self.on_receipt:
+            await self.on_receipt(receipt)
+
+    async def _settle(self, preview: Preview) -> Receipt | None:
+        """None if the Session is skipped after all."""
         spent = Usage()
 
         def count(progress: Progress) -> None:
@@ -103,18 +115,17 @@ class BatchRun:
             frozen = await self.workflow.freeze(preview.session_id)
             if frozen.review_id != preview.review_id:  # Written to while it waited its turn.
                 self._skipped.append(Skipped(session_id=preview.session_id, reason="not-idle"))
-                return
+                return None
             plan = await self.workflow.propose(frozen, redo=False, on_progress=count)
             del frozen  # Or its whole log would stay in memory while a person decides.
             if await self._approved(plan):
-                receipt = await self.workflow.commit(plan, allow_empty=self.allow_empty)
-            else:
-                receipt = await self.workflow.discard(plan)
-            self._receipts.append(receipt)
+                return await self.workflow.commit(plan, allow_empty=self.allow_empty)
+            return await self.workflow.discard(plan)
         except ReviewFailed as failure:
-            self._receipts.append(failure.receipt)
+            return failure.receipt
         except ColdsnapError as error:
             self._skipped.append(skipped_for(preview.session_id, error))
+            return None
 
     async def _approved(self, plan: Plan) -> bool:
         if self.approve is None or not plan.changes:

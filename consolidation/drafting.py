@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import anyio
 
-from coldsnap.consolidation._tasks import compute, finish
+from coldsnap.consolidation._tasks import calling, compute, finish
 from coldsnap.consolidation.archive import Archive
 from coldsnap.consolidation.changes import applied, merged
 from coldsnap.consolidation.packing import Packer, Part
@@ -16,7 +16,7 @@ from coldsnap.consolidation.situation import Situation
 from coldsnap.pipeline.redaction import redact
 from coldsnap.ports.errors import ColdsnapError
 from coldsnap.ports.memory import MemoryRecord
-from coldsnap.ports.model import Model, ModelError, ModelRequest, Usage
+from coldsnap.ports.model import Model, ModelError, ModelReply, ModelRequest, Usage
 from coldsnap.ports.plans import Progress, ReceiptState
 from coldsnap.ports.review_errors import ReviewFailed
 
@@ -89,11 +89,13 @@ class Drafter:
 
     async def _ask(self, request: ModelRequest) -> str:
         try:
-            reply = await self._model.complete(request)
-        except ModelError as error:
-            await self._fail("provider-failed", redact(str(error)), paid=error.billed, cause=error)
-        except Exception as error:
-            await self._fail("provider-failed", redact(f"the model failed: {error!r}"), cause=error)
+            with calling("model"):
+                reply = await self._model.complete(request)
+                if not isinstance(reply, ModelReply):
+                    raise TypeError(f"it gave a {type(reply).__name__}, not a ModelReply")
+        except ColdsnapError as error:
+            paid = error.billed if isinstance(error, ModelError) else True
+            await self._fail("provider-failed", redact(str(error)), paid=paid, cause=error)
         self._spent += reply.usage
         self.review = self.review.but(usage=self.review.usage + reply.usage)
         if reply.cut_off:

@@ -134,6 +134,7 @@ class Reviewer:
         dry_run: bool = False,
         approve: Callable[[Plan], Awaitable[bool]] | None = None,
         on_progress: Callable[[Progress], object] | None = None,
+        on_receipt: Callable[[Receipt], Awaitable[object]] | None = None,
     ) -> Batch:
         """Propose and commit for each eligible, idle Session that is not a subagent's.
 
@@ -143,10 +144,11 @@ class Reviewer:
             idle: How long ago, in seconds if a number, the Session must last have been written.
             limit: Review at most this many Sessions, the oldest first.
             concurrency: How many Workspaces are worked on side by side.
-            max_failures: Skip a Session whose same turns were paid for in vain this often.
+            max_failures: Skip for a day a Session whose turns were paid for in vain this often.
             dry_run: Give `previews`, write nothing, and need no model.
             approve: Asked about each plan that has changes, one at a time. False discards it.
             on_progress: Called on the loop, with Sessions done.
+            on_receipt: Awaited as each review ends, before the next of its Workspace begins.
         """
         seconds = idle.total_seconds() if isinstance(idle, timedelta) else idle
         if not seconds >= 0:
@@ -156,7 +158,9 @@ class Reviewer:
         if not dry_run:
             self._workflow.require_model()
         survey = Survey(self._workflow, seconds, limit, max_failures)
-        run = BatchRun(self._workflow, survey, concurrency, allow_empty, approve, on_progress)
+        run = BatchRun(
+            self._workflow, survey, concurrency, allow_empty, approve, on_progress, on_receipt
+        )
         return await run.run(dry_run=dry_run)
 
     async def receipt(self, review_id: str) -> Receipt:

@@ -9,13 +9,16 @@ from anyio.from_thread import check_cancelled
 from coldsnap.consolidation.changes import applied, empties
 from coldsnap.consolidation.novelty import digest, mark_of, pack, unpack, unreviewed
 from coldsnap.consolidation.packing import Packer
-from coldsnap.consolidation.review import Draft, Review
+from coldsnap.consolidation.review import Draft, Review, now
 from coldsnap.pipeline.evidence import project_evidence
 from coldsnap.ports.events import Event, EventLog
 from coldsnap.ports.evidence import Turn
 from coldsnap.ports.memory import MemoryRecord
 from coldsnap.ports.plans import Cause, Plan, Preview
 from coldsnap.ports.results import FrozenInput
+
+# Or a few hours of timeouts would keep every waiting Session out of all later batches.
+_FAILURES_COUNT_FOR_MS = 24 * 3600 * 1000
 
 
 @dataclass(frozen=True)
@@ -113,7 +116,9 @@ def assess(frozen: FrozenInput, history: Sequence[Review], redo: bool) -> Situat
     )
     failures = furthest = 0
     if latest and latest.draft and latest.draft.turns == draft.turns:
-        failures, furthest = latest.paid_failures, latest.furthest
+        furthest = latest.furthest
+        if now() - latest.updated_at < _FAILURES_COUNT_FOR_MS:
+            failures = latest.paid_failures
         if latest.draft.memory_digest == draft.memory_digest:  # The same question: keep the answer.
             draft = latest.draft.model_copy(update={"expected": draft.expected})
     review = own or Review(

@@ -36,6 +36,7 @@ _PLAIN = re.compile(r"[a-z0-9-]{1,80}")
 _MAX_HEAD_BYTES = 4 << 20
 _UNREADABLE = (OSError, ValueError, LookupError, TypeError, RecursionError)
 _PASSING = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ESTALE)
+_OUT_OF_REACH = (errno.EACCES, errno.EPERM, errno.EIO)
 
 
 def _digest(text: str) -> str:
@@ -101,15 +102,15 @@ class MarkdownReviews:
 
     async def get(self, review_id: str) -> StoredReview | None:
         prefix = f"{_stem(review_id)}."
-        found = await self._select(lambda name: name.startswith(prefix), skip_newer=False)
+        found = await self._select(lambda name: name.startswith(prefix), strict=True)
         return next((review for review in found if review.review_id == review_id), None)
 
     async def find(
         self, workspace_id: str, session_id: str | None = None
     ) -> Sequence[StoredReview]:
         infix = f".{_digest(workspace_id)}.{'' if session_id is None else _digest(session_id)}"
-        # To pass over a Session's newer reviews would be to overwrite them, and to pay again.
-        found = await self._select(lambda name: infix in name, skip_newer=session_id is None)
+        # To pass over a Session's own reviews would be to overwrite them, and to pay again.
+        found = await self._select(lambda name: infix in name, strict=session_id is not None)
         return [
             review
             for review in found
@@ -176,28 +177,28 @@ class MarkdownReviews:
                         remedy="the next `coldsnap consolidate --all` finishes it",
                     )
 
-    async def _select(
-        self, wanted: Callable[[str], bool], *, skip_newer: bool
-    ) -> list[StoredReview]:
+    async def _select(self, wanted: Callable[[str], bool], *, strict: bool) -> list[StoredReview]:
         def work() -> list[StoredReview]:
-            return list(self._each(filter(wanted, _names(self._folder)), StoredReview, skip_newer))
+            return list(self._each(filter(wanted, _names(self._folder)), StoredReview, strict))
 
         return await self._run("read", work)
 
     def _each(
-        self, names: Iterable[str], kind: type[Entry], skip_newer: bool = True
+        self, names: Iterable[str], kind: type[Entry], strict: bool = False
     ) -> Iterator[Entry]:
+        """Passes over damaged files; unless `strict`, also over newer and forbidden ones."""
+        fatal = _PASSING + _OUT_OF_REACH if strict else _PASSING
         for position, name in enumerate(names):
             if position % 256 == 0:
                 check_cancelled()
             try:
                 yield _read(self._folder, name, kind)
             except UnsupportedFormat:
-                if not skip_newer:
+                if strict:
                     raise
             except _UNREADABLE as error:
                 # A review that is fine, but out of reach for now, must not read as absent.
-                if isinstance(error, OSError) and error.errno in _PASSING:
+                if isinstance(error, OSError) and error.errno in fatal:
                     raise
 
     async def _run(self, verb: str, work: Callable[[], Result]) -> Result:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import anyio
 
 from coldsnap.cli import output, review_output
-from coldsnap.cli.into import file_name, update_files
+from coldsnap.cli.into import InstructionFiles, file_name
 from coldsnap.cli.model_options import (
     HOW_TO_NAME_A_MODEL,
     add_model_options,
@@ -18,7 +18,7 @@ from coldsnap.cli.model_options import (
 )
 from coldsnap.cli.options import UsageError, add_source_options, connect_from, count, duration
 from coldsnap.cli.target import add_budget_option
-from coldsnap.consolidation import Batch, Plan, Progress, Reviewer, ReviewFailed, Usage
+from coldsnap.consolidation import Batch, Plan, Progress, Reviewer, ReviewFailed, StalePlan, Usage
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -62,7 +62,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=count,
         default=3,
         metavar="N",
-        help="skip a Session that was paid for in vain N times (default: 3)",
+        help="skip for a day a Session paid for in vain N times (default: 3)",
     )
     add_model_options(parser)
     add_source_options(parser)
@@ -77,26 +77,25 @@ async def run(args: argparse.Namespace) -> int:
 
     async with connect_from(args, create_memory=not args.dry_run) as connection:
         reviewer = reviewer_from(args, connection, model)
-        batch = await (_review_all if args.all else _review_one)(reviewer, args)
-        status = _status(batch)
-        changed = {each.workspace_id for each in batch.receipts if each.state == "committed"}
-        _show(batch, args)
+        files = None
         if args.into and not args.dry_run:
-            updated = await update_files(
-                connection,
-                args.into,
-                changed,
-                refresh_others=args.all,
-                max_bytes=args.max_memory_bytes,
-            )
-            status = status if updated else output.FAILED
+            files = InstructionFiles(connection, args.into, args.max_memory_bytes)
+        try:
+            batch = await (_review_all if args.all else _review_one)(reviewer, args, files)
+        except StalePlan as refusal:
+            return review_output.refuse(refusal, as_json=args.json)
+    _show(batch, args)
+    if files:
+        files.report()
     if args.json:
         output.print_json(review_output.batch_json(batch, dry_run=args.dry_run))
     review_output.note_skipped(batch.skipped)
-    return status
+    return output.FAILED if files and files.failed else _status(batch)
 
 
-async def _review_one(reviewer: Reviewer, args: argparse.Namespace) -> Batch:
+async def _review_one(
+    reviewer: Reviewer, args: argparse.Namespace, files: InstructionFiles | None
+) -> Batch:
     if args.dry_run:
         return Batch(previews=(await reviewer.preview(args.session_id, redo=True),))
     meter = _Meter()
@@ -111,14 +110,18 @@ async def _review_one(reviewer: Reviewer, args: argparse.Namespace) -> Batch:
         receipt = await reviewer.commit(plan, allow_empty=args.allow_empty)
     else:
         receipt = await reviewer.discard(plan)
+    if files:
+        await files.follow(receipt)
     return Batch(receipts=(receipt,), usage=meter.usage)
 
 
-async def _review_all(reviewer: Reviewer, args: argparse.Namespace) -> Batch:
+async def _review_all(
+    reviewer: Reviewer, args: argparse.Namespace, files: InstructionFiles | None
+) -> Batch:
     meter = _Meter()
     asks = not (args.yes or args.dry_run)
     with meter.shown("Sessions", bar=not asks):  # A bar would draw over the questions.
-        return await reviewer.review_all(
+        batch = await reviewer.review_all(
             idle=args.idle,
             limit=args.limit,
             concurrency=args.concurrency,
@@ -127,7 +130,11 @@ async def _review_all(reviewer: Reviewer, args: argparse.Namespace) -> Batch:
             dry_run=args.dry_run,
             approve=(lambda plan: _approve(plan, args)) if asks else None,
             on_progress=meter,
+            on_receipt=files.follow if files else None,
         )
+    if files:
+        await files.refresh_others()
+    return batch
 
 
 async def _approve(plan: Plan, args: argparse.Namespace) -> bool:

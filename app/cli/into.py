@@ -1,15 +1,15 @@
 """`consolidate --into NAME`: the instruction file in each Workspace's directory."""
 
 import argparse
-from collections.abc import Set
+from contextlib import suppress
 from pathlib import PurePath
 
 import anyio
 
 from coldsnap.adapters.instruction_file import update_block
 from coldsnap.cli import output
-from coldsnap.consolidation import render_memory
-from coldsnap.ports import ColdsnapError, WorkspaceUnavailable
+from coldsnap.consolidation import Receipt, render_memory
+from coldsnap.ports import ColdsnapError, Workspace, WorkspaceUnavailable
 from coldsnap.ports.identity import normal_cwd
 from coldsnap.wiring import Connection
 
@@ -23,30 +23,58 @@ def file_name(text: str) -> str:
     return text
 
 
-async def update_files(
-    connection: Connection, name: str, changed: Set[str], *, refresh_others: bool, max_bytes: int
-) -> bool:
-    """Whether the file of each `changed` Workspace whose directory exists is now up to date.
+class InstructionFiles:
+    """Updates a file right after each commit, so that a batch which is cut short owes none."""
 
-    With `refresh_others`, blocks that exist elsewhere catch up too, as after an undo or a crash.
-    """
-    snapshots = await connection.sessions.list_snapshots()
-    succeeded = True
-    for cwd in sorted({normal_cwd(s.header.cwd) for s in snapshots if s.header.cwd}):
+    def __init__(self, connection: Connection, name: str, max_bytes: int) -> None:
+        self._connection, self._name, self._max_bytes = connection, name, max_bytes
+        self._workspaces: dict[str, Workspace] = {}
+        self._notes: list[str] = []
+        self._changed: set[str] = set()
+        self.failed = False
+
+    async def follow(self, receipt: Receipt) -> None:
+        if receipt.state != "committed":
+            return
+        self._changed.add(receipt.workspace_id)
+        if not any(each.id == receipt.workspace_id for each in self._workspaces.values()):
+            await self._find_workspaces()
+        for cwd, workspace in list(self._workspaces.items()):
+            if workspace.id == receipt.workspace_id:
+                await self._update(cwd, workspace, changed=True)
+
+    async def refresh_others(self) -> None:
+        """Blocks that exist in unchanged Workspaces catch up too, as after an undo."""
+        await self._find_workspaces()
+        for cwd, workspace in self._workspaces.items():
+            if workspace.id not in self._changed:
+                await self._update(cwd, workspace, changed=False)
+
+    def report(self) -> None:
+        for note in dict.fromkeys(self._notes):
+            output.note(note)
+
+    async def _find_workspaces(self) -> None:
         try:
-            workspace = await connection.memory.resolve(cwd)
-        except WorkspaceUnavailable:
-            continue
-        path, is_changed = anyio.Path(cwd, name), workspace.id in changed
+            snapshots = await self._connection.sessions.list_snapshots()
+            cwds = {normal_cwd(each.header.cwd) for each in snapshots if each.header.cwd}
+            for cwd in sorted(cwds.difference(self._workspaces)):
+                with suppress(WorkspaceUnavailable):
+                    self._workspaces[cwd] = await self._connection.memory.resolve(cwd)
+        except ColdsnapError as error:
+            self._notes.append(f"coldsnap: cannot tell where {self._name} belongs: {error}")
+            self.failed = True
+
+    async def _update(self, cwd: str, workspace: Workspace, *, changed: bool) -> None:
+        path = anyio.Path(cwd, self._name)
         try:
-            if is_changed and not await anyio.Path(cwd).is_dir():
-                output.note(f"{cwd} does not exist, so it gets no {name}.")
-            elif is_changed or (refresh_others and await path.is_file()):
-                records = (await connection.memory.read(workspace)).records
-                text = render_memory(records, max_bytes=max_bytes)
-                if await update_block(path, text, inside=cwd, create=is_changed):
-                    output.note(f"Updated {path}.")
+            if changed and not await anyio.Path(cwd).is_dir():
+                self._notes.append(f"{cwd} does not exist, so it gets no {self._name}.")
+            elif changed or await path.is_file():
+                records = (await self._connection.memory.read(workspace)).records
+                text = render_memory(records, max_bytes=self._max_bytes)
+                if await update_block(path, text, inside=cwd, create=changed):
+                    self._notes.append(f"Updated {path}.")
         except (ColdsnapError, OSError) as error:
-            output.note(f"coldsnap: {error}")
-            succeeded = succeeded and not is_changed
-    return succeeded
+            self._notes.append(f"coldsnap: {error}")
+            self.failed |= changed

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 from coldsnap.cli import output
 from coldsnap.consolidation import Batch, Change, Plan, Preview, Receipt, Skipped
+from coldsnap.consolidation.recall import visible
+from coldsnap.ports import ColdsnapError
 from coldsnap.reasons import ADVICE
 
 Write = Callable[[str, str | None], None]
@@ -17,7 +19,7 @@ _WHY = {
     "no-evidence": "no turns yet",
     "undone": "the review was undone; name the Session to review it again",
     "in-doubt": "an interrupted commit may have landed; name the Session to review it again",
-    "keeps-failing": "paid for in vain too often; name the Session, or raise --max-failures",
+    "keeps-failing": "paid for in vain too often; name the Session, or wait a day",
     "limit": "past --limit",
 }
 _LINE_STYLES = {"+": "green", "-": "red"}
@@ -32,7 +34,7 @@ def show_changes(changes: Iterable[Change], write: Write = output.say) -> None:
         turns = ", ".join(f"{turn.from_seq}-{turn.to_seq}" for turn in change.evidence)
         write(f"{change.action} {change.name}  (from events {turns})", "bold")
         for line in change.diff():
-            write(line.expandtabs(4), _LINE_STYLES.get(line[:1]))
+            write(visible(line.expandtabs(4)), _LINE_STYLES.get(line[:1]))
         write("", None)
 
 
@@ -77,6 +79,13 @@ def note_skipped(skipped: Sequence[Skipped]) -> None:
         if reason != "already-reviewed":
             more = f" and {len(ids) - _LISTED_IDS:,} more" if len(ids) > _LISTED_IDS else ""
             output.note(f"  {', '.join(ids[:_LISTED_IDS])}{more}")
+
+
+def refuse(refusal: ColdsnapError, *, as_json: bool) -> int:
+    output.note(f"coldsnap: refused ({refusal.code}): {refusal}")
+    if as_json:
+        output.print_json({"error": {"code": refusal.code, "message": str(refusal)}})
+    return output.REFUSED
 
 
 def receipt_json(receipt: Receipt) -> dict[str, object]:

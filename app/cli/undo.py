@@ -4,7 +4,7 @@ import argparse
 
 from coldsnap.cli import output
 from coldsnap.cli.options import add_source_options
-from coldsnap.cli.review_output import receipt_json, show_changes
+from coldsnap.cli.review_output import receipt_json, refuse, show_changes
 from coldsnap.cli.target import connect_to_memory
 from coldsnap.consolidation import NothingToUndo, Reviewer, ReviewNotFound, UndoConflict
 from coldsnap.consolidation.changes import inverted
@@ -28,10 +28,7 @@ async def run(args: argparse.Namespace) -> int:
             before = await reviewer.receipt(args.review_id)
             receipt = await reviewer.undo(args.review_id)
     except (ReviewNotFound, NothingToUndo, UndoConflict, TargetConflict) as refusal:
-        output.note(f"coldsnap: refused ({refusal.code}): {refusal}")
-        if args.json:
-            output.print_json({"error": {"code": refusal.code, "message": str(refusal)}})
-        return output.REFUSED
+        return refuse(refusal, as_json=args.json)
     if args.json:
         output.print_json(receipt_json(receipt))
     elif before.state == "undone":

@@ -3,6 +3,7 @@
 import os
 import pty
 import sys
+from contextlib import suppress
 
 import pytest
 
@@ -131,11 +132,14 @@ def test_progress_is_drawn_on_a_terminal(site, monkeypatch):
     site.say("s", "set a=1;")
     screen, terminal = pty.openpty()
     process = site.spawn("consolidate", *ALL, "--yes", stderr=terminal)
+    os.close(terminal)
+    drawn = b""
+    with open(screen, "rb", buffering=0) as frames, suppress(OSError):  # How Linux ends a pty.
+        while frame := frames.read(4096):
+            drawn += frame
     assert process.communicate()[0].startswith("committed  s  review-")
-    drawn = os.read(screen, 1 << 16).decode()
-    os.close(screen), os.close(terminal)
-    assert "1/1" in drawn
-    assert "100 tokens in, 10 out" in drawn
+    assert b"1/1" in drawn
+    assert b"100 tokens in, 10 out" in drawn
 
 
 def test_all_says_what_it_skipped_and_goes_on_after_a_corrupt_log(site):

@@ -35,7 +35,7 @@ def test_the_next_run_finishes_a_killed_undo(any_site, endpoint, step):
     site.say("s", "set a=1;")
     review_id = site.consolidate("s").json["receipts"][0]["reviewId"]
     killed_after(site, step, "undo", review_id)
-    assert site.consolidate("--all", "--idle", "0").json["receipts"][0]["state"] == "undone"
+    assert site.consolidate("--all", "--idle", "0").json["skipped"][0]["reason"] == "undone"
     assert (site.remembered(), len(endpoint.bodies)) == ({}, 1)
 
 
