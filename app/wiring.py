@@ -16,7 +16,8 @@ from coldsnap.ports.reviews import ReviewStore
 
 Place = str | os.PathLike[str]
 
-_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://|(?:sqlite|postgres|postgresql):")
+# Wider than the URLs that work: taken for a path, a mistyped one would show its password.
+_URL = re.compile(r"://|password ?=|^\s*(?:sqlite|postgres|postgresql):", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ async def connect(
     reviews: ReviewStore
     async with AsyncExitStack() as stack:
         folder = None
-        if source_url := _url(source):
+        if source_url := as_url(source):
             from coldsnap.adapters.sql import open_store
 
             opening = open_store(source_url, create=False, limits=limits)
@@ -76,7 +77,7 @@ async def connect(
             sessions = agents = home = DshHome(source, quiet_for=quiet_for, limits=limits)
             folder = await home.memory_root()
 
-        if memory_url := _url(memory):
+        if memory_url := as_url(memory):
             from coldsnap.adapters.sql import open_store
 
             if memory_url != source_url:
@@ -88,6 +89,8 @@ async def connect(
             from coldsnap.adapters.markdown.reviews import MarkdownReviews
 
             folder = _absolute(memory or folder or "")
+            if await run_blocking(os.path.isfile, folder):
+                raise SourceNotFound(f"{folder} is a file; memory is a folder or a sqlite:/// URL")
             store, reviews = MarkdownMemory(folder, limits=limits), MarkdownReviews(folder)
 
         if folder is not None:
@@ -101,12 +104,13 @@ async def connect(
 
 
 def _import_adapters(source: Place | None, memory: Place | None) -> None:
-    import_module(f"coldsnap.adapters.{'sql' if _url(source) else 'dsh'}")
-    import_module(f"coldsnap.adapters.{'sql' if _url(memory or source) else 'markdown.reviews'}")
+    import_module(f"coldsnap.adapters.{'sql' if as_url(source) else 'dsh'}")
+    import_module(f"coldsnap.adapters.{'sql' if as_url(memory or source) else 'markdown.reviews'}")
 
 
-def _url(place: Place | None) -> str | None:
-    return place if isinstance(place, str) and _URL.match(place) else None
+def as_url(place: Place | None) -> str | None:
+    """The place if it is meant as a database's URL, and None for a path."""
+    return place if isinstance(place, str) and _URL.search(place) else None
 
 
 def _absolute(path: Place) -> str:

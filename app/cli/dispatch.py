@@ -8,6 +8,7 @@ import argparse
 import gc
 import io
 import os
+import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -19,6 +20,7 @@ from coldsnap.cli import output
 from coldsnap.cli.options import UsageError
 from coldsnap.ports import BackendError, ColdsnapError, SessionRefused
 from coldsnap.reasons import ADVICE
+from coldsnap.wiring import as_url
 
 _COMMANDS = {
     "list": ("listing", "show which Sessions are safe to consolidate, and why the others are not"),
@@ -67,7 +69,7 @@ def _run(arguments: list[str]) -> int:
         gc.freeze()  # The modules are here to stay; walking them costs a tenth of a short run.
         status: int = anyio.run(args.run, args)
     except UsageError as error:
-        return _report(error, as_json, output.WRONG_USAGE)
+        return _report(_without_urls(error, arguments), as_json, output.WRONG_USAGE)
     except SessionRefused as error:
         if not hasattr(error, "__notes__"):
             error.add_note(ADVICE[error.code].remedy)
@@ -79,6 +81,15 @@ def _run(arguments: list[str]) -> int:
     except OSError as error:
         return _report(BackendError(str(error)), as_json, output.FAILED)
     return status
+
+
+def _without_urls(error: UsageError, arguments: list[str]) -> UsageError:
+    """argparse quotes what it does not understand, and a URL may hold a password."""
+    message = str(error)
+    for argument in filter(as_url, arguments):
+        value = re.sub(r"^--[\w-]+=(?=.)", "", argument)
+        message = message.replace(repr(value)[1:-1], "<URL>").replace(value, "<URL>")
+    return UsageError(message)
 
 
 def _report(error: ColdsnapError, as_json: bool, status: int, label: str = "") -> int:

@@ -29,7 +29,7 @@ async def run(args: argparse.Namespace) -> int:
             sessions, problems = diagnosis.sessions, list(diagnosis.problems)
             liveness = _dsh_liveness(diagnosis, args.quiet_for)
         else:
-            sessions, problems = len(await connection.sessions.list_snapshots()), []
+            sessions, problems = len((await connection.catalog.list()).sessions), []
             liveness = "exact. Each Host holds a claim in this database on the Sessions it runs."
         for store in (connection.memory, connection.reviews):
             if isinstance(store, _Examinable):

@@ -163,3 +163,24 @@ def test_every_command_has_help():
     for command in commands:
         assert f"usage: coldsnap {command}" in run(command, "--help").stdout
     assert re.fullmatch(r"coldsnap \d\S+\n", run("--version").stdout)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [
+        (["postgresql://u:hunter2@127.0.0.1/db"], 2),
+        (["--sorce=postgresql://u:hunter2@127.0.0.1/db"], 2),
+        (["--quiet-for", "postgresql://u:hunter2@127.0.0.1/db"], 2),
+        (["--source", "jdbc:postgresql://u:hunter2@127.0.0.1/db"], 1),
+        (["--source", "host=127.0.0.1 password=hunter2"], 1),
+        (["--memory", " postgresql://u:hunter2@127.0.0.1/db"], 1),
+    ],
+)
+def test_a_misplaced_or_mistyped_url_keeps_its_password(home, arguments, status):
+    result = run("list", "--json", *at(home), *arguments, status=status)
+    assert "hunter2" not in result.stdout + result.stderr
+
+
+def test_a_file_is_not_taken_for_an_empty_memory(home, tmp_path):
+    (tmp_path / "host.db").touch()
+    assert "sqlite:///" in run("list", *at(home), "--memory", tmp_path / "host.db", status=1).stderr
