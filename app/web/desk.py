@@ -136,6 +136,8 @@ class Desk:
             return receipt
         if receipt.state in ("source-changed", "target-conflict"):
             raise Refusal(receipt.state)
+        if receipt.state != "internal-error":  # Of a later attempt, after this plan was undone.
+            raise Refusal("stale-plan")
         raise BackendError(f"{receipt.review_id} ended as {receipt.state}: {receipt.detail}")
 
     async def discard(self, viewer: Viewer, plan_id: str) -> Receipt:

@@ -54,7 +54,10 @@ async def test_a_review_is_proposed_approved_traced_and_undone(site):
     assert (await client.approve(plan)).json()["receipt"]["state"] == "undone"
     assert await site.remembered() == {"by-hand": "Mine."}
     assert (await client.plan("s1"))["receipt"]["state"] == "undone"
-    assert (await client.plan("s1", redo=True))["changes"] == [change]
+    again = await client.plan("s1", redo=True)
+    assert again["changes"] == [change]
+    await client.discard(again)
+    assert refusal(await client.approve(plan)) == (409, "stale-plan")
 
 
 @pytest.mark.parametrize("session_id", ["a/b", "..", "../api/x?y#z", " %2F+\n\0", "雪 <b>"])

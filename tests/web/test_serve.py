@@ -6,7 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import httpx
 import pytest
@@ -68,15 +68,19 @@ def test_it_serves_the_catalog_to_its_token_alone(home):
         assert "--base-url" in stop(server, signal.SIGINT)
 
 
-def test_a_long_chunked_body_is_refused_and_harms_nothing(home):
-    with serving(home) as server, client_of(server) as client:
-        for count in 20, 5000:
-            chunks = (b" " * 1024 for _ in range(count))
-            with suppress(httpx.TransportError):  # It may hang up before all has been sent.
-                json_type = {"content-type": "application/json"}
-                reply = client.post("api/plans", content=chunks, headers=json_type)
-                assert refusal(reply) == (413, "body-too-large")
-        assert client.get("api/sessions").json() == {"sessions": []}
+def test_a_chunked_body_is_refused_before_its_end_and_leaves_no_request_hanging(home):
+    with serving(home) as server:
+        port = httpx.URL(server.base).port
+        for token, status in (server.token, b"413"), ("wrong", b"401"):
+            head = (
+                f"POST /api/plans HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\n"
+                f"Authorization: Bearer {token}\r\nContent-Type: application/json\r\n"
+                "Transfer-Encoding: chunked\r\n\r\n"
+            )
+            with socket.create_connection(("127.0.0.1", port), timeout=30) as connection:
+                connection.sendall(head.encode() + b"400\r\n%b\r\n" % (b" " * 1024) * 30)
+                with connection.makefile("rb") as reply:
+                    assert reply.read().split()[1] == status
         stop(server)
 
 

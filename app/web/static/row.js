@@ -54,7 +54,7 @@ export function createRow(sessionId) {
     id.title = sessionId;
     setText(tags, [row.subagent && "subagent", row.archived && "archived"].filter(Boolean).join(" · "));
 
-    setText(workspace, catalog.workspaces.get(row.workspaceId) ?? "None");
+    setText(workspace, catalog.workspaces.get(row.workspaceId) ?? "No Workspace");
     if (hasMemory && row.workspaceId) workspace.href = `#memory/${encodeURIComponent(row.workspaceId)}`;
     else workspace.removeAttribute("href");
     setText(started, age(row.createdAt));
@@ -79,6 +79,6 @@ export function createRow(sessionId) {
 }
 
 function receiptWords({ current, completedAt }) {
-  if (!current) return "written to since";
+  if (!current) return "of an older revision";
   return completedAt === null ? "" : age(completedAt);
 }
