@@ -16,3 +16,14 @@ def open_regular(path: str | os.PathLike[str]) -> BinaryIO:
             return open(descriptor, "rb", buffering=0)
         os.close(descriptor)
     raise OSError("not a regular file")
+
+
+def read_start(path: str, status: os.stat_result, size: int) -> bytes:
+    """The first bytes of a file that was just given to `stat`, in the fewest system calls."""
+    if not stat.S_ISREG(status.st_mode):
+        raise OSError("not a regular file")
+    descriptor = os.open(path, _FLAGS)
+    try:
+        return os.read(descriptor, size)
+    finally:
+        os.close(descriptor)

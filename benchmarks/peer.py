@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import zstandard
@@ -65,3 +66,14 @@ def bare_decompression(home: Path) -> tuple[float, int]:
         while chunk := reader.read(1 << 20):
             size += len(chunk)
     return time.perf_counter() - began, size
+
+
+def bare_lock_table() -> float:
+    """Seconds for one reading of /proc/locks after a rest, when the kernel makes it wait."""
+    seconds = []
+    for _ in range(15):
+        time.sleep(0.1)
+        began = time.perf_counter()
+        Path("/proc/locks").read_bytes()
+        seconds.append(time.perf_counter() - began)
+    return median(seconds)

@@ -61,9 +61,10 @@ def _times(results: Results) -> Table:
         ("First catalog", "first", "first_listings", "stats"),
         ("Repeated catalog", "repeated", "later_listings", "stats"),
         ("Small freeze", "small", "later_listings", None),
+        ("  after a rest", "small_rested", "later_listings", "locks"),
         ("Long freeze", "long", "first_read", "decompression"),
     ):
-        ours = [targets.calls(results, loop)[name]["seconds"] for loop in LOOPS]
+        ours = [results["speed"][loop][name]["seconds"] for loop in LOOPS]
         seconds = [*ours, host.get(peer), floor.get(bare)]
         table.add_row(label, *("" if each is None else _number(each * 1e3) for each in seconds))
     return table

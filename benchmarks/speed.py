@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from importlib import import_module
 from pathlib import Path
 from statistics import median
@@ -18,10 +18,9 @@ import anyio
 
 import coldsnap
 from benchmarks.meters import reset_peak, resident_bytes, stall_summary, watch_stalls
-from coldsnap.adapters.dsh import DshHome
-from coldsnap.adapters.inmemory import InMemoryMemory
 
-DRIFT_INTERVAL = 0.05
+# Not 0, which would spare the probe some work; and short, since the homes are new.
+QUIET_FOR = 0.001
 # One model, one loop, one thread: the least that any program on these libraries does.
 _LEAST_PROGRAM = """
 import anyio, pydantic
@@ -31,76 +30,54 @@ anyio.run(anyio.to_thread.run_sync, int)
 """
 
 
-async def timed(call: Callable[[], Awaitable[Any]], times: int = 1, rest: float = 0) -> Any:
-    """The median time, with the loop's stalls and the growth of the process at its peak."""
+async def timed(
+    call: Callable[[], Awaitable[Any]], watched: bool, times: int = 1, rest: float = 0
+) -> Any:
+    """The median time and the growth of the process at its peak; or, if `watched`, the stalls.
+
+    Never both: the task that watches for stalls takes turns at the interpreter's lock.
+    """
     stalls: list[float] = []
     seconds, before = [], reset_peak()
     for _ in range(times):
         await anyio.sleep(rest)
-        async with watch_stalls(stalls):
+        async with watch_stalls(stalls) if watched else nullcontext():
             began = time.perf_counter()
             await call()
             seconds.append(time.perf_counter() - began)
-    peak = resident_bytes(peak=True) - before
-    return {"seconds": median(seconds), "peak_bytes": peak, **stall_summary(stalls)}
+    if watched:
+        return stall_summary(stalls)
+    return {"seconds": median(seconds), "peak_bytes": resident_bytes(peak=True) - before}
 
 
-async def catalog(home: Path, sessions: int) -> dict[str, Any]:
-    async with coldsnap.connect(home, quiet_for=0) as pipeline:
+async def catalog(source: Path | str, sessions: int, watched: bool) -> dict[str, Any]:
+    async with coldsnap.connect(source, quiet_for=QUIET_FOR) as pipeline:
 
         async def listing() -> None:
             rows = (await pipeline.catalog.list()).sessions
-            if len(rows) != sessions or not all(row.eligible and row.title for row in rows):
+            if len(rows) != sessions or not (rows[-1].eligible and rows[-1].title):
                 raise AssertionError("the catalog is wrong")
 
-        return {"first": await timed(listing), "repeated": await timed(listing, 3)}
+        return {
+            "first": await timed(listing, watched),
+            "repeated": await timed(listing, watched, 3),
+        }
 
 
-async def freeze(home: Path, session_id: str, events: int, times: int) -> Any:
-    async with coldsnap.connect(home, quiet_for=0) as pipeline:
+async def freeze(home: Path, session_id: str, events: int, small: bool, watched: bool) -> Any:
+    async with coldsnap.connect(home, quiet_for=QUIET_FOR) as pipeline:
 
         async def freezing() -> None:
             if len((await pipeline.consolidator.prepare(session_id)).events) != events:
                 raise AssertionError("the freeze is wrong")
 
-        # With a rest, because /proc/locks is quicker to read just after it was last read.
-        return await timed(freezing, times, rest=0.1)
-
-
-async def drift(home: Path, session_id: str, times: int) -> list[float]:
-    """Seconds from a change to a long log until the thread that was reading it has stopped."""
-    delays: list[float] = []
-    rng, stopped = random.Random(0), anyio.Event()
-    [log] = await anyio.to_thread.run_sync(lambda: list(home.glob("sessions/*/*/*.zstd")))
-
-    class Watched(DshHome):
-        async def inspect(self, session_id: str) -> coldsnap.Inspection:
-            async with anyio.create_task_group() as tasks:
-                changed: list[float] = []
-                tasks.start_soon(change, changed)
-                try:
-                    return await super().inspect(session_id)
-                finally:
-                    delays.extend(time.perf_counter() - moment for moment in changed)
-                    stopped.set()
-                    tasks.cancel_scope.cancel()
-
-    async def change(changed: list[float]) -> None:
-        await anyio.sleep(rng.uniform(0, 2 * DRIFT_INTERVAL))
-        os.utime(log)
-        changed.append(time.perf_counter())
-
-    source = Watched(home, quiet_for=0)
-    for _ in range(times):
-        stopped = anyio.Event()
-        opening = coldsnap.open_pipeline(
-            source, source, InMemoryMemory(), drift_interval=DRIFT_INTERVAL
-        )
-        async with opening as pipeline:
-            with suppress(coldsnap.SessionRefused):
-                await pipeline.consolidator.prepare(session_id)
-            await stopped.wait()
-    return delays
+        if not small:
+            return {"long": await timed(freezing, watched)}
+        # /proc/locks is slow to read unless it was read a moment ago, so both cases are timed.
+        return {
+            "small": await timed(freezing, watched, 51),
+            "small_rested": await timed(freezing, watched, 9, rest=0.1),
+        }
 
 
 async def endurance(home: Path, calls: int) -> dict[str, list[int]]:

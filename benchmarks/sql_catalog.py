@@ -8,8 +8,6 @@ from typing import Any
 
 import anyio
 
-import coldsnap
-from benchmarks.speed import timed
 from coldsnap.adapters.sql import open_store
 from coldsnap.adapters.sql.columns import digest_of, new_stamp
 from coldsnap.adapters.sql.snapshots import COLUMNS
@@ -52,13 +50,3 @@ def bare_fetches(url: str) -> float:
                 connection.execute(f"SELECT {COLUMNS} FROM coldsnap_sessions").fetchall()
             seconds.append(time.perf_counter() - began)
     return median(seconds)
-
-
-async def catalog(url: str, sessions: int) -> dict[str, Any]:
-    async with coldsnap.connect(url) as pipeline:
-
-        async def listing() -> None:
-            if len((await pipeline.catalog.list()).sessions) != sessions:
-                raise AssertionError("the catalog is wrong")
-
-        return {"first": await timed(listing), "repeated": await timed(listing, 3)}

@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
-from benchmarks import peer, speed, sql_catalog
+from benchmarks import drift, peer, speed, sql_catalog
 from benchmarks.load.callers import Phase
 from benchmarks.load.simulation import BACKENDS, Load, simulate
 from benchmarks.load.strategies import ACTORS, OBSERVE_ONCE, STRATEGIES
@@ -108,7 +108,12 @@ class Suite:
         seconds = medians([peer.bare_decompression(long)[0] for _ in times])
         _, size = peer.bare_decompression(long)
         stats = medians([peer.bare_stats(many) for _ in times])
-        self.results["floor"] = {"stats": stats, "decompression": seconds, "log_bytes": size}
+        self.results["floor"] = {
+            "stats": stats,
+            "decompression": seconds,
+            "log_bytes": size,
+            "locks": peer.bare_lock_table(),
+        }
         self.results["start_up"] = speed.start_up(self._home("small"), 4 * self._size.repeats)
         if reason := peer.why_no_peer():
             self.results["skipped"].append(f"the real DSH: {reason}")
@@ -124,21 +129,30 @@ class Suite:
             "first_read": median(read["ms"] for read in reads) / 1e3,
         }
 
+    def _measure(self, loop: str, *call: Any, repeats: int) -> dict[str, Any]:
+        """By the name of each call: its time and memory, and from other runs its stalls."""
+        times, stalls = (
+            medians([in_process(loop, *call, watched) for _ in range(repeats)])
+            for watched in (False, True)
+        )
+        return {name: times[name] | stalls[name] for name in times}
+
     def _speed(self, loop: str) -> None:
         size, ids, home = self._size, self._ids, self._home
-        measures: dict[str, tuple[Any, ...]] = {
-            "catalog": (speed.catalog, home("many"), size.sessions),
-            "catalog_tenth": (speed.catalog, home("fewer"), size.sessions // 10),
-            "small": (speed.freeze, home("many"), ids["many"], SMALL_EVENTS, 9),
-            "long": (speed.freeze, home("long"), ids["long"], size.events, 1),
-            "long_tenth": (speed.freeze, home("shorter"), ids["shorter"], size.events // 10, 1),
+        measure = partial(self._measure, loop, repeats=size.repeats)
+        calls = measure(speed.catalog, home("many"), size.sessions)
+        calls |= measure(speed.freeze, home("many"), ids["many"], SMALL_EVENTS, True)
+        calls |= measure(speed.freeze, home("long"), ids["long"], size.events, False)
+        tenths = measure(speed.catalog, home("fewer"), size.sessions // 10)
+        tenths |= measure(speed.freeze, home("shorter"), ids["shorter"], size.events // 10, False)
+        calls |= {f"{name}_tenth": figures for name, figures in tenths.items()}
+        self.results.setdefault("speed", {})[loop] = calls
+
+        [log], times = home("long").glob("sessions/*/*/*.zstd"), 6 * size.repeats
+        self.results.setdefault("drift", {})[loop] = {
+            "in memory": in_process(loop, drift.in_memory, times),
+            "on a DSH home": in_process(loop, drift.on_disk, home("long"), log, ids["long"], times),
         }
-        found = {
-            name: medians([in_process(loop, *measure) for _ in range(size.repeats)])
-            for name, measure in measures.items()
-        }
-        found["drift"] = in_process(loop, speed.drift, home("long"), ids["long"], 6 * size.repeats)
-        self.results.setdefault("speed", {})[loop] = found
 
     def _simulate(self, part: str, backend: str, loop: str, phases: list[Phase]) -> None:
         load = Load(backend, phases, self._size.sessions, self._size.callers, self._seed)
@@ -164,8 +178,6 @@ class Suite:
         sql_catalog.fill(url, sessions)
         found: dict[str, Any] = {"bare": sql_catalog.bare_fetches(url)}
         for loop in LOOPS:
-            runs = range(min(self._size.repeats, 3))
-            found[loop] = medians(
-                [in_process(loop, sql_catalog.catalog, url, sessions) for _ in runs]
-            )
+            repeats = min(self._size.repeats, 3)
+            found[loop] = self._measure(loop, speed.catalog, url, sessions, repeats=repeats)
         self.results.setdefault("sql", {})[engine] = found

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from benchmarks.drift import DRIFT_INTERVAL
 from benchmarks.load.strategies import ACTORS, OBSERVE_ONCE
 from benchmarks.meters import LOOPS
-from benchmarks.speed import DRIFT_INTERVAL
 
 Results = dict[str, Any]
 
@@ -74,7 +74,7 @@ def speed(results: Results) -> Iterator[Target]:
 
 def _single_calls(results: Results) -> Iterator[Target]:
     def figure(name: str, key: str = "seconds") -> Callable[[str], float]:
-        return lambda loop: float(calls(results, loop)[name][key])
+        return lambda loop: float(results["speed"][loop][name][key])
 
     def ratio(name: str, other: str, key: str) -> Callable[[str], float]:
         return lambda loop: figure(name, key)(loop) / max(figure(other, key)(loop), 1e-9)
@@ -86,14 +86,14 @@ def _single_calls(results: Results) -> Iterator[Target]:
         yield _least("First catalog, faster than DSH", 8, "x", faster("first", "first_listings"))
         yield _least("Repeated catalog, faster", 20, "x", faster("repeated", "later_listings"))
         yield _least("Small freeze, faster", 1000, "x", faster("small", "later_listings"))
+        yield _least("  after a rest", 1000, "x", faster("small_rested", "later_listings"))
         yield _least("Long freeze, faster", 5, "x", faster("long", "first_read"))
-    yield from _stalls("those calls", lambda loop: list(calls(results, loop).values()))
-    yield _most(
-        "Drift to a stopped thread, worst",
-        2 * DRIFT_INTERVAL * 1e3,
-        " ms",
-        lambda loop: max(results["speed"][loop]["drift"], default=math.inf) * 1e3,
-    )
+    yield from _stalls("those calls", lambda loop: list(results["speed"][loop].values()))
+    for where in results["drift"][LOOPS[0]]:
+        worst = {loop: max(results["drift"][loop][where], default=math.inf) * 1e3 for loop in LOOPS}
+        yield _most(
+            f"Drift to cancelled, {where}, worst", 2e3 * DRIFT_INTERVAL, " ms", worst.__getitem__
+        )
     peak, log_bytes = figure("long", "peak_bytes"), results["floor"]["log_bytes"]
     yield _most("Peak memory, to the log's size", 1.5, "x", lambda loop: peak(loop) / log_bytes)
     for name, what in (("first", "Sessions"), ("long", "events")):
@@ -105,12 +105,6 @@ def _single_calls(results: Results) -> Iterator[Target]:
     ):
         start_up = results["start_up"][name] / results["start_up"]["imports"]
         yield Target(work, 2, False, "x", {"asyncio": start_up})
-
-
-def calls(results: Results, loop: str) -> dict[str, Any]:
-    found = results["speed"][loop]
-    freezes = {name: found[name] for name in ("small", "long", "long_tenth")}
-    return {**found["catalog"], "first_tenth": found["catalog_tenth"]["first"], **freezes}
 
 
 def _stalls(during: str, rows: Callable[[str], list[Results]]) -> Iterator[Target]:

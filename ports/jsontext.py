@@ -1,13 +1,14 @@
 """JSON as logs really hold it: lone surrogates, invalid UTF-8 and any depth."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any, NoReturn
 
 import msgspec
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_NOT_OPENER = bytes(set(range(256)) - set(b"[{\n"))
 _STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 _SLICE = 1 << 16
 
@@ -65,3 +66,11 @@ def nests_deeper(text: bytes, levels: int) -> bool:
             return True
         depth, in_string = depths[-1], in_string ^ (len(runs) % 2 == 0)
     return False
+
+
+def first_too_deep(lines: Sequence[bytes], levels: int) -> int | None:
+    """The index of the first line that nests past `levels`. One quick pass clears most batches."""
+    openers = b"\n".join(lines).translate(None, _NOT_OPENER).split(b"\n")
+    if max(map(len, openers)) <= levels:
+        return None
+    return next((at for at, line in enumerate(lines) if nests_deeper(line, levels)), None)

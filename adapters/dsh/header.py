@@ -5,11 +5,14 @@ from typing import Annotated, BinaryIO, Literal, NamedTuple
 import msgspec
 import zstandard
 
-from coldsnap.adapters.dsh.frames import block_runs
+from coldsnap.adapters.dsh.frames import MAGIC, block_runs
 from coldsnap.ports import CorruptSession, Limits, SessionHeader, jsontext
 from coldsnap.ports.base import bulk_builder
 from coldsnap.ports.limits import limit_exceeded
 from coldsnap.ports.text import well_formed
+
+# Enough for a usual header, and too few to decompress to more than 16 MiB.
+PEEK_BYTES = 512
 
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 
@@ -47,6 +50,27 @@ def read_header(
 ) -> StoredHeader:
     """Raises CorruptSession or LimitExceeded. `zstd` is None for a plain log."""
     text, offset = _first_frame(file, zstd, limits) if zstd else _first_line(file, limits)
+    return _checked(text, offset, version, limits)
+
+
+def peek_header(
+    start: bytes, version: int, zstd: zstandard.ZstdDecompressor | None, limits: Limits
+) -> StoredHeader | None:
+    """As `read_header`, from a log's first `PEEK_BYTES`. None unless they hold it whole."""
+    if zstd is None:
+        end = start.find(b"\n") + 1
+        return _checked(start[:end], end, version, limits) if end else None
+    stream = zstd.decompressobj(write_size=4096)
+    try:
+        text = stream.decompress(start)
+    except zstandard.ZstdError:
+        return None
+    if not (stream.eof and start.startswith(MAGIC)):
+        return None
+    return _checked(text, len(start) - len(stream.unused_data), version, limits)
+
+
+def _checked(text: bytes, offset: int, version: int, limits: Limits) -> StoredHeader:
     if len(text) > limits.max_header_bytes + 1:
         raise limit_exceeded(limits, "max_header_bytes", "its first line")
     if not text.endswith(b"\n"):

@@ -12,7 +12,7 @@ from coldsnap.adapters._threads import run_blocking
 from coldsnap.adapters.dsh import layout, problems
 from coldsnap.adapters.dsh.labels import Labels
 from coldsnap.adapters.dsh.liveness import live_sessions
-from coldsnap.adapters.dsh.locks import why_locks_may_be_hidden
+from coldsnap.adapters.dsh.locks import is_local, why_locks_may_be_hidden
 from coldsnap.adapters.dsh.log import LogChanged, read_log
 from coldsnap.adapters.dsh.scan import Log, Scan
 from coldsnap.ports import BackendError, Inspection, Limits, Problem, Snapshot
@@ -21,6 +21,8 @@ from coldsnap.ports.limits import DEFAULT_LIMITS
 Result = TypeVar("Result")
 
 DEFAULT_QUIET_FOR = 600.0
+# Only a catalog asks about so many ids, and it has listed them a moment ago.
+_A_CATALOG = 1000
 
 
 class Diagnosis(NamedTuple):
@@ -40,6 +42,8 @@ class _Site(NamedTuple):
     home: str | None
     labels: Labels
     locks_hidden: str | None
+    local: bool
+    """The file system's times come from this machine's clock."""
 
 
 class DshHome:
@@ -132,17 +136,24 @@ class DshHome:
         if self._found is None:
             root, home = layout.find_layout(self._path)
             labels = Labels(home, self._limits)
-            self._found = _Site(root, home, labels, why_locks_may_be_hidden(root))
+            self._found = _Site(root, home, labels, why_locks_may_be_hidden(root), is_local(root))
         return self._found
 
     def _scan(self) -> Scan:
         site = self._site()
-        return Scan(site.root, site.labels, self._known, self._limits, check_cancelled)
+        return Scan(
+            site.root,
+            site.labels,
+            self._known,
+            self._limits,
+            check_cancelled,
+            trust_folders=site.local,
+        )
 
     def _list(self) -> list[Log]:
         scan = self._scan()
         logs = scan.everything()
-        self._known = {log.path: log for log in logs}
+        self._known = {log.folder: log for log in logs}
         self._passed_over = tuple(scan.problems)
         return logs
 
@@ -164,6 +175,7 @@ class DshHome:
             site.root,
             session_ids,
             locks_visible=site.locks_hidden is None,
+            listed=self._known if len(session_ids) >= _A_CATALOG else {},
             quiet_for=self._quiet_for,
             checkpoint=check_cancelled,
         )

@@ -9,13 +9,12 @@ from typing import Any
 
 import msgspec
 
-from coldsnap.adapters._files import open_regular
-from coldsnap.adapters.dsh.layout import revision_of
+from coldsnap.adapters._files import read_start
+from coldsnap.adapters.dsh.layout import Stamp, stamp_of
 from coldsnap.ports import Limits, jsontext
 from coldsnap.ports.text import well_formed
 
 _CACHEABLE_ID = re.compile(r"[A-Za-z0-9_-]+")
-_FIRST_READ = 32 << 10
 _MAX_BYTES = 16 << 20
 
 
@@ -42,31 +41,33 @@ class Labels:
     def __init__(self, home: str | None, limits: Limits) -> None:
         self._storages = home and os.path.join(home, "storages")
         self._limits = limits
-        self._archived: tuple[str | None, frozenset[str]] = (None, frozenset())
+        self._archived: tuple[Stamp | None, frozenset[str]] = (None, frozenset())
 
     def title_path(self, session_id: str) -> str | None:
         if self._storages and _CACHEABLE_ID.fullmatch(session_id):
             return f"{self._storages}/session_projcache/sessions/{session_id}.json"
         return None
 
-    def title(self, path: str) -> str | None:
-        text = _read(path)
+    def title(self, path: str) -> tuple[Stamp | None, str | None]:
+        """The title, and the stamp of the file that it was read from."""
+        stamp, text = _read(path)
         try:
-            return _decode_title_file(text).record.rows.title.val
+            return stamp, _decode_title_file(text).record.rows.title.val if text else None
         except (msgspec.DecodeError, ValueError, RecursionError):
             title = self._dig(text, "record", "rows", "title", "val")
-            return well_formed(title) if isinstance(title, str) else None
+            return stamp, well_formed(title) if isinstance(title, str) else None
 
     def archived_ids(self) -> frozenset[str]:
         if not self._storages:
             return frozenset()
         path = f"{self._storages}/workspace.json"
-        known_revision, ids = self._archived
-        if (revision := file_revision(path)) != known_revision:
-            listed = self._dig(_read(path), "global", "archivedSessionIds")
+        known, ids = self._archived
+        if file_stamp(path) != known:
+            stamp, text = _read(path)
+            listed = self._dig(text, "global", "archivedSessionIds")
             listed = listed if isinstance(listed, list) else []
             ids = frozenset(entry for entry in listed if isinstance(entry, str))
-            self._archived = (revision, ids)
+            self._archived = (stamp, ids)
         return ids
 
     def _dig(self, text: bytes, *keys: str) -> Any:
@@ -81,17 +82,16 @@ class Labels:
         return value
 
 
-def file_revision(path: str) -> str | None:
+def file_stamp(path: str) -> Stamp | None:
     try:
-        return revision_of(os.stat(path))
+        return stamp_of(os.stat(path))
     except OSError:
         return None
 
 
-def _read(path: str) -> bytes:
+def _read(path: str) -> tuple[Stamp | None, bytes]:
     try:
-        with open_regular(path) as file:
-            text = file.read(_FIRST_READ)
-            return text + file.read(_MAX_BYTES) if len(text) == _FIRST_READ else text
+        status = os.stat(path)
+        return stamp_of(status), read_start(path, status, min(status.st_size, _MAX_BYTES))
     except OSError:
-        return b""
+        return None, b""

@@ -2,7 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
 from coldsnap.ports import SourceNotFound
@@ -13,6 +15,12 @@ READABLE_VERSIONS = (0, 3, 4)
 _LOG_NAME = re.compile(r"session(?:\.v([1-9][0-9]*))?\.jsonl(?:\.zstd)?")
 _UNSAFE = re.compile(r"[^A-Za-z0-9._-]+")
 _SEPARATORS = re.compile(r"[/\\:]+")
+
+# What a file's revision is made of. It changes with every write, rename or change of mode.
+Stamp = tuple[int, ...]
+stamp_of: Callable[[os.stat_result], Stamp] = attrgetter(
+    "st_dev", "st_ino", "st_size", "st_mtime_ns", "st_ctime_ns"
+)
 
 
 class Layout(NamedTuple):
@@ -61,6 +69,7 @@ def session_folder(session_id: str) -> str:
     return _UNSAFE.sub(_code_units, session_id)
 
 
+@lru_cache(maxsize=16)  # A listing asks for one project many times in a row.
 def project_folder(cwd: str | None) -> str:
     """Lossy: two cwds can share a folder, so a cwd is only ever taken from a header."""
     if cwd is None:
@@ -86,7 +95,4 @@ def newest_logs(names: Iterable[str]) -> tuple[int, list[str]]:
 
 
 def revision_of(status: os.stat_result) -> str:
-    return (
-        f"{status.st_dev}:{status.st_ino}:{status.st_size}"
-        f":{status.st_mtime_ns}:{status.st_ctime_ns}"
-    )
+    return ":".join(map(str, stamp_of(status)))

@@ -2,11 +2,12 @@
 
 import os
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 
 from coldsnap.adapters.dsh import layout
+from coldsnap.adapters.dsh.folders import folders_of
 from coldsnap.adapters.dsh.locks import HeldLocks, held_locks
-from coldsnap.adapters.dsh.scan import folders_of
+from coldsnap.adapters.dsh.scan import Log
 
 
 def live_sessions(
@@ -14,18 +15,23 @@ def live_sessions(
     session_ids: Collection[str],
     *,
     locks_visible: bool,
+    listed: Mapping[str, Log],
     quiet_for: float,
     checkpoint: Callable[[], None],
 ) -> set[str]:
+    """`listed`, by folder, saves looking up again which format each Session has."""
     held = held_locks()
     lock_tells_all = locks_visible and held is not None
     recent = time.time() - quiet_for
     live = set()
-    for session_id, folder in folders_of(root, session_ids):
-        checkpoint()
+    for count, (session_id, folder) in enumerate(folders_of(root, session_ids)):
+        if count % 64 == 0:
+            checkpoint()
+        takes_lock = (log := listed.get(folder)) is not None and log.version > 0
+        must_guess = quiet_for and not (lock_tells_all and takes_lock)
         try:
             if _is_locked(folder, held) or (
-                quiet_for and _may_be_in_use(folder, recent, lock_tells_all)
+                must_guess and _may_be_in_use(folder, recent, lock_tells_all)
             ):
                 live.add(session_id)
         except (FileNotFoundError, NotADirectoryError):
@@ -45,9 +51,6 @@ def _is_locked(folder: str, held: HeldLocks | None) -> bool:
 
 
 def _may_be_in_use(folder: str, recent: float, lock_tells_all: bool) -> bool:
-    v0_log = f"{folder}/session.jsonl"
-    if lock_tells_all and not (os.access(f"{v0_log}.zstd", os.F_OK) or os.access(v0_log, os.F_OK)):
-        return False  # The usual case, at half the cost of listing the folder.
     names = os.listdir(folder)
     version, logs = layout.newest_logs(names)
     if lock_tells_all and version != 0:  # Writers of v0 take no lock.

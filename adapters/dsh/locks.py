@@ -74,18 +74,24 @@ def why_locks_may_be_hidden(root: str) -> str | None:
     if sys.platform != "linux":
         return "this operating system has no /proc/locks"
     try:
-        with open(_TABLE, "rb"), open("/proc/self/mountinfo", "rb") as mounts:
-            file_system = file_system_of(os.path.realpath(root), mounts.read())
-        namespace = os.readlink("/proc/self/ns/pid")
+        with open(_TABLE, "rb"):
+            namespace = os.readlink("/proc/self/ns/pid")
     except (FileNotFoundError, PermissionError):
         return "/proc cannot be read"
     if namespace != _INITIAL_PID_NAMESPACE:
         return "this process is in a pid namespace (a container), which hides locks held outside"
-    if _SHARED.fullmatch(file_system):
-        return (
-            f"the Sessions are on a shared mount ({file_system}), which hides locks held elsewhere"
-        )
+    if not is_local(root):
+        return "the Sessions may be on a shared mount, which hides locks held elsewhere"
     return None
+
+
+def is_local(root: str) -> bool:
+    """Whether `root` is known to lie on a file system that only this kernel uses."""
+    try:
+        with open("/proc/self/mountinfo", "rb") as mounts:
+            return not _SHARED.fullmatch(file_system_of(os.path.realpath(root), mounts.read()))
+    except (FileNotFoundError, PermissionError):
+        return False
 
 
 def file_system_of(path: str, mountinfo: bytes) -> str:

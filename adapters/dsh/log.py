@@ -16,7 +16,7 @@ from coldsnap.ports import BackendError, CorruptSession, Inspection, Limits
 from coldsnap.ports.limits import limit_exceeded
 
 _READ_SIZE = 256 << 10
-_BLOCKS_AT_ONCE = 32  # At most 4 MiB of text.
+_BLOCKS_AT_ONCE = 64  # At most 8 MiB of text.
 # Past this much text, a log that looks too large is measured before more of it is kept.
 _TRUSTED_BYTES = 32 << 20
 _USUAL_RATIO = 16

@@ -41,13 +41,13 @@ class Rows:
         self._line_number = 1
 
     def add(self, lines: list[bytes]) -> None:
-        events, max_depth = self._events, self._limits.max_depth
+        events = self._events
         self._grow(sum(map(len, lines)))
         first_number, self._line_number = self._line_number + 1, self._line_number + len(lines)
+        if (deep := jsontext.first_too_deep(lines, self._limits.max_depth)) is not None:
+            raise limit_exceeded(self._limits, "max_depth", f"line {first_number + deep}")
         try:
             for number, line in enumerate(lines, first_number):
-                if jsontext.nests_deeper(line, max_depth):
-                    raise limit_exceeded(self._limits, "max_depth", f"line {number}")
                 if self.tear is None:
                     try:
                         row = _decode_plain(line)

@@ -1,79 +1,51 @@
 """Finding the logs under a Session root. Damage is noted, and hides nothing else."""
 
-import errno
 import os
+import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 import msgspec
 import zstandard
 
-from coldsnap.adapters._files import open_regular
+from coldsnap.adapters._files import open_regular, read_start
 from coldsnap.adapters.dsh import layout
-from coldsnap.adapters.dsh.header import read_header
-from coldsnap.adapters.dsh.labels import Labels, file_revision
+from coldsnap.adapters.dsh.folders import OUT_OF_RESOURCES, folders_of, projects
+from coldsnap.adapters.dsh.header import PEEK_BYTES, peek_header, read_header
+from coldsnap.adapters.dsh.labels import Labels, file_stamp
+from coldsnap.adapters.dsh.layout import Stamp, stamp_of
 from coldsnap.adapters.dsh.problems import Misplaced, problem_of, stray
-from coldsnap.ports import (
-    BackendError,
-    Limits,
-    Problem,
-    SessionHeader,
-    Snapshot,
-    UnsupportedFormat,
-)
+from coldsnap.ports import BackendError, Limits, Problem, SessionHeader, Snapshot, UnsupportedFormat
 from coldsnap.ports.base import bulk_builder
 
-# These say that this process is in trouble, not that a file is.
-_OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 _DESKTOP_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
-# Up to this many ids, asking each project for each is cheaper than listing every project.
-_FEW_IDS = 8
+_FOLDERS_AT_ONCE = 64
+# Longer than any file system's tick. A folder that changed more lately than this could change
+# again within the same tick, and keep its stamp.
+_SETTLED_NS = 3 * 10**9
 _build_snapshot = bulk_builder(Snapshot)
 
 
-class Log(msgspec.Struct, frozen=True, gc=False):
-    """A log whose header could be read."""
+class Log(msgspec.Struct, gc=False):
+    """A log whose header could be read, and the stamps of the files that it was made from."""
 
+    folder: str
     path: str
     version: int
     snapshot: Snapshot
     in_its_project: bool
+    stamp: Stamp
     title_path: str | None
-    title_revision: str | None
-
-
-def projects(root: str) -> list[os.DirEntry[str]]:
-    try:
-        with os.scandir(root) as entries:
-            return list(entries)
-    except FileNotFoundError:
-        return []  # DSH makes the root with its first Session.
-
-
-def folders_of(root: str, session_ids: Collection[str]) -> Iterator[tuple[str, str]]:
-    """Each id with each folder that has its name. Any project may hold one."""
-    wanted = {layout.session_folder(session_id): session_id for session_id in session_ids}
-    wanted.pop("", None)
-    for project in projects(root):
-        if not project.is_dir(follow_symlinks=False):
-            continue
-        if len(wanted) <= _FEW_IDS:
-            names = [name for name in wanted if os.access(f"{project.path}/{name}", os.F_OK)]
-        else:
-            try:
-                names = [name for name in os.listdir(project.path) if name in wanted]
-            except OSError as error:
-                if error.errno in _OUT_OF_RESOURCES:
-                    raise
-                continue
-        for name in names:
-            yield wanted[name], f"{project.path}/{name}"
+    title_stamp: Stamp | None
+    folder_stamp: Stamp | None
+    """While the folder has this stamp, this is its one newest log. None if that is not certain."""
 
 
 class Scan:
     """One observation, in one thread.
 
-    Every log is looked at anew. `known` only saves reading a file again at the same revision.
+    Every folder, log and title file is asked for its stamp. `known`, by folder, only saves
+    reading again what has the same stamp.
     """
 
     def __init__(
@@ -83,6 +55,8 @@ class Scan:
         known: Mapping[str, Log],
         limits: Limits,
         checkpoint: Callable[[], None],
+        *,
+        trust_folders: bool,
     ) -> None:
         self.problems: list[Problem] = []
         self.errors: list[tuple[str, Exception]] = []
@@ -92,103 +66,108 @@ class Scan:
         self._known = known
         self._limits = limits
         self._checkpoint = checkpoint
-        self._zstd: zstandard.ZstdDecompressor | None = None
+        self._settled_before = time.time_ns() - _SETTLED_NS if trust_folders else 0
+        self._zstd = zstandard.ZstdDecompressor()
         self._logs: list[Log] = []
 
     def everything(self) -> list[Log]:
         for project in self._directories(projects(self._root)):
             try:
-                with os.scandir(project.path) as entries:
+                with os.scandir(project) as entries:
                     folders = self._directories(list(entries))
             except OSError as error:
-                self._pass_over(project.path, error)
+                self._pass_over(project, error)
                 continue
-            for folder in folders:
-                self._visit(folder.path)
+            for start in range(0, len(folders), _FOLDERS_AT_ONCE):
+                self._checkpoint()
+                for folder in folders[start : start + _FOLDERS_AT_ONCE]:
+                    self._visit(folder, self._known.get(folder))
         return self._without_misplaced()
 
     def only(self, session_ids: Collection[str]) -> list[Log]:
+        """Uses nothing that is known: a freeze rests on these."""
         for _, folder in folders_of(self._root, session_ids):
+            self._checkpoint()
             if os.path.islink(folder):
                 self.problems.append(stray(folder, link=True))
             else:
-                self._visit(folder)
+                self._visit(folder, None)
         return self._without_misplaced()
 
-    def _directories(self, entries: list[os.DirEntry[str]]) -> list[os.DirEntry[str]]:
-        self._checkpoint()
+    def _directories(self, entries: list[os.DirEntry[str]]) -> list[str]:
         directories = []
         for entry in entries:
             if entry.is_dir(follow_symlinks=False):
-                directories.append(entry)
+                directories.append(entry.path)
             elif entry.name not in _DESKTOP_LITTER:
                 self.problems.append(stray(entry.path, link=entry.is_symlink()))
         return directories
 
-    def _visit(self, folder: str) -> None:
-        self._checkpoint()
+    def _visit(self, folder: str, known: Log | None) -> None:
+        if known is not None and not self._is_unchanged(known):
+            known = None
         try:
+            status = os.stat(folder)
+            if known is not None and stamp_of(status) == known.folder_stamp:
+                self._logs.append(known)
+                return
             names = os.listdir(folder)
         except OSError as error:
             self._pass_over(folder, error)
             return
         version, logs = layout.newest_logs(names)
+        settled = len(logs) == 1 and status.st_ctime_ns < self._settled_before
         for name in logs:
             path = f"{folder}/{name}"
             try:
-                self._logs.append(self._look_at(path, version))
+                log = known if known and known.path == path else self._read(folder, path, version)
             except (OSError, BackendError) as error:
                 self._pass_over(path, error)
+            else:
+                log.folder_stamp = stamp_of(status) if settled else None
+                self._logs.append(log)
         if not logs:
             for name in set(names) - {layout.LOCK_NAME, *_DESKTOP_LITTER}:
                 if not name.endswith(".tmp"):  # A log that DSH is about to put in place.
                     self.problems.append(stray(f"{folder}/{name}", link=False))
 
-    def _look_at(self, path: str, version: int) -> Log:
-        if (log := self._known.get(path)) is None:
-            return self._read(path, version)
-        snapshot = log.snapshot
-        if layout.revision_of(os.stat(path)) != snapshot.revision:
-            return self._read(path, version)
-        same_title = not log.title_path or file_revision(log.title_path) == log.title_revision
-        if same_title and snapshot.archived == (snapshot.header.id in self._archived):
-            return log
-        return self._read(path, version)
+    def _is_unchanged(self, log: Log) -> bool:
+        return (
+            file_stamp(log.path) == log.stamp
+            and (log.title_path is None or file_stamp(log.title_path) == log.title_stamp)
+            and (log.snapshot.header.id in self._archived) == log.snapshot.archived
+        )
 
-    def _read(self, path: str, version: int) -> Log:
+    def _read(self, folder: str, path: str, version: int) -> Log:
         if version not in layout.READABLE_VERSIONS:
             raise UnsupportedFormat(f"it has format v{version}, which is unsupported")
-        with open_regular(path) as file:
-            # Before the header: a write in between then shows as drift, never as agreement.
-            status = os.fstat(file.fileno())
-            header = read_header(file, version, self._decompressor(path), self._limits).header
-        return self._describe(path, version, header, status)
-
-    def _decompressor(self, path: str) -> zstandard.ZstdDecompressor | None:
-        if not path.endswith(".zstd"):
-            return None
-        self._zstd = self._zstd or zstandard.ZstdDecompressor()
-        return self._zstd
-
-    def _describe(
-        self, path: str, version: int, header: SessionHeader, status: os.stat_result
-    ) -> Log:
-        _, project, folder, _ = path.replace(os.sep, "/").rsplit("/", 3)
-        if folder != layout.session_folder(header.id):
+        # Before the header: a write in between then shows as drift, never as agreement.
+        status = os.stat(path)
+        header = self._header(path, status, version)
+        _, project, name = folder.replace(os.sep, "/").rsplit("/", 2)
+        if name != layout.session_folder(header.id):
             raise _misplaced(header)
         title_path = self._labels.title_path(header.id)
-        title_revision = title_path and file_revision(title_path)
+        title_stamp, title = self._labels.title(title_path) if title_path else (None, None)
         snapshot = _build_snapshot(
             {
                 "header": header,
                 "revision": layout.revision_of(status),
                 "modified_at": status.st_mtime_ns // 1_000_000,
-                "title": self._labels.title(title_path) if title_path and title_revision else None,
+                "title": title,
                 "archived": header.id in self._archived,
             }
         )
         in_its_project = project == layout.project_folder(header.cwd)
-        return Log(path, version, snapshot, in_its_project, title_path, title_revision)
+        stamps = (stamp_of(status), title_path, title_stamp, None)
+        return Log(folder, path, version, snapshot, in_its_project, *stamps)
+
+    def _header(self, path: str, status: os.stat_result, version: int) -> SessionHeader:
+        zstd = self._zstd if path.endswith(".zstd") else None
+        if stored := peek_header(read_start(path, status, PEEK_BYTES), version, zstd, self._limits):
+            return stored.header
+        with open_regular(path) as file:
+            return read_header(file, version, zstd, self._limits).header
 
     def _without_misplaced(self) -> list[Log]:
         """A log in the wrong project is passed over, unless it makes an id ambiguous."""
@@ -204,7 +183,7 @@ class Scan:
         return kept
 
     def _pass_over(self, path: str, error: OSError | BackendError) -> None:
-        if isinstance(error, OSError) and error.errno in _OUT_OF_RESOURCES:
+        if isinstance(error, OSError) and error.errno in OUT_OF_RESOURCES:
             raise error
         if isinstance(error, FileNotFoundError) and not os.path.islink(path):
             return  # Deleted since it was listed.

@@ -30,7 +30,7 @@ _COMMANDS = {
     "memory": ("memory", "print a Workspace's memory, or keep it in an instruction file"),
     "serve": ("serve", "show the Sessions page on this machine"),
     "doctor": ("doctor", "name each file that is passed over, and say how well liveness shows"),
-    "demo": ("demo", "list and freeze on a built-in, running Host"),
+    "demo": ("demo", "list and freeze on a built-in, running Host, or show its page"),
 }
 _INTERRUPTED = 130
 

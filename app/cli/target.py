@@ -8,7 +8,7 @@ from coldsnap.cli.options import connect_from, size
 from coldsnap.consolidation.recall import DEFAULT_MAX_BYTES, MIN_BYTES
 from coldsnap.pipeline import open_pipeline
 from coldsnap.ports import Limits
-from coldsnap.wiring import Connection
+from coldsnap.wiring import Connection, as_url
 
 
 def _memory_size(text: str) -> int:
@@ -33,7 +33,7 @@ async def connect_to_memory(args: argparse.Namespace) -> AsyncIterator[Connectio
     if args.source is not None or not args.memory:
         async with connect_from(args) as connection:
             yield connection
-    elif "://" in args.memory:
+    elif as_url(args.memory):
         async with connect_from(
             argparse.Namespace(**vars(args) | {"source": args.memory})
         ) as connection:

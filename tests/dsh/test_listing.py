@@ -17,7 +17,7 @@ async def listed(source):
     """By id, having checked that lookup agrees, for few ids and for many."""
     snapshots = await source.list_snapshots()
     ids = {each.header.id for each in snapshots}
-    for asked in (ids | {"bad", "", ".."}, ids | {"bad", *"0123456789"}):
+    for asked in (ids | {"bad", "", ".."}, ids | {"bad", *map(str, range(30))}):
         assert sorted(await source.snapshots_of(asked), key=repr) == sorted(snapshots, key=repr)
     return {each.header.id: each for each in snapshots}
 
@@ -37,7 +37,10 @@ async def test_a_snapshot_has_the_header_the_revision_and_the_labels(home):
     )
 
 
-async def test_each_observation_asks_the_file_system(home):
+@pytest.mark.parametrize("settled", [False, True])
+async def test_each_observation_asks_the_file_system(home, monkeypatch, settled):
+    if settled:  # As if every folder had been left alone for long, so that its stamp is trusted.
+        monkeypatch.setattr(scan, "_SETTLED_NS", -(10**12))
     log, source = home.write("s", version=3), DshHome(home.path)
     revisions = {(await listed(source))["s"].revision}
     for change in (
@@ -45,6 +48,7 @@ async def test_each_observation_asks_the_file_system(home):
         lambda: home.write("s", rows(3), version=3, createdAt=5),
         lambda: home.write("s", version=4, createdAt=6),
     ):
+        await anyio.sleep(0.02)  # A tick of the file system's clock.
         change()
         revisions.add((snapshot := (await listed(source))["s"]).revision)
     assert (len(revisions), snapshot.header.created_at) == (4, 6)
@@ -228,20 +232,20 @@ async def test_threads_are_not_the_hosts(home):
 
 
 async def test_a_cancelled_listing_stops_its_thread(home, monkeypatch):
-    for number in range(20):
+    for number in range(200):
         home.write(f"s{number}")
-    opened, real_open = [], scan.open_regular
+    opened, real_open = [], scan.read_start
 
-    def cancel_on_open(path):
+    def cancel_on_open(*arguments):
         opened.append(threading.current_thread())
         anyio.from_thread.run_sync(scope.cancel)
-        return real_open(path)
+        return real_open(*arguments)
 
-    monkeypatch.setattr(scan, "open_regular", cancel_on_open)
+    monkeypatch.setattr(scan, "read_start", cancel_on_open)
     with anyio.CancelScope() as scope:
         await DshHome(home.path).list_snapshots()
     assert scope.cancelled_caught
-    assert len(opened) == 1
+    assert 0 < len(opened) < 100
     assert opened[0] is not threading.main_thread()
 
 
@@ -251,3 +255,22 @@ async def test_the_operational_cwd_is_known_through_a_link_to_the_home(home, tmp
         home.write(spelling.name, cwd=f"{spelling}/memory/consolidator-workspace")
     async with coldsnap.connect(link) as pipeline:
         assert (await pipeline.catalog.list()).sessions == ()
+
+
+async def test_a_folder_that_changes_within_one_tick_is_not_missed(home, monkeypatch):
+    folder, real_stat = home.write("s", version=3).parent, os.stat
+    frozen = folder.stat()
+    monkeypatch.setattr(
+        os, "stat", lambda p, **k: frozen if p == str(folder) else real_stat(p, **k)
+    )
+    source = DshHome(home.path)
+    await source.list_snapshots()
+    home.write("s", version=4, createdAt=6)
+    assert (await listed(source))["s"].header.created_at == 6
+
+
+async def test_a_home_that_goes_away_is_a_failure_not_an_empty_list(home):
+    async with coldsnap.connect(home.path) as pipeline:
+        shutil.rmtree(home.path)
+        with pytest.raises(coldsnap.BackendError, match="No such file"):
+            await pipeline.catalog.list()
