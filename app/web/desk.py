@@ -6,6 +6,7 @@ Whatever a viewer may not see is answered exactly as if it did not exist.
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from hashlib import sha256
 
 from coldsnap.consolidation import (
     Plan,
@@ -120,11 +121,20 @@ class Desk:
                 # If the Session has just left the viewer's sight, even the reason says too much.
                 await self._workspace_to_insist_on(viewer, session_id)
                 raise
-        self._plans.pop(plan.plan_id, None)
-        self._plans[plan.plan_id] = plan
+        return self._hold(plan)
+
+    def _hold(self, plan: Plan) -> Plan:
+        """The plan, under an id that names its revision of the Session too.
+
+        A Reviewer's id outlives a revision that adds no turn. Held under that, a later proposal
+        would make a stale approval good.
+        """
+        plan_id = "plan-" + sha256(f"{plan.review_id} {plan.plan_id}".encode()).hexdigest()[:32]
+        self._plans.pop(plan_id, None)
+        self._plans[plan_id] = plan
         if len(self._plans) > self._max_plans:
             del self._plans[next(iter(self._plans))]
-        return plan
+        return plan.model_copy(update={"plan_id": plan_id})
 
     async def approve(self, viewer: Viewer, plan_id: str, allow_empty: bool) -> Receipt:
         """The plan stays held, so that a repeated approval gets the same receipt."""

@@ -91,6 +91,19 @@ async def test_an_approval_is_refused_once_the_session_or_the_memory_has_moved(s
     assert await site.remembered() == {"other": "Mine."}
 
 
+async def test_a_later_proposal_does_not_make_a_stale_approval_good(site):
+    site.start("s1", "set tabs=Use tabs;")
+    client = site.client()
+    stale = await client.plan("s1")
+    site.touch("s1")  # No new turn, so the model's answer is used again.
+    fresh = await client.plan("s1")
+    assert len(site.model.requests) == 1
+    assert refusal(await client.approve(stale)) == (409, "source-changed")
+    assert await site.remembered() == {}
+    await client.discard(stale)
+    assert (await client.approve(fresh)).json()["receipt"]["state"] == "committed"
+
+
 async def test_an_approval_cannot_bring_its_own_changes(site):
     site.start("s1", "set tabs=Use tabs;")
     client = site.client()
