@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+from tests.web.servers import mounted
 from tests.web.sites import open_site
 
 OFFLINE = [
@@ -58,3 +59,17 @@ def page(browser):
         opened.on("request", on_request)
         yield opened
     assert not faults
+
+
+@pytest.fixture(scope="module")
+def expect(browser):
+    from playwright.sync_api import expect
+
+    return expect
+
+
+@pytest.fixture
+def host(page):
+    with mounted() as site:
+        yield site
+        page.close()

@@ -11,6 +11,7 @@ from starlette.routing import Mount
 from coldsnap import BackendError
 from coldsnap.consolidation import Reviewer
 from coldsnap.web.errors import ERRORS
+from coldsnap.web.loopback import PortUnavailable
 from tests.consolidation.host import record
 from tests.web.sites import ROUTES, SHOP, Caller, Client, last_line, refusal
 
@@ -140,4 +141,4 @@ async def test_websockets_are_closed(site):
 
 def test_the_manual_names_every_code():
     manual = (Path(__file__).parents[2] / "docs/web.md").read_text()
-    assert [code for code in ERRORS if f"`{code}`" not in manual] == []
+    assert [code for code in (*ERRORS, PortUnavailable.code) if f"`{code}`" not in manual] == []

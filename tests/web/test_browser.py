@@ -9,6 +9,7 @@ from coldsnap.consolidation import Reviewer
 from tests.consolidation.endpoint import serve_model
 from tests.consolidation.host import record
 from tests.dsh.homes import Home, append
+from tests.web.pages import button, refresh, row_of, visit
 from tests.web.servers import mounted, said, serving
 from tests.web.sites import BLOG_CWD, Gate
 
@@ -16,42 +17,10 @@ MARKUP = '<img src=x onerror="document.title=1"><script>alert(1)</script> &amp; 
 
 
 @pytest.fixture(scope="module")
-def expect(browser):
-    from playwright.sync_api import expect
-
-    return expect
-
-
-@pytest.fixture(scope="module")
 def served(tmp_path_factory):
     home = Home(tmp_path_factory.mktemp("home"))
     with serve_model() as model, serving(home, model) as server:
         yield home, server
-
-
-@pytest.fixture
-def host(page):
-    with mounted() as site:
-        yield site
-        page.close()
-
-
-def visit(page, site, user="owner"):
-    page.context.add_cookies([{"name": "user", "value": user, "domain": "127.0.0.1", "path": "/"}])
-    page.goto(site.url)
-
-
-def row_of(page, session_id):
-    return page.locator(f'li[data-session="{session_id}"]')
-
-
-def button(scope, name):
-    return scope.get_by_role("button", name=name, exact=True)
-
-
-def refresh(page):
-    """As the timer does it, which moves no focus."""
-    page.evaluate("dispatchEvent(new Event('outdated'))")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc/locks")

@@ -48,7 +48,7 @@ const receiptOf = async (path, body) => (await json(path, { body })).receipt;
 const part = encodeURIComponent;
 
 export const viewer = route((signal) => json("viewer", { signal }));
-export const memory = route((id) => json(`memory?workspaceId=${part(id)}`));
+export const memory = route((id, signal) => json(`memory?workspaceId=${part(id)}`, { signal }));
 export const receipt = route((id) => receiptOf(`reviews/${part(id)}`));
 export const undo = route((id) => receiptOf(`reviews/${part(id)}/undo`, {}));
 export const discard = route((id) => receiptOf(`plans/${part(id)}/discard`, {}));

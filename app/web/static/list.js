@@ -1,6 +1,7 @@
 // One page of rows. The whole list is searched, but only a page is ever in the document.
 
 import { byId, onPress, setDisabled, setText } from "./dom.js";
+import { kept } from "./kept.js";
 import { createRow } from "./row.js";
 import { number } from "./words.js";
 
@@ -8,7 +9,7 @@ const PAGE = 100;
 const list = byId("rows");
 let drawn = new Map();
 let rows = [];
-let start = 0;
+let start = kept("start", () => start) ?? 0;
 
 /** After a change of filter. */
 export function showFromTop(next) {

@@ -3,17 +3,20 @@
 import * as api from "./api.js";
 import { catalog, setRows } from "./catalog.js";
 import { banner, byId, el, empty, fill, setText } from "./dom.js";
+import { kept } from "./kept.js";
 import { showMemory } from "./memory.js";
 import { showSessions } from "./sessions.js";
 
 const PAUSE = 5000;
+const PATIENCE = 15_000;
 const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
-const scrolled = { sessions: 0, memory: 0 };
+const scrolled = { sessions: 0, memory: 0, ...kept("scroll", noteScroll) };
 let view = null;
 let tag = null;
 let timer;
 let tookBefore = 0;
 let attempt = new AbortController();
+let showing = new AbortController();
 let troubleShown = null;
 
 /** Replaces a listing that is under way: it may be hung, or older than the change that asks. */
@@ -22,6 +25,7 @@ async function refresh() {
   attempt = new AbortController();
   const { signal } = attempt;
   clearTimeout(timer);
+  timer = setTimeout(showTrouble, PATIENCE, { code: "slow" });
   const began = performance.now();
   try {
     const [viewer, listing] = await Promise.all([api.viewer(signal), api.sessions(tag, signal)]);
@@ -36,13 +40,15 @@ async function refresh() {
     if (error.code === "unauthorized") catalog.viewer = null;
     showTrouble(error);
   }
+  clearTimeout(timer);
+  byId("waiting").hidden = true;
+  byId("refresh").classList.remove("busy");
+  await show(); // The next refresh would replace a slow read of memory before it had ended.
+  if (signal.aborted) return;
   // An open page takes about a tenth of a slow backend's time. One cold start is not slowness.
   const took = performance.now() - began;
   timer = setTimeout(refreshIfSeen, Math.max(PAUSE, 10 * Math.min(took, tookBefore)));
   tookBefore = took;
-  byId("waiting").hidden = true;
-  byId("refresh").classList.remove("busy");
-  show();
 }
 
 const refreshIfSeen = () => document.hidden || refresh();
@@ -55,6 +61,7 @@ function showTrouble(error) {
 }
 
 function troubleView({ code, message }) {
+  if (code === "slow") return banner("warn", "Still waiting for the list.", "The store is slow to answer. Refresh asks it again.");
   if (code === "unauthorized") {
     return empty("This page is locked", el("p", "Open the whole address that ", el("code", "coldsnap serve"),
       " printed, with its token, or sign in to the Host. Each start has a new token."));
@@ -73,11 +80,19 @@ function place() {
   }
 }
 
-function show() {
+function noteScroll() {
+  if (view) scrolled[view] = scrollY;
+  return scrolled;
+}
+
+async function show() {
+  showing.abort();
+  showing = new AbortController();
+  const { signal } = showing;
   const { viewer } = catalog;
   const [name, id] = viewer ? place() : [null];
   const left = view;
-  if (left) scrolled[left] = scrollY;
+  noteScroll();
   view = name;
   for (const each of ["sessions", "memory"]) {
     byId(each).hidden = each !== name;
@@ -92,8 +107,9 @@ function show() {
     byId(`${name}-heading`).focus({ preventScroll: true });
     scrollTo(0, scrolled[name]);
   }
-  if (name === "memory") showMemory(id);
+  if (name === "memory") await showMemory(id, signal);
   else showSessions();
+  if (!left && !signal.aborted && !scrollY) scrollTo(0, scrolled[name]); // Only now is there content.
 }
 
 byId("refresh").addEventListener("click", () => {

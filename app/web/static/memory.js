@@ -8,26 +8,35 @@ import { age, counted, moment, shortId, stateOf } from "./words.js";
 
 const select = byId("memory-workspace");
 const body = byId("memory-body");
-let asked = 0;
+const trouble = byId("memory-trouble");
 let drawn = { workspaceId: null, key: null };
 
 /** Without an id, the Workspace that was shown last, else that of the newest Session. */
-export async function showMemory(wanted) {
+export async function showMemory(wanted, signal) {
   const newest = catalog.rows.find((row) => row.workspaceId)?.workspaceId;
   const workspaceId = wanted || drawn.workspaceId || newest;
-  const turn = ++asked;
   select.hidden = !catalog.workspaces.size;
   setOptions(select, [...catalog.workspaces], workspaceId ?? "");
   if (!workspaceId) {
+    fill(trouble);
     draw(null, "none", () => empty("No Workspaces yet", el("p", "One appears with the first Session that has a working directory.")));
     return;
   }
-  if (workspaceId !== drawn.workspaceId) draw(workspaceId, "waiting", () => el("div.empty", el("p", "Reading memory…")));
-  const [key, view] = await api.memory(workspaceId).then(
-    (memory) => [JSON.stringify([memory, memory.reviews.map((each) => age(each.completedAt))]), () => memoryView(memory)],
-    (error) => [error.code, () => banner("bad", "This memory could not be read.", error.message, error.code)],
-  );
-  if (turn === asked) draw(workspaceId, key, view);
+  if (workspaceId !== drawn.workspaceId) {
+    fill(trouble);
+    draw(workspaceId, "waiting", () => el("div.empty", el("p", "Reading memory…")));
+  }
+  try {
+    const memory = await api.memory(workspaceId, signal);
+    if (signal.aborted) return;
+    fill(trouble);
+    const ages = memory.reviews.map((each) => age(each.completedAt));
+    draw(workspaceId, JSON.stringify([memory, ages]), () => memoryView(memory));
+  } catch (error) {
+    if (signal.aborted) return;
+    fill(trouble, banner("bad", "This memory could not be read.", error.message, error.code));
+    if (drawn.key === "waiting") draw(workspaceId, "failed", () => null); // Records stay.
+  }
 }
 
 function draw(workspaceId, key, view) {

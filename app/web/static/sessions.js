@@ -2,11 +2,13 @@
 
 import { catalog, matching } from "./catalog.js";
 import { button, byId, el, empty, fill, setOptions, setText } from "./dom.js";
+import { kept } from "./kept.js";
 import { focusFirstRow, showFromTop, showInPlace } from "./list.js";
 import { STATUSES, number } from "./words.js";
 
 const FIELDS = ["search", "workspace", "reviewed", "kind"];
 const filters = { search: "", workspace: "", reviewed: "", kind: "", status: "" };
+setFilters(kept("filters", () => filters));
 
 const tiles = Object.entries({ "": ["All", "any"], ...STATUSES }).map(([status, [label, tone]]) => {
   const count = el("span.count");
@@ -31,9 +33,13 @@ const NO_MATCH = empty(
   }),
 );
 
-function change(changed) {
+function setFilters(changed) {
   Object.assign(filters, changed);
   for (const name of FIELDS) if (byId(name).value !== filters[name]) byId(name).value = filters[name];
+}
+
+function change(changed) {
+  setFilters(changed);
   show(showFromTop);
 }
 
