@@ -3,7 +3,7 @@
 from importlib import import_module
 from types import ModuleType
 
-_MODULES = ("dsh", "handles", "inmemory", "markdown", "openai", "sql")
+_MODULES = ("dsh", "handles", "inmemory", "instruction_file", "markdown", "openai", "sql")
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from itertools import count
 from typing import Any
 
+from coldsnap.adapters.inmemory_reviews import InMemoryReviews
 from coldsnap.ports import (
     BackendError,
     Event,
@@ -27,7 +28,7 @@ from coldsnap.ports import (
 )
 from coldsnap.ports.events import event_json
 
-__all__ = ["InMemoryAgents", "InMemoryMemory", "InMemorySessions"]
+__all__ = ["InMemoryAgents", "InMemoryMemory", "InMemoryReviews", "InMemorySessions"]
 
 Events = Iterable[Event | Mapping[str, Any]]
 

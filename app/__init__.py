@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     from coldsnap.pipeline.evidence import project_evidence
     from coldsnap.ports.evidence import Evidence, ToolUse, Turn
     from coldsnap.ports.model import Model
+    from coldsnap.ports.plans import Plan, Receipt
     from coldsnap.ports.turns import turn_events
 
 __all__ = [
@@ -78,7 +79,9 @@ __all__ = [
     "Model",
     "Pipeline",
     "PipelineClosed",
+    "Plan",
     "Problem",
+    "Receipt",
     "ReceiptIndex",
     "ReceiptSummary",
     "ReviewStore",
@@ -108,6 +111,8 @@ __all__ = [
 _LAZY_NAMES = {
     "Evidence": "ports.evidence",
     "Model": "ports.model",
+    "Plan": "ports.plans",
+    "Receipt": "ports.plans",
     "ToolUse": "ports.evidence",
     "Turn": "ports.evidence",
     "project_evidence": "pipeline.evidence",

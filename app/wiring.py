@@ -85,8 +85,7 @@ async def connect(
                 database = await stack.enter_async_context(opening)
             store, reviews = database.memory, database.reviews
         else:
-            from coldsnap.adapters.markdown import MarkdownMemory
-            from coldsnap.adapters.markdown.reviews import MarkdownReviews
+            from coldsnap.adapters.markdown import MarkdownMemory, MarkdownReviews
 
             folder = _absolute(memory or folder or "")
             if await run_blocking(os.path.isfile, folder):
@@ -105,7 +104,7 @@ async def connect(
 
 def _import_adapters(source: Place | None, memory: Place | None) -> None:
     import_module(f"coldsnap.adapters.{'sql' if as_url(source) else 'dsh'}")
-    import_module(f"coldsnap.adapters.{'sql' if as_url(memory or source) else 'markdown.reviews'}")
+    import_module(f"coldsnap.adapters.{'sql' if as_url(memory or source) else 'markdown'}")
 
 
 def as_url(place: Place | None) -> str | None:

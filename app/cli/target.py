@@ -40,8 +40,7 @@ async def connect_to_memory(args: argparse.Namespace) -> AsyncIterator[Connectio
             yield connection
     else:
         from coldsnap.adapters.inmemory import InMemoryAgents, InMemorySessions
-        from coldsnap.adapters.markdown import MarkdownMemory
-        from coldsnap.adapters.markdown.reviews import MarkdownReviews
+        from coldsnap.adapters.markdown import MarkdownMemory, MarkdownReviews
 
         limits = Limits(**{name: getattr(args, name) for name in Limits.model_fields})
         sessions, agents = InMemorySessions(), InMemoryAgents()
