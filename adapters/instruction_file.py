@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from coldsnap.adapters._files import open_regular
-from coldsnap.adapters._threads import run_blocking
 from coldsnap.ports.review_errors import InstructionFileError
+from coldsnap.ports.threads import run_blocking
 
 __all__ = ["update_block"]
 

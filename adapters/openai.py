@@ -13,9 +13,9 @@ from urllib.parse import urlsplit
 
 import anyio
 
-from coldsnap.adapters._threads import run_blocking
 from coldsnap.ports.errors import MissingExtra
 from coldsnap.ports.model import ModelError, ModelReply, ModelRequest, Usage
+from coldsnap.ports.threads import run_blocking
 
 if TYPE_CHECKING:
     from openai import APIStatusError, AsyncOpenAI

@@ -13,6 +13,7 @@ from coldsnap.pipeline import Pipeline, open_pipeline
 from coldsnap.ports import AgentRegistry, Limits, MemoryStore, SessionPersistence, SourceNotFound
 from coldsnap.ports.limits import DEFAULT_LIMITS
 from coldsnap.ports.reviews import ReviewStore
+from coldsnap.ports.threads import run_blocking
 
 Place = str | os.PathLike[str]
 
@@ -54,8 +55,6 @@ async def connect(
     """
     if "" in (source, memory):  # An unset shell variable, not the current directory.
         raise SourceNotFound(f"the {'source' if source == '' else 'memory'} is an empty string")
-    from coldsnap.adapters._threads import run_blocking
-
     # In a thread, because a first import would hold the Host's loop for tens of milliseconds.
     await run_blocking(_import_adapters, source, memory)
     sessions: SessionPersistence

@@ -1,4 +1,4 @@
-"""Ways to run a step: off the loop, to its end, or in somebody else's port."""
+"""Ways to run a step: to its end, or in somebody else's port."""
 
 import asyncio
 import math
@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from typing import TypeVar, TypeVarTuple
 
 import anyio
-import anyio.to_thread
 
 from coldsnap.ports.errors import BackendError, ColdsnapError
 from coldsnap.ports.tasks import open_tasks
@@ -16,21 +15,6 @@ Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
 
 GRACE_SECONDS = 30.0
-
-
-async def compute(work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
-    """Run CPU-bound `work` in a thread that is not one of the Host's, and never abandon it."""
-    results: list[Result] = []
-
-    async def wait_for_thread() -> None:
-        limiter = anyio.CapacityLimiter(1)
-        results.append(await anyio.to_thread.run_sync(work, *arguments, limiter=limiter))
-
-    async with open_tasks() as tasks:
-        tasks.start_soon(wait_for_thread)
-    if not results:  # Cancelled before the thread began.
-        await anyio.lowlevel.checkpoint()
-    return results.pop()
 
 
 async def finish(step: Callable[[*Arguments], Awaitable[Result]], *arguments: *Arguments) -> Result:

@@ -9,10 +9,11 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from hashlib import sha256
 
-from coldsnap.consolidation._tasks import calling, compute
+from coldsnap.consolidation._tasks import calling
 from coldsnap.consolidation.review import FORMAT, Review
 from coldsnap.ports.errors import UnsupportedFormat
 from coldsnap.ports.reviews import ReviewStore, StoredReview
+from coldsnap.ports.threads import run_blocking
 
 _STORE = "review store"
 
@@ -57,7 +58,7 @@ class Archive:
         self._store = store
 
     async def save(self, review: Review) -> Review:
-        stored = await compute(_encode, review)
+        stored = await run_blocking(_encode, review)
         with calling(_STORE):
             await self._store.put(stored)
         return review
@@ -96,4 +97,4 @@ class Archive:
 
 
 async def _decoded(entries: Iterable[StoredReview], *, skip_newer: bool = False) -> list[Review]:
-    return await compute(_decode, entries, skip_newer) if entries else []
+    return await run_blocking(_decode, entries, skip_newer) if entries else []

@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import anyio
 
-from coldsnap.consolidation._tasks import calling, compute, finish
+from coldsnap.consolidation._tasks import calling, finish
 from coldsnap.consolidation.archive import Archive
 from coldsnap.consolidation.changes import applied, merged
 from coldsnap.consolidation.packing import Packer, Part
@@ -19,6 +19,7 @@ from coldsnap.ports.memory import MemoryRecord
 from coldsnap.ports.model import Model, ModelError, ModelReply, ModelRequest, Usage
 from coldsnap.ports.plans import Progress, ReceiptState
 from coldsnap.ports.review_errors import ReviewFailed
+from coldsnap.ports.threads import run_blocking
 
 OnProgress = Callable[[Progress], object]
 
@@ -61,7 +62,7 @@ class Drafter:
             raise
 
     async def _ask_every_part(self) -> None:
-        preview = await compute(self._situation.preview, self._budget, self._max_parts)
+        preview = await run_blocking(self._situation.preview, self._budget, self._max_parts)
         if preview.too_large:
             await self._fail(
                 "evidence-too-large",
@@ -74,7 +75,7 @@ class Drafter:
         self._report()
         while unsent:
             records = applied(self._situation.records, self._draft.changes)
-            part = await compute(packer.next_part, unsent, records)
+            part = await run_blocking(packer.next_part, unsent, records)
             await self._ask_part(part, records)
             self._report()
             unsent = part.rest
@@ -117,7 +118,7 @@ class Drafter:
     ) -> str | None:
         """Add a valid proposal to the stored draft, or say what is wrong with it."""
         try:
-            changes = await compute(validate, arguments, part, records)
+            changes = await run_blocking(validate, arguments, part, records)
         except InvalidProposal as problem:
             return str(problem)
         # A turn that was sent in pieces is done only with its last one.

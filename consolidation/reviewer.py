@@ -3,7 +3,6 @@
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
 
-from coldsnap.consolidation._tasks import compute
 from coldsnap.consolidation.archive import Archive
 from coldsnap.consolidation.batch import BatchRun
 from coldsnap.consolidation.landing import Landing
@@ -17,6 +16,7 @@ from coldsnap.ports.model import Model
 from coldsnap.ports.plans import Batch, Plan, Preview, Progress, Receipt, WorkspaceMemory
 from coldsnap.ports.reviews import ReviewStore
 from coldsnap.ports.sessions import SessionPersistence
+from coldsnap.ports.threads import run_blocking
 
 
 class Reviewer:
@@ -182,7 +182,7 @@ class Reviewer:
             workspace = await find_workspace(
                 workspace_id, workflow.pipeline, self._memory, self._sessions
             )
-        return await compute(
+        return await run_blocking(
             with_origins, workspace, await workflow.landing.read(workspace), reviews
         )
 

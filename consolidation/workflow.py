@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from coldsnap.consolidation._tasks import compute
 from coldsnap.consolidation.archive import Archive
 from coldsnap.consolidation.changes import empties
 from coldsnap.consolidation.drafting import Drafter, OnProgress
@@ -17,6 +16,7 @@ from coldsnap.ports.model import Model
 from coldsnap.ports.plans import Plan, Preview, Receipt
 from coldsnap.ports.results import FrozenInput
 from coldsnap.ports.review_errors import ModelMissing, NothingToUndo, ReviewNotFound, StalePlan
+from coldsnap.ports.threads import run_blocking
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,10 @@ class Workflow:
 
     async def assess(self, frozen: FrozenInput, *, redo: bool) -> Situation:
         history = await self.archive.of_session(frozen.workspace.id, frozen.session_id)
-        return await compute(assess, frozen, history, redo)
+        return await run_blocking(assess, frozen, history, redo)
 
     async def preview(self, situation: Situation) -> Preview:
-        return await compute(situation.preview, self.budget, self.max_parts)
+        return await run_blocking(situation.preview, self.budget, self.max_parts)
 
     async def recover_session(self, session_id: str) -> None:
         """Before the freeze, which may refuse: a crashed commit does not need its Session."""

@@ -8,7 +8,6 @@ from typing import NamedTuple, TypeVar
 
 from anyio.from_thread import check_cancelled
 
-from coldsnap.adapters._threads import run_blocking
 from coldsnap.adapters.dsh import layout, problems
 from coldsnap.adapters.dsh.labels import Labels
 from coldsnap.adapters.dsh.liveness import live_sessions
@@ -17,6 +16,7 @@ from coldsnap.adapters.dsh.log import LogChanged, read_log
 from coldsnap.adapters.dsh.scan import Log, Scan
 from coldsnap.ports import BackendError, Inspection, Limits, Problem, Snapshot
 from coldsnap.ports.limits import DEFAULT_LIMITS
+from coldsnap.ports.threads import run_blocking
 
 Result = TypeVar("Result")
 

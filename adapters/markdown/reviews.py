@@ -19,13 +19,13 @@ import anyio
 from anyio.from_thread import check_cancelled
 
 from coldsnap.adapters._files import open_regular
-from coldsnap.adapters._threads import run_blocking
 from coldsnap.adapters.markdown.durable import replace_file
 from coldsnap.adapters.markdown.locking import FileLock
 from coldsnap.ports.errors import BackendError, UnsupportedFormat
 from coldsnap.ports.problems import Problem
 from coldsnap.ports.results import ReceiptSummary
 from coldsnap.ports.reviews import ReviewHead, StoredReview, summarize
+from coldsnap.ports.threads import run_blocking
 
 Result = TypeVar("Result")
 Entry = TypeVar("Entry", bound=ReviewHead)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from coldsnap.adapters._threads import run_blocking
 from coldsnap.adapters.markdown.layout import Layout, checked_key
 from coldsnap.adapters.markdown.reading import read_workspace
 from coldsnap.ports.errors import BackendError
@@ -13,6 +12,7 @@ from coldsnap.ports.identity import workspace_for
 from coldsnap.ports.limits import DEFAULT_LIMITS, Limits
 from coldsnap.ports.memory import Generation, MemoryRecord, Workspace
 from coldsnap.ports.problems import Problem
+from coldsnap.ports.threads import run_blocking
 
 Result = TypeVar("Result")
 

@@ -11,9 +11,9 @@ import anyio
 import anyio.from_thread
 import anyio.to_thread
 
-from coldsnap.adapters._threads import run_blocking
 from coldsnap.adapters.sql.engine import Engine, Link
 from coldsnap.ports.tasks import open_tasks
+from coldsnap.ports.threads import run_blocking
 
 Result = TypeVar("Result")
 

@@ -13,10 +13,10 @@ from contextlib import suppress
 
 import anyio
 
-from coldsnap.adapters._threads import run_blocking
 from coldsnap.adapters.sql import forks
 from coldsnap.adapters.sql.engine import Link
 from coldsnap.ports.errors import BackendError
+from coldsnap.ports.threads import run_blocking
 
 
 def _lock_call(descriptor: int, offset: int, *, ask: bool = False, unlock: bool = False) -> bool:

@@ -1,7 +1,5 @@
 """A row of `coldsnap_sessions` as a Snapshot. A first listing spends most of its time here."""
 
-
-
 from coldsnap.adapters.sql.columns import revision_of, to_text
 from coldsnap.adapters.sql.engine import Row
 from coldsnap.ports.base import bulk_builder

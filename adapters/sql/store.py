@@ -5,7 +5,6 @@ import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from coldsnap.adapters._threads import run_blocking
 from coldsnap.adapters.sql.calls import finish
 from coldsnap.adapters.sql.claims import Claims
 from coldsnap.adapters.sql.columns import digest_of, new_stamp, now, to_bytes, to_text
@@ -19,6 +18,7 @@ from coldsnap.ports.errors import BackendError, MissingExtra, SessionRefused
 from coldsnap.ports.identity import normal_cwd
 from coldsnap.ports.limits import DEFAULT_LIMITS, Limits, limit_exceeded
 from coldsnap.ports.sessions import SessionHeader
+from coldsnap.ports.threads import run_blocking
 
 
 class Store:

@@ -7,10 +7,10 @@ from functools import partial
 import anyio
 from pydantic import StrictBool
 
-from coldsnap.adapters._threads import run_blocking
 from coldsnap.consolidation import Plan, Progress, Receipt
 from coldsnap.ports.base import WireValue
 from coldsnap.ports.tasks import open_tasks
+from coldsnap.ports.threads import run_blocking
 from coldsnap.reasons import ADVICE
 from coldsnap.web import wire
 from coldsnap.web.desk import Desk
