@@ -1,11 +1,12 @@
 """Measuring: the loop's stalls, the process's memory, and a clean process to do it in."""
 
+import gc
 import multiprocessing
 import re
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -39,6 +40,25 @@ async def watch_stalls(stalls: list[float]) -> AsyncIterator[None]:
         await anyio.lowlevel.checkpoint()
         yield
         tasks.cancel_scope.cancel()
+
+
+@contextmanager
+def watch_collections(pauses: list[float]) -> Iterator[None]:
+    """Note how long each full garbage collection takes. No thread runs meanwhile."""
+    began = 0.0
+
+    def note(phase: str, details: dict[str, int]) -> None:
+        nonlocal began
+        if phase == "start":
+            began = time.perf_counter()
+        elif details["generation"] == 2:
+            pauses.append(time.perf_counter() - began)
+
+    gc.callbacks.append(note)
+    try:
+        yield
+    finally:
+        gc.callbacks.remove(note)
 
 
 def stall_summary(stalls: Sequence[float]) -> dict[str, float]:

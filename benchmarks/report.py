@@ -38,7 +38,7 @@ def tables(results: Results) -> Iterator[Table]:
 def _load(rows: list[Results]) -> Table:
     table = _table(
         *("Backend", "Loop", "Strategy", "Writes/s", "Freezes/s", "p50 ms", "p99 ms", "False"),
-        *("Calls", "Saved", "Stall p99", "Worst", "Refusals"),
+        *("Calls", "Saved", "Stall p99", "Worst", "GC", "Catalogs", "Refusals"),
     )
     figures = ("writes_per_second", "freezes_per_second", "p50_ms", "p99_ms", "false_accepts")
     for row in rows:
@@ -48,7 +48,10 @@ def _load(rows: list[Results]) -> Table:
             *(row["backend"], row["loop"], row["strategy"]),
             *(_number(row[key]) for key in (*figures, "calls_per_freeze")),
             f"{row['inspections_cancelled']} reads" if saved is None else f"{saved:.0%}",
-            *(_number(row[key]) for key in ("stall_p99_ms", "stall_worst_ms")),
+            *(
+                _number(row[key])
+                for key in ("stall_p99_ms", "stall_worst_ms", "collection_worst_ms", "catalogs")
+            ),
             ", ".join(f"{code} {row['outcomes'][code]}" for code in refusals),
         )
     return table

@@ -12,7 +12,7 @@ import anyio
 from benchmarks.load.oracle import checksum
 from benchmarks.load.strategies import Counted, freezer
 from benchmarks.load.writer import pick, session_id
-from benchmarks.meters import watch_stalls
+from benchmarks.meters import watch_collections, watch_stalls
 from coldsnap import ColdsnapError, Pipeline
 
 THINK_SECONDS = 0.05
@@ -41,6 +41,7 @@ class Tally:
     cancelled_calls: Counter[str] = field(default_factory=Counter)
     latencies: list[float] = field(default_factory=list)
     stalls: list[float] = field(default_factory=list)
+    collections: list[float] = field(default_factory=list)
     # Plain tuples of `oracle.Accepted`: the collector stops tracking those.
     accepted: list[tuple[Any, ...]] = field(default_factory=list)
 
@@ -80,8 +81,9 @@ async def call(
         tally.accepted.append((key, revision, checksum(each.data for each in events), began, ended))
 
     ports.calls, ports.cancelled = tally.calls, tally.cancelled_calls
-    async with watch_stalls(tally.stalls), anyio.create_task_group() as tasks:
-        for number in range(callers):
-            tasks.start_soon(caller, random.Random(f"{seed} {phase} {number}"))
+    with watch_collections(tally.collections):
+        async with watch_stalls(tally.stalls), anyio.create_task_group() as tasks:
+            for number in range(callers):
+                tasks.start_soon(caller, random.Random(f"{seed} {phase} {number}"))
     tally.seconds = time.monotonic() - start
     return tally

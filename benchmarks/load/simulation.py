@@ -142,5 +142,6 @@ def _row(
         "calls_per_freeze": sum(tally.calls.total() for tally in tallies) / outcomes.total(),
         "inspections_cancelled": sum(tally.cancelled_calls["inspect"] for tally in tallies),
         "reading_saved": sum(t.reading_saved for t in tallies) / planned if planned else None,
+        "collection_worst_ms": max((s for t in tallies for s in t.collections), default=0) * 1e3,
         **stall_summary([stall for tally in tallies for stall in tally.stalls]),
     }
