@@ -70,6 +70,8 @@ def _times(results: Results) -> Table:
         ours = [results["speed"][loop][name]["seconds"] for loop in LOOPS]
         seconds = [*ours, host.get(peer), floor.get(bare)]
         table.add_row(label, *("" if each is None else _number(each * 1e3) for each in seconds))
+    whole, least = (_number(results["start_up"][name] * 1e3) for name in ("list", "floor"))
+    table.add_row("`coldsnap list`, whole process", "", whole, "", least)
     return table
 
 

@@ -48,10 +48,17 @@ def medians(samples: list[Any]) -> Any:
     }
 
 
+def _measure(loop: str, *call: Any) -> dict[str, Any]:
+    """By the name of each call: its time and memory, and from another process its stalls."""
+    times, stalls = (in_process(loop, *call, watched) for watched in (False, True))
+    return {name: times[name] | stalls[name] for name in times}
+
+
 class Suite:
     def __init__(self, size: Size, seed: int, folder: Path, stack: ExitStack) -> None:
         self._size, self._seed, self._folder = size, seed, folder
         self._ids: dict[str, str] = {}
+        self._rounds: list[dict[str, Any]] = []
         self.results: dict[str, Any] = {
             "machine": {
                 "cpus": os.cpu_count(),
@@ -73,8 +80,11 @@ class Suite:
         backends = [name for name in BACKENDS if name != "postgresql" or self._postgres]
         if part == "speed":
             yield "writing the homes", self._make_homes
-            yield "the real DSH, and the floors", self._peer
-            yield from ((f"single calls on {loop}", partial(self._speed, loop)) for loop in LOOPS)
+            if reason := peer.why_no_peer():
+                self.results["skipped"].append(f"the real DSH: {reason}")
+            for number in range(1, self._size.repeats + 1):
+                yield f"single calls, round {number}", self._speed_round
+            yield "drift", self._drift
         elif part == "load":
             for backend in backends:
                 for loop in LOOPS:
@@ -103,55 +113,57 @@ class Suite:
             self._home(name)
         os.sync()  # Or the writing back would run beside the first measurements.
 
-    def _peer(self) -> None:
-        many, long, times = self._home("many"), self._home("long"), range(self._size.repeats)
-        seconds = medians([peer.bare_decompression(long)[0] for _ in times])
-        _, size = peer.bare_decompression(long)
-        stats = medians([peer.bare_stats(many) for _ in times])
-        self.results["floor"] = {
-            "stats": stats,
-            "decompression": seconds,
-            "log_bytes": size,
-            "locks": peer.bare_lock_table(),
+    def _speed_round(self) -> None:
+        """DSH, the floors and both loops take turns, because a machine's speed drifts."""
+        many, long = self._home("many"), self._home("long")
+        decompression, log_bytes = peer.bare_decompression(long)
+        found = {
+            "floor": {
+                "stats": peer.bare_stats(many),
+                "decompression": decompression,
+                "log_bytes": log_bytes,
+                "locks": peer.bare_lock_table(),
+            },
+            "speed": {loop: self._single_calls(loop) for loop in LOOPS},
+            "start_up": speed.start_up(self._home("small"), 4),
         }
-        self.results["start_up"] = speed.start_up(self._home("small"), 4 * self._size.repeats)
-        if reason := peer.why_no_peer():
-            self.results["skipped"].append(f"the real DSH: {reason}")
-            return
-        listing = peer.ask_host(many, "list", "--repeat", "3")
-        reads = [peer.ask_host(long, "read", self._ids["long"]) for _ in times[:3]]
-        if (listing["count"], reads[0]["count"]) != (self._size.sessions, self._size.events):
+        if not peer.why_no_peer():
+            found["host"] = self._ask_host()
+        self._rounds.append(found)
+        self.results |= medians(self._rounds) | {"rounds": self._rounds}
+
+    def _ask_host(self) -> dict[str, float]:
+        listing = peer.ask_host(self._home("many"), "list", "--repeat", "3")
+        read = peer.ask_host(self._home("long"), "read", self._ids["long"])
+        if (listing["count"], read["count"]) != (self._size.sessions, self._size.events):
             raise AssertionError("the host does not see the same Sessions and events")
         first, second, third, fourth = (ms / 1e3 for ms in [listing["ms"], *listing["repeatMs"]])
-        self.results["host"] = {
+        return {
             "first_listings": first + second,
             "later_listings": third + fourth,
-            "first_read": median(read["ms"] for read in reads) / 1e3,
+            "first_read": read["ms"] / 1e3,
         }
 
-    def _measure(self, loop: str, *call: Any, repeats: int) -> dict[str, Any]:
-        """By the name of each call: its time and memory, and from other runs its stalls."""
-        times, stalls = (
-            medians([in_process(loop, *call, watched) for _ in range(repeats)])
-            for watched in (False, True)
-        )
-        return {name: times[name] | stalls[name] for name in times}
-
-    def _speed(self, loop: str) -> None:
+    def _single_calls(self, loop: str) -> dict[str, Any]:
         size, ids, home = self._size, self._ids, self._home
-        measure = partial(self._measure, loop, repeats=size.repeats)
-        calls = measure(speed.catalog, home("many"), size.sessions)
-        calls |= measure(speed.freeze, home("many"), ids["many"], SMALL_EVENTS, True)
-        calls |= measure(speed.freeze, home("long"), ids["long"], size.events, False)
-        tenths = measure(speed.catalog, home("fewer"), size.sessions // 10)
-        tenths |= measure(speed.freeze, home("shorter"), ids["shorter"], size.events // 10, False)
-        calls |= {f"{name}_tenth": figures for name, figures in tenths.items()}
-        self.results.setdefault("speed", {})[loop] = calls
+        calls = _measure(loop, speed.catalog, home("many"), size.sessions)
+        calls |= _measure(loop, speed.freeze, home("many"), ids["many"], SMALL_EVENTS, True)
+        calls |= _measure(loop, speed.freeze, home("long"), ids["long"], size.events, False)
+        fewer = (speed.catalog, home("fewer"), size.sessions // 10)
+        shorter = (speed.freeze, home("shorter"), ids["shorter"], size.events // 10, False)
+        tenths = in_process(loop, *fewer, False) | in_process(loop, *shorter, False)
+        return calls | {f"{name}_tenth": figures for name, figures in tenths.items()}
 
-        [log], times = home("long").glob("sessions/*/*/*.zstd"), 6 * size.repeats
-        self.results.setdefault("drift", {})[loop] = {
-            "in memory": in_process(loop, drift.in_memory, times),
-            "on a DSH home": in_process(loop, drift.on_disk, home("long"), log, ids["long"], times),
+    def _drift(self) -> None:
+        home, times = self._home("long"), 6 * self._size.repeats
+        [log] = home.glob("sessions/*/*/*.zstd")
+        on_disk = (drift.on_disk, home, log, self._ids["long"], times)
+        self.results["drift"] = {
+            loop: {
+                "in memory": in_process(loop, drift.in_memory, times),
+                "on a DSH home": in_process(loop, *on_disk),
+            }
+            for loop in LOOPS
         }
 
     def _simulate(self, part: str, backend: str, loop: str, phases: list[Phase]) -> None:
@@ -176,8 +188,9 @@ class Suite:
         sqlite = f"sqlite:///{self._folder}/catalog.db"
         url = sqlite if engine == "sqlite" else self._postgres.create_database()
         sql_catalog.fill(url, sessions)
-        found: dict[str, Any] = {"bare": sql_catalog.bare_fetches(url)}
-        for loop in LOOPS:
-            repeats = min(self._size.repeats, 3)
-            found[loop] = self._measure(loop, speed.catalog, url, sessions, repeats=repeats)
-        self.results.setdefault("sql", {})[engine] = found
+        rounds = [
+            {"bare": sql_catalog.bare_fetches(url)}
+            | {loop: _measure(loop, speed.catalog, url, sessions) for loop in LOOPS}
+            for _ in range(min(self._size.repeats, 3))
+        ]
+        self.results.setdefault("sql", {})[engine] = medians(rounds)

@@ -88,7 +88,8 @@ def _single_calls(results: Results) -> Iterator[Target]:
         yield _least("Small freeze, faster", 1000, "x", faster("small", "later_listings"))
         yield _least("  after a rest", 1000, "x", faster("small_rested", "later_listings"))
         yield _least("Long freeze, faster", 5, "x", faster("long", "first_read"))
-    yield from _stalls("those calls", lambda loop: list(results["speed"][loop].values()))
+    calls = ("first", "repeated", "small", "small_rested", "long")
+    yield from _stalls("those calls", lambda loop: [results["speed"][loop][name] for name in calls])
     for where in results["drift"][LOOPS[0]]:
         worst = {loop: max(results["drift"][loop][where], default=math.inf) * 1e3 for loop in LOOPS}
         yield _most(
@@ -99,12 +100,8 @@ def _single_calls(results: Results) -> Iterator[Target]:
     for name, what in (("first", "Sessions"), ("long", "events")):
         for key, cost in (("seconds", "time"), ("peak_bytes", "memory")):
             yield _most(f"Ten times the {what}: {cost}", 12, "x", ratio(name, f"{name}_tenth", key))
-    for name, work in (
-        ("list", "`coldsnap list`, to the bare imports"),
-        ("floor", "  and its floor"),
-    ):
-        start_up = results["start_up"][name] / results["start_up"]["imports"]
-        yield Target(work, 2, False, "x", {"asyncio": start_up})
+    start_up = results["start_up"]["list"] / results["start_up"]["imports"]
+    yield Target("`coldsnap list`, to the bare imports", 2, False, "x", {"asyncio": start_up})
 
 
 def _stalls(during: str, rows: Callable[[str], list[Results]]) -> Iterator[Target]:
