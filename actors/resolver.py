@@ -1,7 +1,5 @@
 """The Workspace resolver, and the reader of a Workspace's generation."""
 
-from contextlib import suppress
-
 import anyio.lowlevel
 
 from coldsnap.actors.boundary import expect, port_call
@@ -19,8 +17,10 @@ async def resolve(memory: MemoryStore, cwds: frozenset[str]) -> dict[str, Worksp
     @port_call("resolve a Workspace")
     async def lane() -> None:
         for count, cwd in enumerate(remaining, 1):
-            with suppress(WorkspaceUnavailable):
+            try:  # noqa: SIM105 - From Python 3.12, suppress() swaps a port's group for a copy.
                 workspaces[cwd] = expect(await memory.resolve(cwd), Workspace)
+            except WorkspaceUnavailable:
+                pass
             if count % 16 == 0:  # A port that does no I/O never yields by itself.
                 await anyio.lowlevel.checkpoint()
 
