@@ -163,24 +163,8 @@ class _Meter:
 
     @contextmanager
     def shown(self, label: str, *, bar: bool = True) -> Iterator[None]:
-        if not (bar and output.is_terminal(sys.stderr)):
-            yield
-            return
-        from rich import progress as rich
-        from rich.console import Console
-
-        columns = (label, rich.BarColumn(), rich.MofNCompleteColumn(), "{task.description}")
-        with rich.Progress(
-            *columns,
-            rich.TimeElapsedColumn(),
-            console=Console(stderr=True),
-            transient=True,
-            redirect_stdout=False,
-        ) as live:
-            task = live.add_task("", total=None)
-            self._draw = lambda now: live.update(
-                task, completed=now.done, total=now.total, description=_tokens(now.usage)
-            )
+        with output.progress(label, wanted=bar) as advance:
+            self._draw = lambda now: advance(now.done, now.total, _tokens(now.usage))
             yield
 
 

@@ -3,7 +3,7 @@
 import argparse
 import os
 
-from coldsnap.cli.options import UsageError, count, duration, size
+from coldsnap.cli.options import UsageError, count, duration, size_of_at_least
 from coldsnap.consolidation import Model, Reviewer
 from coldsnap.consolidation.packing import MIN_REQUEST_BYTES
 from coldsnap.wiring import Connection
@@ -12,12 +12,6 @@ HOW_TO_NAME_A_MODEL = (
     "name an OpenAI-compatible endpoint with --base-url and --model, "
     "or with COLDSNAP_BASE_URL and COLDSNAP_MODEL"
 )
-
-
-def _request_size(text: str) -> int:
-    if (bytes_ := size(text)) < MIN_REQUEST_BYTES:
-        raise argparse.ArgumentTypeError(f"must be {MIN_REQUEST_BYTES} or more")
-    return bytes_
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
@@ -37,7 +31,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--max-request-bytes",
-        type=_request_size,
+        type=size_of_at_least(MIN_REQUEST_BYTES),
         default="128K",
         metavar="SIZE",
         help="one whole request, memory included; a longer Session is split (default: 128K)",

@@ -2,7 +2,7 @@
 
 import argparse
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from coldsnap.ports import ColdsnapError, Limits, SourceNotFound
@@ -31,6 +31,15 @@ def size(text: str) -> int:
     if not match:
         raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 4096, 64K or 2GiB")
     return int(match[1]) * _BYTES[match[2] or ""]
+
+
+def size_of_at_least(least: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if (bytes_ := size(text)) < least:
+            raise argparse.ArgumentTypeError(f"must be {least} or more")
+        return bytes_
+
+    return parse
 
 
 def count(text: str) -> int:
@@ -72,6 +81,10 @@ def add_source_options(parser: argparse.ArgumentParser) -> None:
         )
 
 
+def limits_from(args: argparse.Namespace) -> Limits:
+    return Limits(**{name: getattr(args, name) for name in Limits.model_fields})
+
+
 @asynccontextmanager
 async def connect_from(
     args: argparse.Namespace, *, create_memory: bool = False
@@ -82,7 +95,7 @@ async def connect_from(
         memory=args.memory,
         create_memory=create_memory,
         quiet_for=args.quiet_for,
-        limits=Limits(**{name: getattr(args, name) for name in Limits.model_fields}),
+        limits=limits_from(args),
     )
     async with AsyncExitStack() as stack:
         try:

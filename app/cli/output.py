@@ -7,10 +7,10 @@ can drive the terminal.
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
-from typing import TextIO
+from typing import Protocol, TextIO
 
 from coldsnap.ports import jsontext
 
@@ -94,19 +94,26 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[tuple[str, str | None
         print("  ".join([*padded, styled(last, last_style)]).rstrip())
 
 
+class Advance(Protocol):
+    def __call__(self, done: int, total: int, detail: str = "") -> None: ...
+
+
 @contextmanager
-def progress(label: str) -> Iterator[Callable[[int, int], None]]:
-    """A bar on stderr, if that is a terminal. Call the result with (done, total)."""
-    if not is_terminal(sys.stderr):
-        yield lambda done, total: None
+def progress(label: str, *, wanted: bool = True) -> Iterator[Advance]:
+    """A bar on stderr, if that is a terminal."""
+    if not (wanted and is_terminal(sys.stderr)):
+        yield lambda done, total, detail="": None
         return
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
     text = TextColumn("{task.description}", markup=False)
-    columns = (text, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    details = TextColumn("{task.fields[detail]}", markup=False)
+    columns = (text, BarColumn(), MofNCompleteColumn(), details, TimeElapsedColumn())
     with Progress(
         *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
     ) as bar:
-        task = bar.add_task(printable(label), total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+        task = bar.add_task(printable(label), total=None, detail="")
+        yield lambda done, total, detail="": bar.update(
+            task, completed=done, total=total, detail=printable(detail)
+        )

@@ -4,23 +4,16 @@ import argparse
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from coldsnap.cli.options import connect_from, size
+from coldsnap.cli.options import connect_from, limits_from, size_of_at_least
 from coldsnap.consolidation.recall import DEFAULT_MAX_BYTES, MIN_BYTES
 from coldsnap.pipeline import open_pipeline
-from coldsnap.ports import Limits
 from coldsnap.wiring import Connection, as_url
-
-
-def _memory_size(text: str) -> int:
-    if (bytes_ := size(text)) < MIN_BYTES:
-        raise argparse.ArgumentTypeError(f"must be {MIN_BYTES} or more")
-    return bytes_
 
 
 def add_budget_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--max-memory-bytes",
-        type=_memory_size,
+        type=size_of_at_least(MIN_BYTES),
         default=DEFAULT_MAX_BYTES,
         metavar="SIZE",
         help=f"how much memory an agent is given (default: {DEFAULT_MAX_BYTES >> 10}K)",
@@ -42,7 +35,7 @@ async def connect_to_memory(args: argparse.Namespace) -> AsyncIterator[Connectio
         from coldsnap.adapters.inmemory import InMemoryAgents, InMemorySessions
         from coldsnap.adapters.markdown import MarkdownMemory, MarkdownReviews
 
-        limits = Limits(**{name: getattr(args, name) for name in Limits.model_fields})
+        limits = limits_from(args)
         sessions, agents = InMemorySessions(), InMemoryAgents()
         memory, reviews = MarkdownMemory(args.memory, limits=limits), MarkdownReviews(args.memory)
         async with open_pipeline(sessions, agents, memory) as empty:
