@@ -4,7 +4,6 @@ Use them from the thread of the event loop.
 """
 
 import os
-import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
@@ -26,7 +25,9 @@ from coldsnap.ports import (
     Workspace,
     workspace_for,
 )
+from coldsnap.ports.clock import now
 from coldsnap.ports.events import event_json
+from coldsnap.ports.memory import in_name_order
 
 __all__ = ["InMemoryAgents", "InMemoryMemory", "InMemoryReviews", "InMemorySessions"]
 
@@ -37,10 +38,6 @@ def _revisions() -> Iterator[str]:
     """Tokens that never repeat, in this store or between two."""
     source = os.urandom(8).hex()
     return (f"{source}:{number}" for number in count(1))
-
-
-def _now() -> int:
-    return time.time_ns() // 1_000_000
 
 
 class InMemorySessions:
@@ -64,7 +61,7 @@ class InMemorySessions:
         """Raises ValueError if the id is taken."""
         if session_id in self._snapshots:
             raise ValueError(f"Session {session_id!r} already exists")
-        created_at = _now() if created_at is None else created_at
+        created_at = now() if created_at is None else created_at
         header = SessionHeader(id=session_id, created_at=created_at, cwd=cwd, subagent=subagent)
         lines = _numbered(events, 0)
         self._publish(header, title)
@@ -105,17 +102,17 @@ class InMemorySessions:
 
     def _publish(self, header: SessionHeader, title: str | None) -> None:
         self._snapshots[header.id] = Snapshot(
-            header=header, revision=next(self._revisions), modified_at=_now(), title=title
+            header=header, revision=next(self._revisions), modified_at=now(), title=title
         )
 
 
 def _numbered(events: Events, start: int) -> list[bytes]:
-    now, lines = _now(), []
+    moment, lines = now(), []
     for seq, event in enumerate(events, start):
         fields = event.to_dict() if isinstance(event, Event) else event
         if not isinstance(fields, Mapping):
             raise TypeError(f"an event must be a dict, not {type(event).__name__}")
-        lines.append(event_json({"time": now, **fields, "seq": seq}, seq))
+        lines.append(event_json({"time": moment, **fields, "seq": seq}, seq))
     return lines
 
 
@@ -158,9 +155,7 @@ class InMemoryMemory:
     async def commit(
         self, workspace: Workspace, records: Sequence[MemoryRecord], *, expected: str
     ) -> Generation:
-        ordered = tuple(sorted(records, key=lambda record: record.name))
-        if len({record.name for record in ordered}) != len(ordered):
-            raise ValueError("two records have the same name")
+        ordered = in_name_order(records)
         current = self._generations.get(workspace.key, self._empty)
         if current.revision != expected:
             raise TargetConflict(f"the memory of {workspace.name!r} has changed since it was read")

@@ -11,6 +11,7 @@ from typing import Any
 
 from coldsnap.pipeline import Pipeline, open_pipeline
 from coldsnap.ports import AgentRegistry, Limits, MemoryStore, SessionPersistence, SourceNotFound
+from coldsnap.ports.identity import absolute
 from coldsnap.ports.limits import DEFAULT_LIMITS
 from coldsnap.ports.reviews import ReviewStore
 from coldsnap.ports.threads import run_blocking
@@ -86,7 +87,7 @@ async def connect(
         else:
             from coldsnap.adapters.markdown import MarkdownMemory, MarkdownReviews
 
-            folder = _absolute(memory or folder or "")
+            folder = absolute(memory or folder or "")
             if await run_blocking(os.path.isfile, folder):
                 raise SourceNotFound(f"{folder} is a file; memory is a folder or a sqlite:/// URL")
             store, reviews = MarkdownMemory(folder, limits=limits), MarkdownReviews(folder)
@@ -109,7 +110,3 @@ def _import_adapters(source: Place | None, memory: Place | None) -> None:
 def as_url(place: Place | None) -> str | None:
     """The place if it is meant as a database's URL, and None for a path."""
     return place if isinstance(place, str) and _URL.search(place) else None
-
-
-def _absolute(path: Place) -> str:
-    return os.path.abspath(os.path.expanduser(path))

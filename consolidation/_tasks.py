@@ -1,7 +1,6 @@
 """Ways to run a step: to its end, or in somebody else's port."""
 
 import asyncio
-import math
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar, TypeVarTuple
@@ -9,7 +8,7 @@ from typing import TypeVar, TypeVarTuple
 import anyio
 
 from coldsnap.ports.errors import BackendError, ColdsnapError
-from coldsnap.ports.tasks import open_tasks
+from coldsnap.ports.tasks import in_cancelled_scope, native_cancellations, open_tasks
 
 Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
@@ -67,6 +66,4 @@ def calling(port: str) -> Iterator[None]:
 
 
 def _being_cancelled() -> bool:
-    on_asyncio = anyio.get_cancelled_exc_class() is asyncio.CancelledError
-    task = asyncio.current_task() if on_asyncio else None
-    return bool(task and task.cancelling()) or anyio.current_effective_deadline() == -math.inf
+    return native_cancellations() > 0 or in_cancelled_scope()

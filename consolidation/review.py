@@ -8,11 +8,11 @@ A draft is what has been paid for. A stored `write` means that memory may or may
 swapped, and whoever next holds the Workspace's lock finds out.
 """
 
-import time
 from typing import Any, Literal, Self
 
 from coldsnap.consolidation.novelty import PackedMarks
 from coldsnap.ports.base import WireValue
+from coldsnap.ports.clock import now
 from coldsnap.ports.memory import Workspace
 from coldsnap.ports.model import Usage
 from coldsnap.ports.plans import Cause, Change, Receipt, ReceiptState
@@ -34,10 +34,6 @@ _DETAILS: dict[Cause, str] = {
         "it is not repeated unless you ask for this Session to be reviewed again"
     ),
 }
-
-
-def now() -> int:
-    return time.time_ns() // 1_000_000
 
 
 class Draft(WireValue):

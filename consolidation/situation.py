@@ -9,8 +9,9 @@ from anyio.from_thread import check_cancelled
 from coldsnap.consolidation.changes import applied, empties
 from coldsnap.consolidation.novelty import digest, mark_of, pack, unpack, unreviewed
 from coldsnap.consolidation.packing import Packer
-from coldsnap.consolidation.review import Draft, Review, now
+from coldsnap.consolidation.review import Draft, Review
 from coldsnap.pipeline.evidence import project_evidence
+from coldsnap.ports.clock import now
 from coldsnap.ports.events import Event, EventLog
 from coldsnap.ports.evidence import Turn
 from coldsnap.ports.memory import MemoryRecord

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from coldsnap.consolidation.review import Review, now
+from coldsnap.consolidation.review import Review
 from coldsnap.consolidation.situation import Situation
 from coldsnap.consolidation.workflow import Workflow
+from coldsnap.ports.clock import now
 from coldsnap.ports.errors import ColdsnapError, PipelineClosed, SessionRefused
 from coldsnap.ports.plans import Preview, Skipped
 from coldsnap.ports.results import CatalogRow

@@ -22,7 +22,7 @@ from coldsnap.ports import (
     SessionHeader,
     SessionPersistence,
 )
-from coldsnap.ports.identity import normal_cwd
+from coldsnap.ports.identity import absolute, normal_cwd
 from coldsnap.ports.limits import DEFAULT_LIMITS
 
 Directory = str | os.PathLike[str]
@@ -134,7 +134,7 @@ async def open_pipeline(
 
 def _normal_paths(paths: Directory | Iterable[Directory]) -> frozenset[str]:
     each = [paths] if isinstance(paths, str | os.PathLike) else paths
-    return frozenset(normal_cwd(os.path.abspath(os.path.expanduser(path))) for path in each)
+    return frozenset(normal_cwd(absolute(path)) for path in each)
 
 
 def _require_methods(role: str, port: object, *names: str) -> None:

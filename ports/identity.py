@@ -9,6 +9,10 @@ from coldsnap.ports.memory import Workspace
 from coldsnap.ports.text import well_formed
 
 
+def absolute(path: str | os.PathLike[str]) -> str:
+    return os.path.abspath(os.path.expanduser(path))
+
+
 def normal_cwd(cwd: str) -> str:
     """One spelling for a directory. Lexical only: no symlink, case or Unicode folding."""
     path = os.path.normpath(cwd)

@@ -59,6 +59,14 @@ class MemoryRecord(Value):
         return end_with_one_newline(well_formed(content))
 
 
+def in_name_order(records: Sequence[MemoryRecord]) -> tuple[MemoryRecord, ...]:
+    """Raises ValueError unless the names differ."""
+    ordered = tuple(sorted(records, key=lambda record: record.name))
+    if len({record.name for record in ordered}) != len(ordered):
+        raise ValueError("two records have the same name")
+    return ordered
+
+
 class Generation(Value):
     """A Workspace's records at one revision."""
 

@@ -15,11 +15,15 @@ def _leaves(error: BaseException) -> list[BaseException]:
     return [error]
 
 
-def _native_cancellations() -> int:
+def native_cancellations() -> int:
     """How often asyncio has been asked to cancel this task; 0 on trio."""
     on_asyncio = anyio.get_cancelled_exc_class() is asyncio.CancelledError
     task = asyncio.current_task() if on_asyncio else None
     return task.cancelling() if task else 0
+
+
+def in_cancelled_scope() -> bool:
+    return anyio.current_effective_deadline() == -math.inf
 
 
 @asynccontextmanager
@@ -29,7 +33,7 @@ async def open_tasks() -> AsyncIterator[TaskGroup]:
     The body's own exception wins, else the first one of a task. Others become notes on it.
     """
     cancelled = anyio.get_cancelled_exc_class()
-    cancellations = _native_cancellations()
+    cancellations = native_cancellations()
     raised: list[BaseException] = []
     try:
         async with anyio.create_task_group() as tasks:
@@ -38,7 +42,7 @@ async def open_tasks() -> AsyncIterator[TaskGroup]:
             except BaseException as error:
                 raised.append(error)
                 if not isinstance(error, cancelled):  # The body has dealt with any so far.
-                    cancellations = _native_cancellations()
+                    cancellations = native_cancellations()
                 raise
         return
     except BaseExceptionGroup as group:
@@ -48,8 +52,7 @@ async def open_tasks() -> AsyncIterator[TaskGroup]:
     own = [leaf for error in raised for leaf in _leaves(error) if not isinstance(leaf, cancelled)]
     first = raised[0] if own else failures[0]
     # A cancel scope raises again at the next await. Task.cancel() does not, so it must win here.
-    in_cancelled_scope = anyio.current_effective_deadline() == -math.inf
-    if not in_cancelled_scope and _native_cancellations() > cancellations:
+    if not in_cancelled_scope() and native_cancellations() > cancellations:
         first, own = asyncio.CancelledError(), []
     for other in failures:
         if other is not first and not any(other is leaf for leaf in own):

@@ -15,6 +15,7 @@ from coldsnap.adapters.dsh.locks import is_local, why_locks_may_be_hidden
 from coldsnap.adapters.dsh.log import LogChanged, read_log
 from coldsnap.adapters.dsh.scan import Log, Scan
 from coldsnap.ports import BackendError, Inspection, Limits, Problem, Snapshot
+from coldsnap.ports.identity import absolute
 from coldsnap.ports.limits import DEFAULT_LIMITS
 from coldsnap.ports.threads import run_blocking
 
@@ -67,7 +68,7 @@ class DshHome:
         seconds = quiet_for.total_seconds() if isinstance(quiet_for, timedelta) else quiet_for
         if not seconds >= 0:
             raise ValueError(f"quiet_for must be 0 seconds or more, not {quiet_for!r}")
-        self._path = layout.default_home() if path is None else layout.absolute(path)
+        self._path = layout.default_home() if path is None else absolute(path)
         self._quiet_for = seconds
         self._limits = limits
         self._found: _Site | None = None

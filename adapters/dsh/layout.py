@@ -8,6 +8,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from coldsnap.ports import SourceNotFound
+from coldsnap.ports.identity import absolute
 
 LOCK_NAME = "session.lock"
 READABLE_VERSIONS = (0, 3, 4)
@@ -32,10 +33,6 @@ class Layout(NamedTuple):
 
 def default_home() -> str:
     return absolute(os.environ.get("DSH_HOME", "").strip() or "~/.dsh")
-
-
-def absolute(path: str | os.PathLike[str]) -> str:
-    return os.path.abspath(os.path.expanduser(path))
 
 
 def find_layout(path: str) -> Layout:

@@ -5,7 +5,6 @@ depends on the database's encoding. It is indexed by its digest, since an index 
 """
 
 import os
-import time
 from hashlib import sha256
 
 
@@ -28,10 +27,6 @@ def new_stamp() -> bytes:
 
 def revision_of(identity: str, stamp: bytes) -> str:
     return f"sql:{identity}:{stamp.hex()}"
-
-
-def now() -> int:
-    return time.time_ns() // 1_000_000
 
 
 def placeholders(count: int) -> str:

@@ -8,7 +8,7 @@ from coldsnap.adapters.sql.engine import Link
 from coldsnap.ports.errors import BackendError, TargetConflict
 from coldsnap.ports.identity import workspace_for
 from coldsnap.ports.limits import Limits, limit_exceeded
-from coldsnap.ports.memory import Generation, MemoryRecord, Workspace
+from coldsnap.ports.memory import Generation, MemoryRecord, Workspace, in_name_order
 
 _FIELDS = ("name", "description", "type", "content")
 _STAMP = "SELECT stamp FROM coldsnap_workspaces WHERE digest = ?"
@@ -67,9 +67,7 @@ class SqlMemory:
         expected: str,
         token: str | None,
     ) -> Generation:
-        ordered = tuple(sorted(records, key=lambda record: record.name))
-        if len({record.name for record in ordered}) != len(ordered):
-            raise ValueError("two records have the same name")
+        ordered = in_name_order(records)
         digest = digest_of(workspace.key)
 
         def swap(link: Link) -> Generation:

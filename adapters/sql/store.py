@@ -7,13 +7,14 @@ from contextlib import asynccontextmanager
 
 from coldsnap.adapters.sql.calls import finish
 from coldsnap.adapters.sql.claims import Claims
-from coldsnap.adapters.sql.columns import digest_of, new_stamp, now, to_bytes, to_text
+from coldsnap.adapters.sql.columns import digest_of, new_stamp, to_bytes, to_text
 from coldsnap.adapters.sql.database import Database
 from coldsnap.adapters.sql.engine import Engine, Link
 from coldsnap.adapters.sql.memory import SqlMemory
 from coldsnap.adapters.sql.reviews import SqlReviews
 from coldsnap.adapters.sql.sessions import SqlAgents, SqlSessions
 from coldsnap.adapters.sql.writer import SessionWriter
+from coldsnap.ports.clock import now
 from coldsnap.ports.errors import BackendError, MissingExtra, SessionRefused
 from coldsnap.ports.identity import normal_cwd
 from coldsnap.ports.limits import DEFAULT_LIMITS, Limits, limit_exceeded

@@ -7,9 +7,10 @@ import anyio
 from anyio.from_thread import check_cancelled
 
 from coldsnap.adapters.sql.claims import Claim, Claims
-from coldsnap.adapters.sql.columns import digest_of, new_stamp, now
+from coldsnap.adapters.sql.columns import digest_of, new_stamp
 from coldsnap.adapters.sql.database import Database
 from coldsnap.adapters.sql.engine import BATCH_ROWS, Link
+from coldsnap.ports.clock import now
 from coldsnap.ports.errors import ClaimLost
 from coldsnap.ports.events import Event, EventLog, bounded_event_json
 from coldsnap.ports.limits import Limits, limit_exceeded

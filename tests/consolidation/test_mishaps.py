@@ -13,7 +13,7 @@ import pytest
 from coldsnap.adapters.openai import OpenAIModel
 from coldsnap.consolidation import ModelError, ModelRequest, ReviewFailed, StalePlan
 from coldsnap.consolidation.prompt import TOOL
-from coldsnap.consolidation.review import now
+from coldsnap.ports.clock import now
 from tests.consolidation.endpoint import HANG, Raw
 from tests.consolidation.host import obey
 
