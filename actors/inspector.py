@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import anyio.lowlevel
 
-from coldsnap.actors.boundary import expect, port_call
 from coldsnap.ports import (
     CorruptSession,
     Event,
@@ -17,6 +16,7 @@ from coldsnap.ports import (
 )
 from coldsnap.ports.events import bounded_event_json
 from coldsnap.ports.limits import limit_exceeded
+from coldsnap.runtime.guard import PortGuard, expect
 
 # About a millisecond of cloning between two checkpoints.
 _SLICE_EVENTS = 128
@@ -30,11 +30,11 @@ class Inspected(NamedTuple):
     revision: str | None
 
 
-@port_call("read the Session")
 async def inspect(sessions: SessionPersistence, limits: Limits, session_id: str) -> Inspected:
-    inspection = expect(await sessions.inspect(session_id), Inspection)
-    events = await _clone(session_id, inspection.events, limits)
-    return Inspected(inspection.header, events, inspection.inherited, inspection.revision)
+    async with PortGuard("read the Session"):
+        inspection = expect(await sessions.inspect(session_id), Inspection)
+        events = await _clone(session_id, inspection.events, limits)
+        return Inspected(inspection.header, events, inspection.inherited, inspection.revision)
 
 
 async def _clone(

@@ -1,26 +1,27 @@
 """The snapshot observers: one lists every Session, one looks up single ids."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 
-from coldsnap.actors.boundary import expect, port_call
-from coldsnap.ports import SessionPersistence, Snapshot, SnapshotLookup
+from coldsnap.ports import Snapshot, SnapshotLookup
+from coldsnap.runtime.guard import PortGuard, expect
 
 Observation = Sequence[Snapshot]
+Listing = Callable[[], Awaitable[Observation]]
 
 
-@port_call("list the Sessions")
-async def list_all(sessions: SessionPersistence, wanted: list[str | None]) -> list[Observation]:
+async def list_all(list_snapshots: Listing, wanted: list[str | None]) -> list[Observation]:
     """One listing answers those who want it whole (None) and those who want one id."""
-    listing = _checked(await sessions.list_snapshots())
-    found = _by_id(listing, {session_id for session_id in wanted if session_id is not None})
-    return [listing if session_id is None else found[session_id] for session_id in wanted]
+    async with PortGuard("list the Sessions"):
+        listing = _checked(await list_snapshots())
+        found = _by_id(listing, {session_id for session_id in wanted if session_id is not None})
+        return [listing if session_id is None else found[session_id] for session_id in wanted]
 
 
-@port_call("look up the Session")
 async def look_up(sessions: SnapshotLookup, wanted: list[str]) -> list[Observation]:
-    session_ids = frozenset(wanted)
-    found = _by_id(_checked(await sessions.snapshots_of(session_ids)), session_ids)
-    return [found[session_id] for session_id in wanted]
+    async with PortGuard("look up the Session"):
+        session_ids = frozenset(wanted)
+        found = _by_id(_checked(await sessions.snapshots_of(session_ids)), session_ids)
+        return [found[session_id] for session_id in wanted]
 
 
 def _checked(snapshots: Iterable[Snapshot]) -> Observation:

@@ -3,7 +3,20 @@
 from importlib import import_module
 from types import ModuleType
 
-_MODULES = ("dsh", "handles", "inmemory", "instruction_file", "markdown", "openai", "sql")
+_MODULES = (
+    "agents_sdk",
+    "claude_code",
+    "codex",
+    "dsh",
+    "handles",
+    "inmemory",
+    "instruction_file",
+    "langchain",
+    "langgraph",
+    "markdown",
+    "openai",
+    "sql",
+)
 
 
 def __getattr__(name: str) -> ModuleType:

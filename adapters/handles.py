@@ -1,6 +1,7 @@
 """Sessions of a Host that offers `list()` and `open(id, "read")`."""
 
 from collections.abc import Awaitable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Literal, Protocol
 
 import anyio
@@ -9,7 +10,7 @@ from pydantic import ValidationError
 
 from coldsnap.ports.errors import BackendError
 from coldsnap.ports.sessions import Inspection, SessionHeader, Snapshot
-from coldsnap.ports.tasks import open_tasks
+from coldsnap.runtime.tasks import cancel_after, run_in_child
 
 __all__ = ["HandleHost", "HandleSessions", "SessionHandle"]
 
@@ -81,25 +82,19 @@ class HandleSessions:
 
         Cancellation, native asyncio's too, stops the read at once and then waits for the close.
         """
-        visit = _Visit(self._host, session_id, self._close_timeout)
-        # In a child task, because a native asyncio cancellation pierces the caller's shields.
-        async with open_tasks() as tasks:
-            tasks.start_soon(visit.run)
-            try:
-                await visit.ended.wait()
-            finally:
-                visit.opening.deadline = anyio.current_time() + self._open_grace
+        reading = _HandleRead(self._host, session_id, self._close_timeout)
+        with suppress(BackendError):  # The Host's own cancellation, which the outcome explains.
+            await run_in_child(reading.run, lambda: cancel_after(self._open_grace, reading.opening))
         await anyio.lowlevel.checkpoint_if_cancelled()
-        return visit.outcome()
+        return reading.outcome()
 
 
-class _Visit:
+class _HandleRead:
     """The life of one handle. It keeps its failures, so that none can hide a cancellation."""
 
     def __init__(self, host: HandleHost, session_id: str, close_timeout: float) -> None:
         # Shielded: an open() that is cancelled in flight may leave a handle that nobody gets.
         self.opening = anyio.CancelScope(shield=True)
-        self.ended = anyio.Event()
         self._host = host
         self._session_id = session_id
         self._close_timeout = close_timeout
@@ -121,11 +116,8 @@ class _Visit:
             self._failure = error
             raise
         finally:
-            try:
-                for handle in handles:
-                    await self._close(handle)
-            finally:
-                self.ended.set()
+            for handle in handles:
+                await self._close(handle)
 
     def outcome(self) -> Inspection:
         if isinstance(self._failure, Exception):

@@ -5,12 +5,15 @@ Use them from the thread of the event loop.
 
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping, Sequence, Set
+from contextlib import asynccontextmanager, contextmanager
 from itertools import count
 from typing import Any
+from weakref import WeakValueDictionary
 
-from coldsnap.adapters.inmemory_reviews import InMemoryReviews
+import anyio
+from anyio.lowlevel import checkpoint
+
 from coldsnap.ports import (
     BackendError,
     Event,
@@ -25,9 +28,11 @@ from coldsnap.ports import (
     Workspace,
     workspace_for,
 )
-from coldsnap.ports.clock import now
-from coldsnap.ports.events import event_json
+from coldsnap.ports.events import event_json, numbered
 from coldsnap.ports.memory import in_name_order
+from coldsnap.ports.results import ReceiptSummary
+from coldsnap.ports.reviews import StoredReview, summarize
+from coldsnap.runtime.clock import now
 
 __all__ = ["InMemoryAgents", "InMemoryMemory", "InMemoryReviews", "InMemorySessions"]
 
@@ -63,20 +68,20 @@ class InMemorySessions:
             raise ValueError(f"Session {session_id!r} already exists")
         created_at = now() if created_at is None else created_at
         header = SessionHeader(id=session_id, created_at=created_at, cwd=cwd, subagent=subagent)
-        lines = _numbered(events, 0)
+        lines = _lines(events, 0)
         self._publish(header, title)
         self._logs[session_id] = lines
 
     def append(self, session_id: str, events: Events) -> None:
         """Add events, giving each its `seq`, and a `time` if it has none."""
         snapshot = self._existing(session_id)
-        self._logs[session_id] += _numbered(events, len(self._logs[session_id]))
+        self._logs[session_id] += _lines(events, len(self._logs[session_id]))
         self._publish(snapshot.header, snapshot.title)
 
     def replace(self, session_id: str, events: Events) -> None:
         """Put another log in place of the Session's."""
         snapshot = self._existing(session_id)
-        self._logs[session_id] = _numbered(events, 0)
+        self._logs[session_id] = _lines(events, 0)
         self._publish(snapshot.header, snapshot.title)
 
     def delete(self, session_id: str) -> None:
@@ -106,14 +111,12 @@ class InMemorySessions:
         )
 
 
-def _numbered(events: Events, start: int) -> list[bytes]:
-    moment, lines = now(), []
-    for seq, event in enumerate(events, start):
-        fields = event.to_dict() if isinstance(event, Event) else event
-        if not isinstance(fields, Mapping):
-            raise TypeError(f"an event must be a dict, not {type(event).__name__}")
-        lines.append(event_json({"time": moment, **fields, "seq": seq}, seq))
-    return lines
+def _lines(events: Events, start: int) -> list[bytes]:
+    moment = now()
+    return [
+        event_json({"time": moment, **numbered(event, seq)}, seq)
+        for seq, event in enumerate(events, start)
+    ]
 
 
 class InMemoryAgents:
@@ -171,5 +174,69 @@ class InMemoryMemory:
         self._landed.add((workspace.key, token))
         return generation
 
+    async def workspace_keys(self) -> Sequence[str]:
+        return list(self._generations)
+
     async def landed(self, workspace: Workspace, token: str) -> bool:
         return (workspace.key, token) in self._landed
+
+
+class InMemoryReviews:
+    """For tests, and for Hosts whose memory does not outlive the process either."""
+
+    def __init__(self) -> None:
+        self._reviews: dict[str, StoredReview] = {}
+        self._locks: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
+
+    async def put(self, review: StoredReview) -> None:
+        await checkpoint()
+        self._reviews[review.review_id] = review
+
+    async def get(self, review_id: str) -> StoredReview | None:
+        await checkpoint()
+        return self._reviews.get(review_id)
+
+    async def find(
+        self, workspace_id: str, session_id: str | None = None
+    ) -> Sequence[StoredReview]:
+        await checkpoint()
+        return [
+            review
+            for review in self._reviews.values()
+            if review.workspace_id == workspace_id and session_id in (None, review.session_id)
+        ]
+
+    async def of_session(self, session_id: str) -> Sequence[StoredReview]:
+        await checkpoint()
+        return [review for review in self._reviews.values() if review.session_id == session_id]
+
+    async def heads(self) -> Sequence[StoredReview]:
+        await checkpoint()
+        return list(self._reviews.values())
+
+    async def delete(self, review_id: str) -> None:
+        await checkpoint()
+        self._reviews.pop(review_id, None)
+
+    async def unfinished(self) -> Sequence[StoredReview]:
+        await checkpoint()
+        return [review for review in self._reviews.values() if review.unfinished]
+
+    async def latest_receipts(self, revisions: Mapping[str, str]) -> Mapping[str, ReceiptSummary]:
+        await checkpoint()
+        return summarize(self._reviews.values(), revisions)
+
+    @asynccontextmanager
+    async def lock(self, name: str) -> AsyncIterator[None]:
+        lock = self._locks.setdefault(name, anyio.Lock())
+        async with lock:
+            yield
+
+    @asynccontextmanager
+    async def try_lock(self, name: str) -> AsyncIterator[bool]:
+        lock = self._locks.setdefault(name, anyio.Lock())
+        if lock.locked():
+            yield False
+        else:
+            async with lock:
+                yield True

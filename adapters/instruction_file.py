@@ -2,13 +2,12 @@
 
 import os
 import re
-import stat
-from contextlib import suppress
 from pathlib import Path
 
-from coldsnap.adapters._files import open_regular
-from coldsnap.ports.review_errors import InstructionFileError
-from coldsnap.ports.threads import run_blocking
+from coldsnap.adapters._files import open_regular, replace_file
+from coldsnap.adapters._instruction_traps import traps
+from coldsnap.ports.errors import InstructionFileError
+from coldsnap.runtime.threads import run_blocking
 
 __all__ = ["update_block"]
 
@@ -16,9 +15,8 @@ _TAG = "coldsnap:memory"
 _BEGIN = f"<!-- {_TAG} begin: generated, so edits up to the end mark are lost -->\n"
 _END = f"<!-- {_TAG} end -->\n"
 _MARK = re.compile(
-    rb"(?:^|(?<=\A\xef\xbb\xbf))[ \t]*<!-- %s (begin|end)\b[^\n]*-->[ \t\r]*(?:\n|\Z)"
-    % _TAG.encode(),
-    re.MULTILINE,
+    rb"(?:(?<![^\r\n])|(?<=\A\xef\xbb\xbf))[ \t]*<!-- %s (begin|end)\b[^\r\n]*-->"
+    rb"[ \t]*(?:\r*\n|\r|\Z)" % _TAG.encode()
 )
 _MAX_FILE_BYTES = 16 << 20
 _TRIES = 5
@@ -55,6 +53,35 @@ async def update_block(
     return await run_blocking(work)
 
 
+async def read_block(path: str) -> str | None:
+    """What the file's marks enclose, with LF line ends. None if there is no such file or pair."""
+
+    def work() -> str | None:
+        try:
+            data = _read(Path(path))[0]
+        except (OSError, ValueError):  # `update_block` says why.
+            return None
+        marks = list(_MARK.finditer(data))
+        if len(marks) < 2:
+            return None
+        inside = data[marks[0].end() : marks[-1].start()]
+        return re.sub("\r\n?", "\n", inside.decode(errors="replace"))
+
+    return await run_blocking(work)
+
+
+async def warnings_for(path: str) -> list[str]:
+    """Why the file's block may be shared with others, or not reach an agent whole."""
+
+    def work() -> list[str]:
+        try:
+            return traps(path, _TAG.encode())
+        except OSError as error:
+            return [f"{path} could not be checked: {error.strerror}"]
+
+    return await run_blocking(work)
+
+
 def _update(path: Path, text: str, create: bool) -> bool:
     for _ in range(_TRIES):
         old, status = _read(path)
@@ -85,7 +112,9 @@ def _read(path: Path) -> tuple[bytes, os.stat_result | None]:
 def _spliced(old: bytes, text: str, create: bool) -> bytes:
     if b"\0" in old or old.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise ValueError("it is UTF-16 or binary; save it as UTF-8")
-    newline = b"\r\n" if old.count(b"\r\n") * 2 > old.count(b"\n") else b"\n"
+    pairs = old.count(b"\r\n")
+    endings = {b"\n": old.count(b"\n") - pairs, b"\r\n": pairs, b"\r": old.count(b"\r") - pairs}
+    newline = max(endings, key=endings.__getitem__)
     # Without the tag, no text can pass for a mark.
     body = text.replace(_TAG, _TAG.replace(":", " ")).replace("\r\n", "\n")
     body += "\n" if body and not body.endswith("\n") else ""
@@ -99,7 +128,7 @@ def _spliced(old: bytes, text: str, create: bool) -> bytes:
         )
     if not (text and create):
         return old
-    gap = b"" if not old else newline if old.endswith(b"\n") else newline * 2
+    gap = b"" if not old else newline if old.endswith((b"\n", b"\r")) else newline * 2
     return old + gap + block
 
 
@@ -120,22 +149,5 @@ def _overwrite(path: Path, old: bytes, new: bytes) -> None:
 
 def _replace(path: Path, old: bytes, new: bytes, status: os.stat_result | None) -> bool:
     """Atomically, unless the file was edited in the meantime."""
-    temporary = path.with_name(f".coldsnap-{os.urandom(6).hex()}.tmp")
-    descriptor = os.open(
-        temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if status else 0o666
-    )
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(new)
-            file.flush()
-            if status:
-                with suppress(PermissionError):
-                    os.fchown(descriptor, status.st_uid, status.st_gid)
-                os.fchmod(descriptor, stat.S_IMODE(status.st_mode))
-            os.fsync(descriptor)
-        if _read(path)[0] != old:
-            return False
-        os.replace(temporary, path)
-        return True
-    finally:
-        temporary.unlink(missing_ok=True)
+    mode = 0o600 if status else 0o666
+    return replace_file(path, new, mode=mode, like=status, only_if=lambda: _read(path)[0] == old)

@@ -46,14 +46,15 @@ from coldsnap.ports import (
     workspace_for,
 )
 from coldsnap.ports.reviews import ReviewStore
+from coldsnap.ports.users import user_cwd
 from coldsnap.wiring import Connection, connect
 
 if TYPE_CHECKING:
-    from coldsnap.pipeline.evidence import project_evidence
-    from coldsnap.ports.evidence import Evidence, ToolUse, Turn
+    from coldsnap.consolidation import Plan, Receipt
+    from coldsnap.evidence.projection import project_evidence
+    from coldsnap.evidence.values import Evidence, Turn
     from coldsnap.ports.model import Model
-    from coldsnap.ports.plans import Plan, Receipt
-    from coldsnap.ports.turns import turn_events
+    from coldsnap.ports.turns import ToolUse, turn_events
 
 __all__ = [
     "AgentRegistry",
@@ -104,21 +105,22 @@ __all__ = [
     "open_pipeline",
     "project_evidence",
     "turn_events",
+    "user_cwd",
     "workspace_for",
 ]
 
 # Loaded on first use, so that a Host that only lists does not pay for them.
 _LAZY_NAMES = {
-    "Evidence": "ports.evidence",
+    "Evidence": "evidence.values",
     "Model": "ports.model",
-    "Plan": "ports.plans",
-    "Receipt": "ports.plans",
-    "ToolUse": "ports.evidence",
-    "Turn": "ports.evidence",
-    "project_evidence": "pipeline.evidence",
+    "Plan": "consolidation",
+    "Receipt": "consolidation",
+    "ToolUse": "ports.turns",
+    "Turn": "evidence.values",
+    "project_evidence": "evidence.projection",
     "turn_events": "ports.turns",
 }
-_LAZY_MODULES = ("adapters", "consolidation", "testing", "web")
+_LAZY_MODULES = ("adapters", "consolidation", "memory", "testing", "web")
 
 if not TYPE_CHECKING:  # Or a type checker would accept any name.
 

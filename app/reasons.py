@@ -1,19 +1,14 @@
 """Each reason and refusal in plain words, for the command line and the page."""
 
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
-from coldsnap.ports.errors import RefusalCode
+from coldsnap.ports.sources import Advice, AdviceTable, Source
 
-
-class Advice(NamedTuple):
-    why: str
-    remedy: str
-
-
-ADVICE: dict[RefusalCode, Advice] = {
+# True of every source. What holds for one kind alone is in that `Source`.
+ADVICE: AdviceTable = {
     "live": Advice(
-        "An Agent has it open, or it was written a moment ago where locks cannot be seen.",
-        "Close it, or quit the Host: DSH's web app keeps a Session open once it has been viewed.",
+        "An Agent has it open.",
+        "Close it, or quit the Host.",
     ),
     "missing-cwd": Advice(
         "It has no working directory, so it belongs to no Workspace.",
@@ -40,3 +35,41 @@ ADVICE: dict[RefusalCode, Advice] = {
         "Check that the backend gives the same header for both.",
     ),
 }
+
+# For each `cause` of a receipt that a person can act on.
+CAUSES: Mapping[str, Advice] = {
+    "key-refused": Advice(
+        "The model's endpoint refused the key.",
+        "Set COLDSNAP_API_KEY to a key that may use this model.",
+    ),
+    "rate-limited": Advice(
+        "The model's endpoint is busy, or the account's quota is used up.",
+        "Check the quota, or try later with a lower --concurrency.",
+    ),
+    "unreachable": Advice(
+        "The model's endpoint could not be reached, or refused the request.",
+        "Check that the server runs, and check --base-url and --model.",
+    ),
+    "timed-out": Advice(
+        "The model did not answer in time.",
+        "Raise --timeout, or lower --max-request-bytes or --concurrency.",
+    ),
+    "context-too-small": Advice(
+        "The model's context cannot hold even the smallest request.",
+        "Give the model a longer context in its server's settings, or choose another model.",
+    ),
+    "no-usable-reply": Advice(
+        "The model answered, but not with a valid proposal.",
+        "Try again, raise --max-output-tokens, or choose a model that can call tools.",
+    ),
+}
+
+
+def advice_for(source: Source) -> AdviceTable:
+    return {**ADVICE, **source.advice}
+
+
+def advice_for_kind(sources: Sequence[Source], kind: str) -> AdviceTable:
+    """That of the only source, or of the one of this kind. Else what is true of all."""
+    fitting = [source for source in sources if source.kind == kind or len(sources) == 1]
+    return advice_for(fitting[0]) if fitting else ADVICE

@@ -1,25 +1,49 @@
 """The one place where adapters are chosen and wired to a pipeline."""
 
 import os
-import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import Any, Literal, NamedTuple, NoReturn, cast, get_args
 
-from coldsnap.pipeline import Pipeline, open_pipeline
-from coldsnap.ports import AgentRegistry, Limits, MemoryStore, SessionPersistence, SourceNotFound
-from coldsnap.ports.identity import absolute
+from coldsnap.pipeline import CombinedSources, Pipeline, open_pipeline
+from coldsnap.pipeline.sources import FailedPorts
+from coldsnap.ports import (
+    AgentRegistry,
+    BackendError,
+    Generation,
+    Limits,
+    MemoryStore,
+    SessionPersistence,
+    SourceNotFound,
+    Workspace,
+    workspace_for,
+)
+from coldsnap.ports._internal.paths import absolute
 from coldsnap.ports.limits import DEFAULT_LIMITS
 from coldsnap.ports.reviews import ReviewStore
-from coldsnap.ports.threads import run_blocking
+from coldsnap.ports.sources import Source
+from coldsnap.reopening import ReopeningPorts
+from coldsnap.runtime.tasks import open_tasks
+from coldsnap.runtime.threads import run_blocking
+from coldsnap.sources import (
+    KINDS,
+    Location,
+    Place,
+    anchored,
+    as_url,
+    default_home,
+    locate_all,
+    open_source,
+    shared_memory,
+)
 
-Place = str | os.PathLike[str]
+WorkspaceBy = Literal["directory", "git"]
 
-# Wider than the URLs that work: taken for a path, a mistyped one would show its password.
-_URL = re.compile(r"://|password ?=|^\s*(?:sqlite|postgres|postgresql):", re.IGNORECASE)
+_POSTGRES = ("postgresql", "postgres:")
 
 
 @dataclass(frozen=True)
@@ -30,83 +54,249 @@ class Connection(Pipeline):
     agents: AgentRegistry
     memory: MemoryStore
     reviews: ReviewStore
+    _sources: tuple[Source, ...] = field(default=(), kw_only=True, repr=False, compare=False)
+    _locations: tuple[Location, ...] = field(default=(), kw_only=True, repr=False, compare=False)
+    _memory_error: BackendError | None = field(default=None, kw_only=True, compare=False)
+
+    @property
+    def sources(self) -> tuple[Source, ...]:
+        """Where the Sessions come from. Without `connect` there is one, of kind `host`."""
+        return self._sources or (self.source,)
+
+    @property
+    def source(self) -> Source:
+        """The only source, or all of them as one."""
+        if len(self._sources) == 1:
+            return self._sources[0]
+        return Source(kind="host", sessions=self.sessions, agents=self.agents)
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    """Which memory to open, and how."""
+
+    memory: Place | None
+    create: bool
+    workspace_by: WorkspaceBy
+    direct_url: str | None
+    limits: Limits
+
+    def __post_init__(self) -> None:
+        if self.memory == "":  # An unset shell variable, not the current directory.
+            raise SourceNotFound("the memory is an empty string")
+        if self.direct_url and not self.direct_url.lower().startswith(_POSTGRES):
+            raise BackendError("the direct URL must start with postgresql://")
+        if self.workspace_by not in get_args(WorkspaceBy):
+            raise ValueError(f'workspace_by is "directory" or "git", not {self.workspace_by!r}')
+
+    def holder_among(self, sources: Iterable[Location]) -> Location | None:
+        """The source whose memory it is. A database that is named twice is opened once."""
+        if self.memory is None:
+            return next((each for each in sources if KINDS[each.kind].has_memory), None)
+        database = Location("sql", anchored(self.memory))
+        return database if database in sources else None
+
+    def direct_url_of(self, database: Location, sources: Sequence[Location]) -> str | None:
+        named = [Location("sql", url)] if (url := as_url(self.memory)) else []
+        first = next((each for each in [*named, *sources] if each.is_server), None)
+        return self.direct_url if database == first else None
+
+
+class _Stores(NamedTuple):
+    memory: MemoryStore
+    reviews: ReviewStore
+    folder: str | None = None
 
 
 @asynccontextmanager
 async def connect(
-    source: Place | None = None,
+    source: Place | Iterable[Place] | None = None,
     *,
     memory: Place | None = None,
     create_memory: bool = False,
+    require_memory: bool = True,
+    workspace_by: WorkspaceBy = "directory",
+    direct_url: str | None = None,
     quiet_for: float | timedelta = 600.0,
     limits: Limits = DEFAULT_LIMITS,
     **options: Any,
 ) -> AsyncIterator[Connection]:
-    """Open a pipeline over a DSH home or a database. Raises SourceNotFound if there is none.
+    """Open a pipeline over agents' homes and databases. It reads no configuration file.
+
+    A source that cannot be opened is named in each catalog's `unavailable`, and tried again
+    later unless it holds the memory. If none can be opened, the first one's error is raised:
+    SourceNotFound if nothing is there.
 
     Args:
-        source: A DSH home or Session root, `sqlite:///...` or `postgresql://...`.
-            Default: `$DSH_HOME`, else `~/.dsh`.
-        memory: A folder of Markdown memory, or a database URL. Default: `<home>/memory`, or the
-            source's own database.
+        source: One or a list of: a home, whose kind its layout shows; `KIND:PATH`, or `KIND` for
+            the default home, where KIND is `dsh`, `claude-code` or `codex`; `sqlite:///...` or
+            `postgresql://...`. Default: `$DSH_HOME`, else `~/.dsh`.
+        memory: A folder of Markdown memory, or a database URL. Default: that of the first DSH home
+            or database among the sources, else `$XDG_DATA_HOME/coldsnap/memory`.
         create_memory: Create the database that `memory` names if it does not exist.
-        quiet_for: Where a DSH lock cannot show whether a Session is live, it counts as live for
+        require_memory: With False, a memory that cannot be opened fails its uses, not this call.
+        workspace_by: With "git", a repository's worktrees and subfolders share one memory.
+        direct_url: If the PostgreSQL URL is a transaction pooler's, the same database without it.
+            With several, it is for the memory's, or else the first source's.
+        quiet_for: Where an agent does not show whether a Session is live, it counts as live for
             this many seconds after its last write.
         options: Passed to `open_pipeline`.
     """
-    if "" in (source, memory):  # An unset shell variable, not the current directory.
-        raise SourceNotFound(f"the {'source' if source == '' else 'memory'} is an empty string")
-    # In a thread, because a first import would hold the Host's loop for tens of milliseconds.
-    await run_blocking(_import_adapters, source, memory)
-    sessions: SessionPersistence
-    agents: AgentRegistry
-    store: MemoryStore
-    reviews: ReviewStore
+    wanted = _Wanted(memory, create_memory, workspace_by, direct_url, limits)
+    seconds = quiet_for.total_seconds() if isinstance(quiet_for, timedelta) else quiet_for
+    locations = await run_blocking(_locations, source)
     async with AsyncExitStack() as stack:
-        folder = None
-        if source_url := as_url(source):
-            from coldsnap.adapters.sql import open_store
+        opened = await _open_sources(stack, locations, seconds, wanted)
+        memory_error = None
+        try:
+            stores = await _open_stores(stack, opened, wanted)
+        except BackendError as error:
+            if require_memory:
+                raise
+            stores, memory_error = _unreachable("the memory", error), error
+        sources = tuple(opened.values())
 
-            opening = open_store(source_url, create=False, limits=limits)
-            database = await stack.enter_async_context(opening)
-            sessions, agents = database.sessions, database.agents
-            memory = memory or source
-        else:
-            from coldsnap.adapters.dsh import DshHome
+        folders = [stores.folder] if stores.folder else [each.memory for each in sources]
+        operational = [f"{f}{os.sep}consolidator-workspace" for f in folders if isinstance(f, str)]
+        resolved = await run_blocking(lambda: [os.path.realpath(path) for path in operational])
+        options.setdefault("operational_cwd", [*operational, *resolved])
+        if not isinstance(stores.reviews, _UnreachableStores):
+            options.setdefault("receipts", stores.reviews)
 
-            sessions = agents = home = DshHome(source, quiet_for=quiet_for, limits=limits)
-            folder = await home.memory_root()
-
-        if memory_url := as_url(memory):
-            from coldsnap.adapters.sql import open_store
-
-            if memory_url != source_url:
-                opening = open_store(memory_url, create=create_memory, limits=limits)
-                database = await stack.enter_async_context(opening)
-            store, reviews = database.memory, database.reviews
-        else:
-            from coldsnap.adapters.markdown import MarkdownMemory, MarkdownReviews
-
-            folder = absolute(memory or folder or "")
-            if await run_blocking(os.path.isfile, folder):
-                raise SourceNotFound(f"{folder} is a file; memory is a folder or a sqlite:/// URL")
-            store, reviews = MarkdownMemory(folder, limits=limits), MarkdownReviews(folder)
-
-        if folder is not None:
-            operational = f"{folder}{os.sep}consolidator-workspace"
-            resolved = await run_blocking(lambda: os.path.realpath(operational))
-            options.setdefault("operational_cwd", [operational, resolved])
-        options.setdefault("receipts", reviews)
-        opened = open_pipeline(sessions, agents, store, limits=limits, **options)
-        pipeline = await stack.enter_async_context(opened)
-        yield Connection(pipeline.catalog, pipeline.consolidator, sessions, agents, store, reviews)
+        combined = CombinedSources(sources)
+        pipeline = await stack.enter_async_context(
+            open_pipeline(combined, combined, stores.memory, limits=limits, **options)
+        )
+        only = sources[0] if len(sources) == 1 else None
+        yield Connection(
+            pipeline.catalog,
+            pipeline.consolidator,
+            only.sessions if only else combined,
+            only.agents if only else combined,
+            stores.memory,
+            stores.reviews,
+            _sources=sources,
+            _locations=tuple(opened),
+            _memory_error=memory_error,
+        )
 
 
-def _import_adapters(source: Place | None, memory: Place | None) -> None:
-    import_module(f"coldsnap.adapters.{'sql' if as_url(source) else 'dsh'}")
-    import_module(f"coldsnap.adapters.{'sql' if as_url(memory or source) else 'markdown'}")
+@asynccontextmanager
+async def open_memory(
+    sources: Sequence[Place],
+    *,
+    memory: Place | None,
+    create: bool,
+    workspace_by: WorkspaceBy,
+    direct_url: str | None,
+    limits: Limits,
+) -> AsyncIterator[tuple[MemoryStore, ReviewStore]]:
+    """The stores that `connect` would use. It opens no source but the one that holds them."""
+    wanted = _Wanted(memory, create, workspace_by, direct_url, limits)
+    locations = await run_blocking(locate_all, sources) if memory is None else []
+    holders = [holder] if (holder := wanted.holder_among(locations)) else []
+    async with AsyncExitStack() as stack:
+        opened = await _open_sources(stack, holders, 0, wanted)
+        stores = await _open_stores(stack, opened, wanted)
+        yield stores.memory, stores.reviews
 
 
-def as_url(place: Place | None) -> str | None:
-    """The place if it is meant as a database's URL, and None for a path."""
-    return place if isinstance(place, str) and _URL.search(place) else None
+def _locations(source: Place | Iterable[Place] | None) -> list[Location]:
+    if source is None:
+        return [default_home("dsh")]
+    if locations := locate_all([source] if isinstance(source, str | os.PathLike) else source):
+        return locations
+    raise SourceNotFound("the list of sources is empty")
+
+
+async def _open_sources(
+    stack: AsyncExitStack, locations: Sequence[Location], quiet_for: float, wanted: _Wanted
+) -> dict[Location, Source]:
+    opened, errors = {}, []
+    for location in locations:
+        direct = {"direct_url": url} if (url := wanted.direct_url_of(location, locations)) else {}
+        opener = partial(open_source, location, quiet_for=quiet_for, limits=wanted.limits, **direct)
+        try:
+            opened[location] = await stack.enter_async_context(opener())
+        except BackendError as error:
+            errors.append(error)
+            ports: FailedPorts | ReopeningPorts
+            if location == wanted.holder_among(locations):
+                ports = FailedPorts(error)  # The pipeline is built on its memory, or without.
+            else:
+                tasks = await stack.enter_async_context(open_tasks())
+                stack.callback(tasks.cancel_scope.cancel)
+                ports = ReopeningPorts(opener, error, tasks)
+            opened[location] = Source(kind=location.kind, sessions=ports, agents=ports)
+    if errors and len(errors) == len(locations):
+        for other in errors[1:]:
+            errors[0].add_note(f"Also, {other}")
+        raise errors[0]
+    return opened
+
+
+async def _open_stores(
+    stack: AsyncExitStack, opened: dict[Location, Source], wanted: _Wanted
+) -> _Stores:
+    holder = opened[location] if (location := wanted.holder_among(opened)) else None
+    if holder and isinstance(holder.sessions, FailedPorts):
+        return _unreachable("the source that holds the memory", holder.sessions.error)
+    place = (holder.memory if holder else wanted.memory) or shared_memory()
+    if isinstance(place, tuple):
+        stores = _Stores(*place)
+    elif url := as_url(place):
+        await run_blocking(import_module, "coldsnap.adapters.sql")  # Too slow for the Host's loop.
+        from coldsnap.adapters.sql import open_store
+
+        direct_url = wanted.direct_url_of(Location("sql", url), ())
+        opening = open_store(url, create=wanted.create, direct_url=direct_url, limits=wanted.limits)
+        database = await stack.enter_async_context(opening)
+        stores = _Stores(database.memory, database.reviews)
+    else:
+        stores = await _markdown_stores(absolute(place), wanted.limits)
+    await run_blocking(import_module, "coldsnap.memory.router")
+    from coldsnap.memory.router import WorkspaceRouter
+
+    return stores._replace(
+        memory=WorkspaceRouter(stores.memory, stores.reviews, by=wanted.workspace_by)
+    )
+
+
+async def _markdown_stores(folder: str, limits: Limits) -> _Stores:
+    await run_blocking(import_module, "coldsnap.adapters.markdown")
+    from coldsnap.adapters.markdown import MarkdownMemory, MarkdownReviews
+
+    if await run_blocking(os.path.isfile, folder):
+        raise SourceNotFound(f"{folder} is a file; memory is a folder or a sqlite:/// URL")
+    return _Stores(MarkdownMemory(folder, limits=limits), MarkdownReviews(folder), folder)
+
+
+def _unreachable(what: str, error: BackendError) -> _Stores:
+    stores = _UnreachableStores(what, error)
+    return _Stores(cast(MemoryStore, stores), cast(ReviewStore, stores))
+
+
+class _UnreachableStores:
+    """A memory that could not be opened. The sources can still be listed.
+
+    No other store may take its place: reviewed turns would be paid for again, and memory split.
+    """
+
+    def __init__(self, what: str, error: BackendError) -> None:
+        self._what = what
+        self._error = error
+
+    async def resolve(self, cwd: str) -> Workspace:
+        return workspace_for(cwd)
+
+    async def read(self, workspace: Workspace) -> Generation:
+        if not isinstance(self._error, SourceNotFound):
+            self._fail()
+        return Generation(revision="absent", records=())
+
+    def _fail(self, *arguments: object, **options: object) -> NoReturn:
+        raise BackendError(
+            f"{self._what} is unavailable: {self._error}. Mend it, or name another memory"
+        ) from self._error
+
+    commit = put = get = find = unfinished = lock = latest_receipts = _fail

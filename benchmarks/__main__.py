@@ -4,6 +4,7 @@ import argparse
 import json
 import sys
 import tempfile
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -11,13 +12,15 @@ from rich.console import Console
 from rich.progress import Progress, TimeElapsedColumn
 
 from benchmarks import report, targets
-from benchmarks.suite import FULL, PARTS, QUICK, Suite
+from benchmarks.suite import LONG, PARTS, QUICK, STANDARD, Suite
 
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="a small run, for correctness only")
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    sizes = parser.add_mutually_exclusive_group()
+    sizes.add_argument("--quick", action="store_true", help="a small run, for correctness only")
+    sizes.add_argument("--long", action="store_true", help="more rounds and rates, and all parts")
+    parser.add_argument("--only", nargs="+", choices=PARTS)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "out", metavar="FOLDER")
     args = parser.parse_args()
@@ -28,14 +31,17 @@ def main() -> int:
     errors = Console(stderr=True)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        suite = Suite(QUICK if args.quick else FULL, args.seed, folder, stack)
-        steps = [step for part in args.only for step in suite.steps(part)]
+        size = QUICK if args.quick else LONG if args.long else STANDARD
+        suite = Suite(size, args.seed, folder, stack)
+        steps = [step for part in args.only or size.parts for step in suite.steps(part)]
         columns = (*Progress.get_default_columns()[:3], TimeElapsedColumn())
         bar = stack.enter_context(Progress(*columns, console=errors, refresh_per_second=1))
         task = bar.add_task("", total=len(steps))
         for label, step in steps:
             bar.update(task, description=label)
+            began = time.monotonic()
             step()
+            suite.results["seconds"][label] = time.monotonic() - began
             bar.advance(task)
             (args.out / "results.json").write_text(json.dumps(suite.results, indent=1))
 

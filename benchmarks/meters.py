@@ -15,7 +15,9 @@ import anyio
 Result = TypeVar("Result")
 
 LOOPS = ("trio", "asyncio")
-SPAWN = multiprocessing.get_context("spawn")
+# Each process is new to the work, but has its imports done.
+SPAWN = multiprocessing.get_context("forkserver")
+SPAWN.set_forkserver_preload(["benchmarks.suite", "benchmarks.report", "rich.progress", "trio"])
 _TICK = 0.001
 
 
@@ -43,8 +45,8 @@ async def watch_stalls(stalls: list[float]) -> AsyncIterator[None]:
 
 
 @contextmanager
-def watch_collections(pauses: list[float]) -> Iterator[None]:
-    """Note how long each full garbage collection takes. No thread runs meanwhile."""
+def watch_collections(pauses: dict[int, float], stalls: list[float]) -> Iterator[None]:
+    """Note how long each full garbage collection takes, by the index of its stall."""
     began = 0.0
 
     def note(phase: str, details: dict[str, int]) -> None:
@@ -52,7 +54,7 @@ def watch_collections(pauses: list[float]) -> Iterator[None]:
         if phase == "start":
             began = time.perf_counter()
         elif details["generation"] == 2:
-            pauses.append(time.perf_counter() - began)
+            pauses[len(stalls)] = time.perf_counter() - began
 
     gc.callbacks.append(note)
     try:

@@ -1,6 +1,7 @@
 """The tables and the plot."""
 
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 from rich import box
@@ -76,36 +77,36 @@ def _times(results: Results) -> Table:
 
 
 def plot(results: Results, path: Path) -> None:
-    """Each backend's column: what the three strategies get wrong, get done, and ask for."""
+    """What the three strategies get wrong, get done, and ask for, at the highest rate."""
     from matplotlib.figure import Figure
 
-    rows = results["load"]
+    # Rates rise, so the last row of each run has the highest.
+    last = {(row["backend"], row["strategy"], row["loop"]): row for row in results["load"]}
+    rows = list(last.values())
     backends = list(dict.fromkeys(row["backend"] for row in rows))
     measures = {
         "false_accepts": "False accepts",
         "freezes_per_second": "Freezes a second",
         "calls_per_freeze": "Backend calls per freeze",
     }
-    figure = Figure(figsize=(2.5 * len(backends) + 1, 7), layout="constrained")
-    grid = figure.subplots(len(measures), len(backends), sharex="col", squeeze=False)
-    styles = zip(STRATEGIES, ("#0072b2", "#e69f00", "#cc3311"), "os^", strict=True)
-    for strategy, colour, marker in styles:
-        for loop, line in zip(LOOPS, ("-", ":"), strict=True):
-            for backend, column in zip(backends, grid.T, strict=True):
-                wanted = (backend, loop, strategy)
-                points = [r for r in rows if (r["backend"], r["loop"], r["strategy"]) == wanted]
-                writes = [point["writes_per_second"] for point in points]
-                for key, axes in zip(measures, column, strict=True):
-                    values, label = [point[key] for point in points], f"{strategy}, {loop}"
-                    axes.plot(writes, values, line, color=colour, marker=marker, label=label)
-    for backend, column in zip(backends, grid.T, strict=True):
-        column[0].set_title(backend)
-        column[-1].set_xlabel("Writes a second")
-        for axes in column:
-            top = max(axes.get_ylim()[1], 1)
-            axes.set_ylim(-0.04 * top, 1.05 * top)
-            axes.spines[["top", "right"]].set_visible(False)
-    for axes, label in zip(grid[:, 0], measures.values(), strict=True):
+    figure = Figure(figsize=(10, 7), layout="constrained")
+    grid = figure.subplots(len(measures), sharex=True)
+    colours = dict(zip(STRATEGIES, ("#0072b2", "#e69f00", "#cc3311"), strict=True))
+    for axes, (key, label) in zip(grid, measures.items(), strict=True):
+        for slot, (strategy, loop) in enumerate(product(STRATEGIES, LOOPS)):
+            own = [row for row in rows if (row["strategy"], row["loop"]) == (strategy, loop)]
+            bars = axes.bar(
+                [backends.index(row["backend"]) + (slot - 2.5) * 0.14 for row in own],
+                [row[key] for row in own],
+                0.13,
+                color=colours[strategy],
+                alpha=1 if loop == LOOPS[0] else 0.55,
+                label=f"{strategy}, {loop}",
+            )
+            if key == "false_accepts":  # A bar of 0 cannot be seen.
+                axes.bar_label(bars, fontsize=7)
         axes.set_ylabel(label)
-    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+        axes.set_xticks(range(len(backends)), backends)
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(*grid[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     figure.savefig(path, dpi=90)

@@ -10,7 +10,7 @@ import anyio
 
 from coldsnap.adapters.sql import open_store
 from coldsnap.adapters.sql.columns import digest_of, new_stamp
-from coldsnap.adapters.sql.snapshots import COLUMNS
+from coldsnap.adapters.sql.sessions import COLUMNS
 
 
 def _connect(url: str) -> Any:

@@ -2,7 +2,9 @@
 
 import os
 import platform
+import sys
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from importlib.metadata import version
@@ -10,14 +12,14 @@ from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
-from benchmarks import drift, peer, speed, sql_catalog
+from benchmarks import busy, drift, peer, speed, sql_catalog
 from benchmarks.load.callers import Phase
-from benchmarks.load.simulation import BACKENDS, Load, simulate
-from benchmarks.load.strategies import ACTORS, OBSERVE_ONCE, STRATEGIES
+from benchmarks.load.simulation import BACKENDS, ENGINES, SIMULATED, Load, simulate
+from benchmarks.load.strategies import ACTORS, OBSERVE_ONCE, SEQUENTIAL
 from benchmarks.meters import LOOPS, in_process
 from tests.postgres import PostgresUnavailable, temporary_postgres
 
-PARTS = ("speed", "load", "soak", "sql")
+PARTS = ("speed", "busy", "costs", "load", "soak", "sql")
 SMALL_EVENTS = 60
 
 Step = tuple[str, Callable[[], None]]
@@ -32,10 +34,14 @@ class Size(NamedTuple):
     rates: tuple[int, ...]
     phase_seconds: float
     repeats: int
+    stored_sessions: int
+    """Under load, on the backends that take time to fill."""
+    parts: tuple[str, ...]
 
 
-FULL = Size(10_000, 100_000, 256, 100_000, 100_000, (0, 100, 1000), 3, 5)
-QUICK = Size(200, 2000, 32, 1000, 1000, (1000,), 1, 1)
+STANDARD = Size(10_000, 100_000, 256, 100_000, 100_000, (1000,), 2, 2, 300, PARTS[:4])
+LONG = Size(10_000, 100_000, 256, 100_000, 100_000, (0, 100, 1000), 3, 5, 10_000, PARTS)
+QUICK = Size(100, 2000, 32, 500, 1000, (1000,), 0.4, 1, 40, PARTS)
 
 
 def medians(samples: list[Any]) -> Any:
@@ -69,6 +75,7 @@ class Suite:
             "size": size._asdict(),
             "seed": seed,
             "skipped": [],
+            "seconds": {},
         }
         try:
             self._postgres = stack.enter_context(temporary_postgres())
@@ -78,6 +85,7 @@ class Suite:
 
     def steps(self, part: str) -> Iterator[Step]:
         backends = [name for name in BACKENDS if name != "postgresql" or self._postgres]
+        engines = [name for name in backends if name in ENGINES]
         if part == "speed":
             yield "writing the homes", self._make_homes
             if reason := peer.why_no_peer():
@@ -85,14 +93,21 @@ class Suite:
             for number in range(1, self._size.repeats + 1):
                 yield f"single calls, round {number}", self._speed_round
             yield "drift", self._drift
+        elif part == "busy":
+            yield "beside a busy task", partial(self._busy, engines)
+        elif part == "costs":
+            if not os.environ.get(peer.RELEASED_VARIABLE):
+                self.results["skipped"].append(f"the release: {peer.RELEASED_VARIABLE} is not set")
+            yield "costs, beside the release", self._costs
         elif part == "load":
-            for backend in backends:
-                for loop in LOOPS:
+            for number, backend in enumerate(backends):
+                one_loop = self._size is QUICK and backend not in SIMULATED
+                for loop in [LOOPS[number % 2]] if one_loop else LOOPS:
                     yield f"load: {backend} on {loop}", partial(self._sweep, backend, loop)
         elif part == "soak":
             yield from ((f"soak on {loop}", partial(self._soak, loop)) for loop in LOOPS)
         else:
-            for engine in backends[3:]:
+            for engine in engines:
                 yield f"a large catalog on {engine}", partial(self._sql_catalog, engine)
 
     def _home(self, name: str) -> Path:
@@ -100,17 +115,19 @@ class Suite:
         sessions, events = {
             "many": (size.sessions, SMALL_EVENTS),
             "fewer": (size.sessions // 10, SMALL_EVENTS),
+            "spread": (size.sessions // 10, SMALL_EVENTS),
             "small": (16, SMALL_EVENTS),
             "long": (1, size.events),
             "shorter": (1, size.events // 10),
         }[name]
         if name not in self._ids:
-            self._ids[name] = peer.make_home(path, sessions, events)
+            workspaces = sessions if name == "spread" else max(sessions // 100, 1)
+            self._ids[name] = peer.make_home(path, sessions, events, workspaces)
         return path
 
     def _make_homes(self) -> None:
-        for name in ("many", "fewer", "small", "long", "shorter"):
-            self._home(name)
+        with ThreadPoolExecutor(2) as pool:  # The first takes as long as all the others.
+            list(pool.map(self._home, ("many", "fewer", "spread", "small", "long", "shorter")))
         os.sync()  # Or the writing back would run beside the first measurements.
 
     def _speed_round(self) -> None:
@@ -125,7 +142,7 @@ class Suite:
                 "locks": peer.bare_lock_table(),
             },
             "speed": {loop: self._single_calls(loop) for loop in LOOPS},
-            "start_up": speed.start_up(self._home("small"), 4),
+            "start_up": speed.start_up(self._home("small"), self._size.repeats),
         }
         if not peer.why_no_peer():
             found["host"] = self._ask_host()
@@ -166,14 +183,45 @@ class Suite:
             for loop in LOOPS
         }
 
+    def _database(self, engine: str, name: str) -> str:
+        sqlite = f"sqlite:///{self._folder}/{name}.db"
+        return sqlite if engine == "sqlite" else self._postgres.create_database()
+
+    def _busy(self, engines: list[str]) -> None:
+        home, times = self._home("many"), self._size.repeats
+        for loop in LOOPS:
+            found = self.results.setdefault("busy", {})[loop] = {
+                "catalog": in_process(loop, busy.catalog, home, times),
+                "dsh": in_process(loop, busy.freeze, home, self._ids["many"], 3 * times),
+            }
+            for engine in engines:
+                url = self._database(engine, "busy")
+                found[engine] = in_process(loop, busy.freeze_in_database, url, loop, 3 * times)
+
+    def _costs(self) -> None:
+        work = (self._size.sessions // 5, self._home("spread"), self._ids["spread"])
+        pythons = {"present": sys.executable, "released": os.environ.get(peer.RELEASED_VARIABLE)}
+        self.results["costs"] = {
+            loop: {
+                name: peer.costs(python, loop, *work) for name, python in pythons.items() if python
+            }
+            for loop in LOOPS
+        }
+
     def _simulate(self, part: str, backend: str, loop: str, phases: list[Phase]) -> None:
-        load = Load(backend, phases, self._size.sessions, self._size.callers, self._seed)
+        sessions = self._size.sessions if backend in SIMULATED else self._size.stored_sessions
+        load = Load(backend, phases, sessions, self._size.callers, self._seed)
         url = self._postgres.create_database() if backend == "postgresql" else None
         self.results.setdefault(part, []).extend(simulate(load, loop, url))
 
     def _sweep(self, backend: str, loop: str) -> None:
         seconds, rates = self._size.phase_seconds, self._size.rates
-        phases = [Phase(strategy, rate, seconds) for rate in rates for strategy in STRATEGIES]
+        # On `lookup` the race is close, so the two take turns, each first once.
+        again = (SEQUENTIAL, ACTORS) if backend == "lookup" else ()
+        phases = []
+        for rate in rates:
+            phases += [Phase(strategy, rate, seconds) for strategy in (ACTORS, SEQUENTIAL, *again)]
+            phases.append(Phase(OBSERVE_ONCE, rate, min(seconds, 1)))  # It need only be caught.
         self._simulate("load", backend, loop, phases)
 
     def _soak(self, loop: str) -> None:
@@ -185,8 +233,7 @@ class Suite:
 
     def _sql_catalog(self, engine: str) -> None:
         sessions = self._size.sql_sessions
-        sqlite = f"sqlite:///{self._folder}/catalog.db"
-        url = sqlite if engine == "sqlite" else self._postgres.create_database()
+        url = self._database(engine, "catalog")
         sql_catalog.fill(url, sessions)
         rounds = [
             {"bare": sql_catalog.bare_fetches(url)}

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterator
+from operator import itemgetter
+from statistics import mean
 from typing import Any, NamedTuple
 
 from benchmarks.drift import DRIFT_INTERVAL
-from benchmarks.load.strategies import ACTORS, OBSERVE_ONCE
+from benchmarks.load.strategies import ACTORS, OBSERVE_ONCE, SEQUENTIAL
 from benchmarks.meters import LOOPS
 
 Results = dict[str, Any]
@@ -61,6 +63,12 @@ def speed(results: Results) -> Iterator[Target]:
         yield _most("Growth in allocated blocks", bound, "", _growth(held, "blocks"))
     if "speed" in results:
         yield from _single_calls(results)
+    if "busy" in results:
+        yield from _busy(results["busy"])
+    if "released" in results.get("costs", {}).get(LOOPS[0], {}):
+        yield from _costs(results["costs"])
+    if "load" in results:
+        yield from _under_load(results["load"], results["size"]["rates"][-1])
     if "soak" in results:
         soak = {row["loop"]: row for row in results["soak"] if row["strategy"] == ACTORS}
         yield from _stalls("the soak", lambda loop: [soak[loop]])
@@ -70,6 +78,50 @@ def speed(results: Results) -> Iterator[Target]:
             yield _most(
                 f"{engine} catalog, {call}, to two bare fetches", 5, "x", ratios.__getitem__
             )
+
+
+def _busy(found: Results) -> Iterator[Target]:
+    ratios = {
+        loop: each["catalog"]["busy"] / each["catalog"]["idle"] for loop, each in found.items()
+    }
+    yield Target("Catalog beside a busy task, to idle", 5, False, "x", ratios)
+    for backend in list(found[LOOPS[0]])[1:]:
+        times = {loop: each[backend]["busy"] * 1e3 for loop, each in found.items()}
+        yield Target(f"Small freeze beside it, {backend}", 250, False, " ms", times)
+
+
+def _costs(found: Results) -> Iterator[Target]:
+    for name, work, bound in (
+        ("freeze", "CPU of a freeze in memory", 0.5),
+        ("workspaces", "A freeze among many Workspaces", 1 / 3),
+        ("review", "CPU of a review among many records", 0.5),
+    ):
+        ratios = {
+            loop: each["present"][name] / each["released"][name] for loop, each in found.items()
+        }
+        yield Target(f"{work}, to the release", bound, False, "x", ratios)
+
+
+def _under_load(rows: list[Results], rate: int) -> Iterator[Target]:
+    run_of = itemgetter("backend", "strategy", "loop")
+
+    def each(key: str, *run: str) -> list[float]:
+        return [row[key] for row in rows if run_of(row) == run and row["rate"] == rate]
+
+    for backend in dict.fromkeys(row["backend"] for row in rows):
+        ratios = {
+            loop: mean(ours) / mean(each("freezes_per_second", backend, SEQUENTIAL, loop))
+            for loop in LOOPS
+            if (ours := each("freezes_per_second", backend, ACTORS, loop))
+        }
+        bound = 0.95 if backend == "lookup" else 1
+        yield Target(f"Throughput on {backend}, to sequential", bound, True, "x", ratios)
+    for work, key in (
+        ("Worst stall on lookup", "stall_worst_ms"),
+        ("  between full collections", "stall_between_collections_ms"),
+    ):
+        worst = {loop: max(each(key, "lookup", ACTORS, loop)) for loop in LOOPS}
+        yield Target(work, 50, False, " ms", worst)
 
 
 def _single_calls(results: Results) -> Iterator[Target]:

@@ -1,20 +1,12 @@
 """From a frozen Session to reviewed memory, exactly once."""
 
-from coldsnap.consolidation.recall import render_memory
-from coldsnap.consolidation.reviewer import Reviewer
-from coldsnap.ports.model import (
-    Correction,
-    Model,
-    ModelError,
-    ModelReply,
-    ModelRequest,
-    ModelTool,
-    Usage,
+from coldsnap.consolidation.errors import (
+    ModelMissing,
+    ReviewFailed,
+    StalePlan,
 )
-from coldsnap.ports.plans import (
+from coldsnap.consolidation.results import (
     Batch,
-    Change,
-    Citation,
     Plan,
     Preview,
     Progress,
@@ -23,14 +15,20 @@ from coldsnap.ports.plans import (
     Skipped,
     WorkspaceMemory,
 )
-from coldsnap.ports.review_errors import (
-    InstructionFileError,
-    ModelMissing,
-    NothingToUndo,
-    ReviewFailed,
-    ReviewNotFound,
-    StalePlan,
-    UndoConflict,
+from coldsnap.consolidation.reviewer import Reviewer
+from coldsnap.consolidation.service import Service, ServiceStatus, open_service
+from coldsnap.journal.changes import Change, Citation
+from coldsnap.memory.errors import NothingToUndo, ReviewNotFound, UndoConflict
+from coldsnap.memory.render import render_memory
+from coldsnap.ports.errors import InstructionFileError
+from coldsnap.ports.model import (
+    Correction,
+    Model,
+    ModelError,
+    ModelReply,
+    ModelRequest,
+    ModelTool,
+    Usage,
 )
 from coldsnap.ports.reviews import ReviewStore, StoredReview
 
@@ -56,11 +54,14 @@ __all__ = [
     "ReviewNotFound",
     "ReviewStore",
     "Reviewer",
+    "Service",
+    "ServiceStatus",
     "Skipped",
     "StalePlan",
     "StoredReview",
     "UndoConflict",
     "Usage",
     "WorkspaceMemory",
+    "open_service",
     "render_memory",
 ]

@@ -1,145 +1,222 @@
-"""Asking the model, part by part. Each answer is stored before the next question is asked."""
+"""Asking the model, part by part. Each reply is stored before the next question is asked."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import NoReturn
+from typing import NoReturn, Protocol
 
 import anyio
 
-from coldsnap.consolidation._tasks import calling, finish
-from coldsnap.consolidation.archive import Archive
-from coldsnap.consolidation.changes import applied, merged
+from coldsnap.consolidation.budget import RequestBudget
+from coldsnap.consolidation.errors import ReviewFailed, StalePlan
 from coldsnap.consolidation.packing import Packer, Part
+from coldsnap.consolidation.pending import PendingWork
 from coldsnap.consolidation.proposal import InvalidProposal, validate
-from coldsnap.consolidation.review import Draft
-from coldsnap.consolidation.situation import Situation
-from coldsnap.pipeline.redaction import redact
-from coldsnap.ports.errors import ColdsnapError
-from coldsnap.ports.memory import MemoryRecord
-from coldsnap.ports.model import Model, ModelError, ModelReply, ModelRequest, Usage
-from coldsnap.ports.plans import Progress, ReceiptState
-from coldsnap.ports.review_errors import ReviewFailed
-from coldsnap.ports.threads import run_blocking
+from coldsnap.consolidation.results import Progress, receipt_of
+from coldsnap.evidence.redaction import redact
+from coldsnap.journal.review import Draft, Outcome, Review
+from coldsnap.journal.store import Journal
+from coldsnap.ports.errors import BackendError, ColdsnapError
+from coldsnap.ports.model import FailureCause, Model, ModelError, ModelReply, ModelRequest, Usage
+from coldsnap.runtime.guard import PortGuard
+from coldsnap.runtime.tasks import finish
+from coldsnap.runtime.telemetry import count, span
+from coldsnap.runtime.threads import run_blocking
 
 OnProgress = Callable[[Progress], object]
 
+# How long a supervised attempt keeps an answer for a store that is down, as in a restart.
+_SAVE_PAUSES = (0.25, 0.5, 1, 2, 4, 8, 15, 30)
+
+
+class Supervisor(Protocol):
+    """Whoever runs an attempt in the background, and will try again by itself.
+
+    In its attempts, a model that gives no reply does not count against the Session.
+    """
+
+    async def before_request(self, request: ModelRequest) -> None:
+        """What it raises ends the attempt, with the answers so far kept."""
+
+    def after_request(self, usage: Usage, *, billed: bool, replied: bool) -> None: ...
+
+
+class _TooLong(Exception):
+    """The request did not fit the model's context, and a smaller one can be made."""
+
 
 class Drafter:
-    """One attempt to complete one draft. The caller holds the Session's lock."""
+    """One attempt to complete one draft. The caller holds the Session's lock.
+
+    `drift` says how the attempt ends if the Session is no longer as it was frozen.
+    """
 
     def __init__(
         self,
-        situation: Situation,
+        pending: PendingWork,
         model: Model,
-        archive: Archive,
+        journal: Journal,
         *,
-        budget: int,
+        budget: RequestBudget,
         max_parts: int,
+        drift: Callable[[], Awaitable[Outcome | None]],
+        supervisor: Supervisor | None,
         on_progress: OnProgress | None,
     ) -> None:
-        self.review = situation.review
-        self._situation = situation
+        self.review = pending.review
+        self._pending = pending
         self._model = model
-        self._archive = archive
+        self._journal = journal
         self._budget = budget
         self._max_parts = max_parts
+        self._drift = drift
+        self._supervisor = supervisor
         self._on_progress = on_progress
         self._spent = Usage()
-
-    @property
-    def _draft(self) -> Draft:
-        assert self.review.draft is not None
-        return self.review.draft
+        self._asked = False
+        self._unstored = False  # An answer was paid for, and nothing has come of it yet.
 
     async def run(self) -> None:
         """Raises ReviewFailed, or is cancelled, with a receipt stored either way."""
         try:
             await self._ask_every_part()
         except anyio.get_cancelled_exc_class():
-            cancelled = self.review.ended("cancelled", detail="the review was cancelled")
+            outcome = Outcome("cancelled", detail="the review was cancelled")
             with suppress(ColdsnapError):
-                await finish(self._archive.save, cancelled)
+                await finish(self._save, self.review.failed(outcome, paid=self._unstored))
             raise
 
     async def _ask_every_part(self) -> None:
-        preview = await run_blocking(self._situation.preview, self._budget, self._max_parts)
-        if preview.too_large:
-            await self._fail(
-                "evidence-too-large",
-                f"the Session needs over {self._max_parts} requests of {self._budget:,} bytes; "
-                "raise --max-parts or --max-request-bytes (max_parts, max_request_bytes)",
-                paid=False,
-            )
-        packer = Packer(self._budget)
-        unsent = self._situation.turns[self._draft.done :]
+        builder, parts = self._pending.builder, 0
+        configured = size = await self._budget.current()
+        packer = Packer(size)
         self._report()
-        while unsent:
-            records = applied(self._situation.records, self._draft.changes)
-            part = await run_blocking(packer.next_part, unsent, records)
-            await self._ask_part(part, records)
+        while not builder.complete:
+            if parts == self._max_parts:
+                detail = (
+                    f"the Session needs more than {parts} requests of {size:,} bytes; their "
+                    "answers are kept, and the next run goes on from there. To finish sooner, "
+                    "raise --max-parts or --max-request-bytes (max_parts, max_request_bytes)"
+                )
+                await self._fail(Outcome("evidence-too-large", detail=detail))
+            part = await run_blocking(builder.next_part, packer)
+            try:
+                await self._ask_part(part, size)
+            except _TooLong:
+                packer = Packer(size := await self._budget.current())
+                continue
+            if size != configured:
+                await self._budget.remember(configured := size)
+            parts += 1
             self._report()
-            unsent = part.rest
 
-    async def _ask_part(self, part: Part, records: Sequence[MemoryRecord]) -> None:
-        arguments = await self._ask(part.request)
-        if problem := await finish(self._accept, arguments, part, records):
+    async def _ask_part(self, part: Part, size: int) -> None:
+        arguments = await self._ask(part.request, min(part.budget, size))
+        if problem := await self._keep(arguments, part):
             advice = f"Rejected, and nothing was changed. Correct this and call again: {problem}"
-            arguments = await self._ask(part.corrected(arguments, advice, self._budget))
-            if problem := await finish(self._accept, arguments, part, records):
-                await self._fail("invalid-proposal", f"the proposal was invalid twice: {problem}")
+            arguments = await self._ask(
+                part.corrected(arguments, advice, size), min(part.budget, size)
+            )
+            if problem := await self._keep(arguments, part):
+                detail = f"the proposal was invalid twice: {problem}"
+                await self._fail(Outcome("invalid-proposal", "no-usable-reply", detail))
 
-    async def _ask(self, request: ModelRequest) -> str:
+    async def _ask(self, request: ModelRequest, size: int) -> str:
+        if self._asked and (drifted := await self._drift()):
+            await self._fail(drifted)
+        if self._supervisor:
+            await self._supervisor.before_request(request)
+        self._asked = True
         try:
-            with calling("model"):
-                reply = await self._model.complete(request)
-                if not isinstance(reply, ModelReply):
-                    raise TypeError(f"it gave a {type(reply).__name__}, not a ModelReply")
+            reply = await self._complete(request)
+        except ModelError as error:
+            too_long = error.cause == "context-too-small"
+            self._charge(
+                error.usage, billed=error.billed, replied=too_long or error.usage != Usage()
+            )
+            if too_long and self._budget.shrink(size, error.context_tokens):
+                raise _TooLong from error
+            await self._model_failed(error.cause, str(error), error)
         except ColdsnapError as error:
-            paid = error.billed if isinstance(error, ModelError) else True
-            await self._fail("provider-failed", redact(str(error)), paid=paid, cause=error)
-        self._spent += reply.usage
-        self.review = self.review.but(usage=self.review.usage + reply.usage)
+            self._charge(Usage(), billed=True, replied=False)  # Nobody can say that it was not.
+            await self._model_failed("no-usable-reply", str(error), error)
+        self._charge(reply.usage, billed=True, replied=True)
         if reply.cut_off:
-            await self._fail(
-                "provider-failed",
+            await self._model_failed(
+                "no-usable-reply",
                 "the model's reply was cut off; give it more output tokens or a longer context, "
                 "or lower --max-request-bytes",
             )
         if reply.arguments is None:
-            await self._fail(
-                "provider-failed",
+            await self._model_failed(
+                "no-usable-reply",
                 f"the model replied without calling {request.tool.name}; "
                 "use a model and a server that support tool calls",
             )
         return reply.arguments
 
-    async def _accept(
-        self, arguments: str, part: Part, records: Sequence[MemoryRecord]
-    ) -> str | None:
-        """Add a valid proposal to the stored draft, or say what is wrong with it."""
+    async def _complete(self, request: ModelRequest) -> ModelReply:
+        with span("model", review_id=self.review.id) as annotate:
+            async with PortGuard("ask the model", ColdsnapError):
+                reply = await self._model.complete(request)
+                if not isinstance(reply, ModelReply):
+                    raise TypeError(f"it gave a {type(reply).__name__}, not a ModelReply")
+            annotate(input_tokens=reply.usage.input_tokens, output_tokens=reply.usage.output_tokens)
+        return reply
+
+    def _charge(self, usage: Usage, *, billed: bool, replied: bool) -> None:
+        self._spent += usage
+        self._unstored |= billed and (replied or not self._supervisor)
+        self.review = self.review.charged(usage)
+        count("model.requests", replied=replied)
+        count("model.tokens", usage.input_tokens, direction="input")
+        count("model.tokens", usage.output_tokens, direction="output")
+        if self._supervisor:
+            self._supervisor.after_request(usage, billed=billed, replied=replied)
+
+    async def _keep(self, arguments: str, part: Part) -> str | None:
         try:
-            changes = await run_blocking(validate, arguments, part, records)
+            return await finish(self._accept, arguments, part)
+        except BackendError:
+            for pause in _SAVE_PAUSES if self._supervisor else ():
+                await anyio.sleep(pause)
+                with suppress(BackendError):
+                    await self._save(self.review)
+                    return None
+            raise
+
+    async def _accept(self, arguments: str, part: Part) -> str | None:
+        """Add a valid proposal to the stored draft, or say what is wrong with it."""
+
+        def add() -> Draft:
+            builder = self._pending.builder
+            builder.add(part.turns, validate(arguments, part, builder.records))
+            return self._pending.draft()
+
+        try:
+            self.review = self.review.answered(await run_blocking(add))
         except InvalidProposal as problem:
             return str(problem)
-        # A turn that was sent in pieces is done only with its last one.
-        done = self._draft.total - len(part.rest)
-        if done > self.review.furthest:
-            self.review = self.review.but(furthest=done, paid_failures=0)
-        update = {"done": done, "changes": merged(self._draft.changes, changes)}
-        self.review = self.review.but(draft=self._draft.model_copy(update=update))
-        await self._archive.save(self.review)
+        self._unstored = False
+        await self._save(self.review)
         return None
 
-    async def _fail(
-        self, state: ReceiptState, detail: str, *, paid: bool = True, cause: Exception | None = None
+    async def _save(self, review: Review) -> Review:
+        """A lock can be lost during a long request, and what was done since then must stand."""
+        stored = await self._journal.get(review.id)
+        if isinstance(stored, Review) and not stored.is_open:
+            raise StalePlan("another process finished this review while the model was answering")
+        return await self._journal.save(review)
+
+    async def _model_failed(
+        self, cause: FailureCause, detail: str, error: Exception | None = None
     ) -> NoReturn:
-        if paid:
-            self.review = self.review.wasted()
-        failed = await finish(self._archive.save, self.review.ended(state, detail=detail))
+        await self._fail(Outcome("provider-failed", cause, redact(detail)), error)
+
+    async def _fail(self, outcome: Outcome, error: Exception | None = None) -> NoReturn:
+        failed = await finish(self._save, self.review.failed(outcome, paid=self._unstored))
         self._report()
-        raise ReviewFailed(failed.receipt()) from cause
+        raise ReviewFailed(receipt_of(failed)) from error
 
     def _report(self) -> None:
-        if self._on_progress:
-            draft = self._draft
+        if self._on_progress and (draft := self.review.draft):
             self._on_progress(Progress(done=draft.done, total=draft.total, usage=self._spent))

@@ -1,58 +1,120 @@
 """Which turns of a Session have not been reviewed yet."""
 
 from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from hashlib import sha256
-from typing import Annotated, NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence, Set
+from typing import NamedTuple
 
-from pydantic import Field
-
+from coldsnap.evidence.projection import Text, TurnTexts
+from coldsnap.evidence.values import Turn
+from coldsnap.journal.marks import Mark, digest, unpack
 from coldsnap.ports.events import Event
-from coldsnap.ports.evidence import Turn
-
-# One string, because a review is stored again after each part, and may have 20,000 turns.
-PackedMarks = Annotated[str, Field(pattern=r"^(-?[0-9]+ -?[0-9]+ [^ ;]*( [0-9a-f]+)*;)*$")]
 
 
-class Mark(NamedTuple):
-    """What is remembered of a reviewed turn: where and when it was, and a digest of each text."""
+class MarkedTurn(NamedTuple):
+    turn: Turn
+    mark: Mark
+    texts: Sequence[Text]
 
-    from_seq: int
-    to_seq: int
-    time: str
-    digests: tuple[str, ...]
-
-
-def pack(marks: Iterable[Mark]) -> str:
-    return "".join(f"{m.from_seq} {m.to_seq} {m.time} {' '.join(m.digests)};" for m in marks)
+    def keeping(self, texts: Sequence[Text]) -> "MarkedTurn":
+        """With only the summaries that are among `texts`."""
+        summaries = tuple(text.sent for text in texts if text.role == "summary")
+        return MarkedTurn(self.turn.model_copy(update={"summaries": summaries}), self.mark, texts)
 
 
-def unpack(packed: str) -> list[Mark]:
-    rows = (row.split(" ") for row in packed.split(";")[:-1])
-    return [Mark(int(start), int(end), time, tuple(rest)) for start, end, time, *rest in rows]
+class Conversation:
+    """A Session's turns as they are now, to be compared with the marks of its reviews."""
+
+    def __init__(self, turns: Sequence[TurnTexts], events: Sequence[Event]) -> None:
+        self._turns = turns
+        self._marks = [_mark(each.turn, each.texts, _start(each.turn, events)) for each in turns]
+        self._compacted = any(each.turn.summaries for each in turns)
+        self._by_place = {(m.from_seq, m.time): at for at, m in enumerate(self._marks)}
+        times = Counter(mark.time for mark in self._marks)
+        self._by_time = {m.time: at for at, m in enumerate(self._marks) if times[m.time] == 1}
+
+    def __len__(self) -> int:
+        return len(self._turns)
+
+    def marks_in(self, packed: str) -> list[Mark]:
+        """Stored marks, with those of format 1 made exact as far as their turns are still here."""
+        return [mark if mark.exact else self._made_exact(mark) for mark in unpack(packed)]
+
+    def covered_by(self, packed: str) -> set[int]:
+        """The positions of the turns that hold nothing but what these marks stand for."""
+        new = _unreviewed(self._marks, self.marks_in(packed), compacted=self._compacted)
+        return set(range(len(self))).difference(new)
+
+    def to_send(self, reviewed: str, again: Set[int] = frozenset()) -> list[MarkedTurn]:
+        """The new turns and those at the positions `again`, less each summary of reviewed turns."""
+        marks = self.marks_in(reviewed)
+        known = {each for mark in (*marks, *unpack(reviewed)) for each in mark.digests}
+        pairs = zip(self._turns, self._marks, strict=True)
+        end = max((mark.to_seq for mark in marks), default=-1)
+        present = [_without_old_summaries(*pair, known, end) for pair in pairs]
+        new = _unreviewed([each.mark for each in present], marks, compacted=self._compacted)
+        return [present[at] for at in sorted({*new, *again}) if present[at].mark.digests]
+
+    def _made_exact(self, mark: Mark) -> Mark:
+        """Format 1 knew no answers, and its digest of a redacted text depends on the rules."""
+        at = self._by_place.get((mark.from_seq, mark.time))
+        if at is None and mark.time:
+            at = self._by_time.get(mark.time)
+        if at is None:
+            return mark
+        texts = [text for text in self._turns[at].texts if text.role != "answer"]
+        unaltered = [_digest(text) for text in texts if text.sent == text.written]
+        if len(texts) > len(mark.digests) or not set(unaltered) <= set(mark.digests):
+            return mark
+        if not self._turns[at].texts:  # Only tools, whose names were always marked as sent.
+            return mark
+        return mark._replace(digests=self._marks[at].digests)
 
 
-def digest(text: str) -> str:
-    return sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:24]
+def _digest(text: Text) -> str:
+    return digest(f"{text.role}:{text.written}")
 
 
-def mark_of(turn: Turn, events: Sequence[Event]) -> Mark:
-    texts = [f"user:{text}" for text in turn.user] + [f"summary:{text}" for text in turn.summaries]
-    if turn.assistant_final:
-        texts.append(f"assistant:{turn.assistant_final}")
-    # Tools count only where there is no text: closing an interrupted turn changes their status.
-    texts = texts or [f"tool:{tool.name}" for tool in turn.tools]
+def _start(turn: Turn, events: Sequence[Event]) -> str:
     first = events[turn.from_seq] if 0 <= turn.from_seq < len(events) else None
-    return Mark(
-        from_seq=turn.from_seq,
-        to_seq=turn.to_seq,
-        time=str(first.time or "") if first and first.seq == turn.from_seq else "",
-        digests=tuple(map(digest, texts)),
-    )
+    return str(first.time or "") if first and first.seq == turn.from_seq else ""
 
 
-def unreviewed(present: Sequence[Mark], reviewed: Iterable[Mark], *, compacted: bool) -> list[int]:
+def _mark(turn: Turn, texts: Sequence[Text], start: str) -> Mark:
+    # Tools count only where there is no text: closing an interrupted turn changes their status.
+    digests = [*map(_digest, texts)] or [digest(f"tool:{tool.name}") for tool in turn.tools]
+    return Mark(turn.from_seq, turn.to_seq, start, tuple(digests))
+
+
+def _without_old_summaries(each: TurnTexts, mark: Mark, known: Set[str], end: int) -> MarkedTurn:
+    whole = MarkedTurn(each.turn, mark, each.texts)
+    kept = [text for text in each.texts if not _retells_only(text, known, end)]
+    if len(kept) == len(each.texts):
+        return whole
+    return whole.keeping(kept)._replace(mark=mark._replace(digests=tuple(map(_digest, kept))))
+
+
+def _retells_only(text: Text, known: Set[str], end: int) -> bool:
+    """Whether this is a summary, and all that the user said in what it retells was reviewed.
+
+    The reviewed turns end at the seq `end`, so a known text after that is a repetition.
+    """
+    if text.retells is None:
+        return False
+    pending = list(text.retells)
+    while pending:  # Not by recursion: each of a thousand summaries may retell the one before.
+        retold = pending.pop()
+        if retold.turn_seq <= end and (
+            _digest(retold) in known or digest(f"{retold.role}:{retold.sent}") in known
+        ):
+            continue
+        if retold.retells is None:
+            return False
+        pending += retold.retells
+    return True
+
+
+def _unreviewed(present: Sequence[Mark], reviewed: Iterable[Mark], *, compacted: bool) -> list[int]:
     """The positions in `present` of the turns that hold something new.
 
     A turn is old if all its texts were reviewed at its place in the log. So it may lose texts to

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from coldsnap.consolidation._tasks import calling
-from coldsnap.consolidation.review import Review
+from coldsnap.consolidation.results import Remembered, WorkspaceMemory
+from coldsnap.journal.review import Review
+from coldsnap.memory.history import History
 from coldsnap.pipeline import Pipeline
-from coldsnap.ports.errors import SessionRefused, WorkspaceUnavailable
-from coldsnap.ports.memory import Generation, MemoryStore, Workspace
-from coldsnap.ports.plans import Remembered, WorkspaceMemory
+from coldsnap.ports._internal.dates import to_date
+from coldsnap.ports.errors import ColdsnapError, SessionRefused, WorkspaceUnavailable
+from coldsnap.ports.memory import MemoryRecord, MemoryStore, Workspace
 from coldsnap.ports.sessions import SessionPersistence
+from coldsnap.runtime.guard import PortGuard
 
 
 async def find_workspace(
@@ -17,12 +19,13 @@ async def find_workspace(
 ) -> Workspace:
     """An id is a one-way digest, so only a Session's cwd leads back to its Workspace."""
     if sessions is not None:
-        with calling("Session store"):
+        async with PortGuard("list the Sessions", ColdsnapError):
             snapshots = await sessions.list_snapshots()
         for cwd in {snapshot.header.cwd for snapshot in snapshots}:
-            with suppress(WorkspaceUnavailable), calling("memory store"):
-                if cwd and (workspace := await memory.resolve(cwd)).id == workspace_id:
-                    return workspace
+            with suppress(WorkspaceUnavailable):
+                async with PortGuard("resolve a Workspace", ColdsnapError):
+                    if cwd and (workspace := await memory.resolve(cwd)).id == workspace_id:
+                        return workspace
     else:
         for row in (await pipeline.catalog.list()).sessions:
             if row.eligible and row.workspace_id == workspace_id:
@@ -32,23 +35,22 @@ async def find_workspace(
 
 
 def with_origins(
-    workspace: Workspace, generation: Generation, reviews: Sequence[Review]
+    workspace: Workspace, records: Sequence[MemoryRecord], history: History
 ) -> WorkspaceMemory:
-    origins = {
-        change.after: Remembered(
-            record=change.after,
-            review_id=review.review_id,
-            session_id=review.header.id,
-            evidence=change.evidence,
+    def remembered(record: MemoryRecord) -> Remembered:
+        date, origin = to_date(history.time_of(record.name)), history.origin_of(record)
+        if not isinstance(origin, Review):
+            return Remembered(record=record, date=date)
+        return Remembered(
+            record=record,
+            date=date,
+            review_id=origin.id,
+            session_id=origin.header.id,
+            evidence=next(each.evidence for each in origin.changes if each.name == record.name),
         )
-        for review in sorted(reviews, key=lambda review: review.completed_at or 0)
-        if review.state == "committed"
-        for change in review.changes
-        if change.after
-    }
-    records = sorted(generation.records, key=lambda record: record.name)
+
     return WorkspaceMemory(
         workspace_id=workspace.id,
         workspace_name=workspace.name,
-        records=tuple(origins.get(record) or Remembered(record=record) for record in records),
+        records=tuple(map(remembered, sorted(records, key=lambda record: record.name))),
     )

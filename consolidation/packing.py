@@ -1,26 +1,25 @@
 """Fitting turns and memory into requests. Sizes are bytes of the HTTP body, escapes included."""
 
 import json
-import re
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from coldsnap.consolidation.prompt import INSTRUCTIONS, NOTICE, TOOL
-from coldsnap.pipeline.redaction import redact
-from coldsnap.ports.evidence import Turn
+from coldsnap.evidence.redaction import redact
+from coldsnap.evidence.values import Answer, Turn
+from coldsnap.memory.ranking import Index
+from coldsnap.ports._internal.text import well_formed
 from coldsnap.ports.memory import MemoryRecord
 from coldsnap.ports.model import Correction, ModelRequest
-from coldsnap.ports.text import well_formed
 
-_ENVELOPE = 1024  # The model's name, the roles and the other fields around our texts.
-_CORRECTION = 1536  # Kept free, so that a second try fits too.
-_WORD = re.compile(r"\w{4,}")
+Sliceable = TypeVar("Sliceable", bound=Sequence[Any])
 
+_ENVELOPE = 768  # The model's name, the roles and the other fields around our texts.
+_CORRECTION = 1024  # Kept free, so that a second try fits too.
 
-def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 def _size(value: object) -> int:
@@ -44,13 +43,17 @@ MIN_REQUEST_BYTES = 8192 + 1024
 
 @dataclass(frozen=True)
 class Part:
-    """One request. `rest` is what is left to send, and `shown` the records as it holds them."""
+    """One request. `shown` names the records that it holds whole."""
 
     request: ModelRequest
     size: int
     turns: tuple[Turn, ...]
-    rest: tuple[Turn, ...]
-    shown: dict[str, dict[str, str]]
+    shown: frozenset[str]
+
+    @property
+    def budget(self) -> int:
+        """The least budget that has room for this request."""
+        return self.size + _RESERVED - _FIXED
 
     def corrected(self, arguments: str, problem: str, budget: int) -> ModelRequest:
         problem = problem[: _fitting(problem, _CORRECTION - 16)]
@@ -74,71 +77,58 @@ class Packer:
 
     def __init__(self, budget: int) -> None:
         self._room = budget - _RESERVED
-        self._views: dict[MemoryRecord, tuple[dict[str, str], int]] = {}
+        self._index = Index()
+        self._views: dict[tuple[MemoryRecord, str | None], tuple[dict[str, str], int]] = {}
 
-    def next_part(self, turns: Sequence[Turn], records: Sequence[MemoryRecord]) -> Part:
+    def next_part(
+        self,
+        turns: Sequence[Turn],
+        records: Sequence[MemoryRecord],
+        date_of: Callable[[str], str | None],
+    ) -> Part:
         """As many leading turns as fit. Memory may take half the room, and what turns leave."""
-        memory_cost = sum(self._view(record)[1] for record in records)
+        views = {each.name: self._view(each, date_of(each.name)) for each in records}
+        memory_cost = sum(cost for _, cost in views.values())
         left = self._room - min(memory_cost, self._room // 2)
         taken: list[Turn] = []
         for turn in turns:
-            if _length(turn) > left or (cost := _cost(_wire(turn))) > left:
+            if length(turn) > left or (cost := _cost(_wire(turn))) > left:
                 break
             taken.append(turn)
             left -= cost
-        rest = tuple(turns[len(taken) :])
-        if not taken:
-            head, tail = _split(rest[0], left)
-            taken, rest = [head], (*tail, *rest[1:])
+        taken = taken or [_first_piece(turns[0], left)]
         sent = [_wire(turn) for turn in taken]
         room = self._room - sum(map(_cost, sent))
-        shown = [self._view(record)[0] for record in records]
+        shown = [view for view, _ in views.values()]
         abridged: list[dict[str, str]] = []
         if memory_cost > room:
-            shown, abridged = self._abridge(records, _json(sent), room)
+            shown, abridged = self._abridge(records, views, _said(taken), room)
         data = _data(sent, shown, abridged, len(records) - len(shown) - len(abridged))
         return Part(
             request=ModelRequest(instructions=INSTRUCTIONS, data=data, tool=TOOL),
             size=_FIXED + _size(data),
             turns=tuple(taken),
-            rest=rest,
-            shown={view["name"]: view for view in shown},
+            shown=frozenset(view["name"] for view in shown),
         )
 
-    def sizes(
-        self, turns: Sequence[Turn], records: Sequence[MemoryRecord], at_most: int
-    ) -> list[int] | None:
-        """Of each request, if memory stayed as it is. None if there would be too many."""
-        sizes: list[int] = []
-        while turns:
-            if len(sizes) == at_most:
-                return None
-            part = self.next_part(turns, records)
-            sizes.append(part.size)
-            turns = part.rest
-        return sizes
-
-    def _view(self, record: MemoryRecord) -> tuple[dict[str, str], int]:
-        if record not in self._views:
-            view = record.model_dump()
-            view.update(description=redact(record.description), content=redact(record.content))
-            self._views[record] = view, _cost(view)
-        return self._views[record]
+    def _view(self, record: MemoryRecord, date: str | None) -> tuple[dict[str, str], int]:
+        if (known := self._views.get((record, date))) is None:
+            view = as_shown(record) | ({"date": date} if date else {})
+            known = self._views[record, date] = view, _cost(view)
+        return known
 
     def _abridge(
-        self, records: Sequence[MemoryRecord], conversation: str, room: int
+        self,
+        records: Sequence[MemoryRecord],
+        views: dict[str, tuple[dict[str, str], int]],
+        conversation: str,
+        room: int,
     ) -> tuple[list[dict[str, str]], list[dict[str, str]]]:
-        """Those that share most words with the turns in full; then others in one line each."""
-        words = set(_WORD.findall(conversation.lower()))
-
-        def shared_words(record: MemoryRecord) -> int:
-            text = f"{record.name} {record.description} {record.content[:2048]}"
-            return len(words.intersection(_WORD.findall(text.lower())))
-
+        """Those most relevant to the turns in full; then others in one line each."""
         shown, lines = [], []
         for_lines = room // 4
-        for record in sorted(records, key=shared_words, reverse=True):
-            view, cost = self._view(record)
+        for record in self._index.by_relevance(records, conversation):
+            view, cost = views[record.name]
             if cost <= room - for_lines:
                 shown.append(view)
                 room -= cost
@@ -152,13 +142,23 @@ class Packer:
         return shown, abridged
 
 
+def as_shown(record: MemoryRecord) -> dict[str, str]:
+    return {
+        "name": record.name,
+        "description": redact(record.description),
+        "type": record.type,
+        "content": redact(record.content),
+    }
+
+
+def _said(turns: Sequence[Turn]) -> str:
+    answers = (f"{each.question} {each.answer}" for turn in turns for each in turn.answers)
+    texts = (text for t in turns for text in (*t.user, *t.summaries, t.assistant_final or ""))
+    return "\n".join([*texts, *answers])
+
+
 def _wire(turn: Turn) -> dict[str, Any]:
     return turn.model_dump(by_alias=True)
-
-
-def _length(turn: Turn) -> int:
-    """A lower bound on the cost that needs no encoding, for a turn of many megabytes."""
-    return sum(map(len, (*turn.user, *turn.summaries, turn.assistant_final or "")))
 
 
 def _fitting(text: str, room: int) -> int:
@@ -167,46 +167,57 @@ def _fitting(text: str, room: int) -> int:
     return max(bisect_right(lengths, room, key=lambda length: _cost(text[:length])) - 1, 0)
 
 
-def _split(turn: Turn, room: int) -> tuple[Turn, tuple[Turn, ...]]:
-    """A piece that fits, and the remainder if there is one. Both keep the turn's seqs."""
-    tail: dict[str, list[Any]] = {
-        "summaries": list(turn.summaries),
-        "user": list(turn.user),
-        "tools": list(turn.tools),
-        "assistant_final": [turn.assistant_final] if turn.assistant_final else [],
+def length(turn: Turn) -> int:
+    """The turn's characters and tools. Also a lower bound on its cost that needs no encoding."""
+    texts = (*turn.summaries, *turn.user, *(each.answer for each in turn.answers))
+    return sum(map(len, texts)) + len(turn.tools) + len(turn.assistant_final or "")
+
+
+def piece(turn: Turn, start: int, end: int) -> Turn:
+    """A stretch of the turn, counted as by `length`. It keeps the turn's seqs and date."""
+    if start <= 0 and end >= length(turn):
+        return turn
+    passed = 0
+
+    def within(items: Sliceable) -> Sliceable:
+        nonlocal passed
+        offset, passed = passed, passed + len(items)
+        return items[max(start - offset, 0) : max(end - offset, 0)]  # type: ignore[return-value]
+
+    fields = {
+        "summaries": tuple(filter(None, map(within, turn.summaries))),
+        "user": tuple(filter(None, map(within, turn.user))),
+        "answers": tuple(
+            Answer(question=each.question, answer=text)
+            for each in turn.answers
+            if (text := within(each.answer))
+        ),
+        "tools": within(turn.tools),
+        "assistant_final": within(turn.assistant_final or "") or None,
     }
-    head: dict[str, list[Any]] = {field: [] for field in tail}
-
-    def piece(fields: dict[str, list[Any]]) -> Turn:
-        update: dict[str, Any] = {field: tuple(items) for field, items in fields.items()}
-        update["assistant_final"] = next(iter(fields["assistant_final"]), None)
-        return turn.model_copy(update=update)
-
-    room -= _cost(_wire(piece(head)))
-    for field, items in tail.items():
-        for count, item in enumerate(items):
-            value = item if isinstance(item, str) else item.model_dump(by_alias=True)
-            if len(value) <= room and (cost := _cost(value)) <= room:
-                head[field].append(item)
-                room -= cost
-                continue
-            del items[:count]
-            if isinstance(item, str) and (cut := _cut(item, room)):
-                head[field].append(item[:cut])
-                items[0] = item[cut:]
-            elif not any(head.values()):
-                # Only a tool's name can be too long for an empty request. It is no evidence.
-                name = item.name[:64] + "[omitted: the rest of the name]"
-                head[field].append(items.pop(0).model_copy(update={"name": name}))
-            return piece(head), (piece(tail),) if any(tail.values()) else ()
-        items.clear()
-    return piece(head), ()
+    return turn.model_copy(update=fields)
 
 
-def _cut(text: str, room: int) -> int:
-    """Where to end a piece: after a line or a word, if one ends near the limit."""
-    limit = _fitting(text, room)
-    for separator in "\n ":
-        if (found := text.rfind(separator, limit * 9 // 10, limit)) >= 0:
-            return found + 1
-    return limit
+def _first_piece(turn: Turn, room: int) -> Turn:
+    """As much as fits, up to the end of a line or a word if one is near."""
+
+    def head(end: int) -> Turn:
+        # Labels are no evidence, and one may be too long even for an empty request.
+        cut = piece(turn, 0, end)
+        tools = [each.model_copy(update={"name": label(each.name)}) for each in cut.tools]
+        answers = [Answer(question=label(a.question), answer=a.answer) for a in cut.answers]
+        return cut.model_copy(update={"tools": tuple(tools), "answers": tuple(answers)})
+
+    def label(text: str) -> str:
+        fits = _fitting(text, room // 3)
+        return text if fits == len(text) else f"{text[:fits]}[omitted: the rest]"
+
+    ends = range(1, min(length(turn), max(room, 1)) + 1)
+    end = max(bisect_right(ends, room, key=lambda end: _cost(_wire(head(end)))), 1)
+    cut = head(end)
+    texts = (*cut.summaries, *cut.user, *(each.answer for each in cut.answers))
+    last = cut.assistant_final or ("" if cut.tools else texts[-1])
+    for separator in "\n " if end < length(turn) else "":
+        if (found := last.rfind(separator, len(last) * 9 // 10)) >= 0:
+            return head(end - len(last) + found + 1)
+    return cut

@@ -1,18 +1,22 @@
 """From a model's arguments, which are untrusted, to changes."""
 
+import json
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from coldsnap.consolidation.packing import Part
+from coldsnap.consolidation.packing import Part, as_shown
+from coldsnap.consolidation.placeholders import hidden_in, restored
 from coldsnap.consolidation.prompt import MAX_CHANGES, MAX_CONTENT, MAX_DESCRIPTION, MAX_NAME
-from coldsnap.pipeline.redaction import redact
+from coldsnap.evidence.redaction import redact
+from coldsnap.journal.changes import Change, Citation
+from coldsnap.ports._internal.text import well_formed
 from coldsnap.ports.memory import MemoryRecord, RecordType
-from coldsnap.ports.plans import Change, Citation
-from coldsnap.ports.text import well_formed
 
 _MAX_PROBLEMS = 5
+_NESTED = ("changes", "record", "evidence")
 
 
 class InvalidProposal(Exception):
@@ -55,7 +59,11 @@ class _Proposal(_Closed):
 
 
 def validate(arguments: str, part: Part, records: Sequence[MemoryRecord]) -> list[Change]:
-    """The proposal's changes to `records`, redacted. Raises InvalidProposal."""
+    """The proposal's changes to `records`, redacted. Raises InvalidProposal.
+
+    A record that is given back as it was shown comes as a change whose two sides are the same.
+    """
+    arguments = _unwrapped(arguments)
     if arguments.lstrip().startswith("["):
         raise _invalid(["make one call, whose arguments are one object that holds every change"])
     try:
@@ -91,15 +99,65 @@ def validate(arguments: str, part: Part, records: Sequence[MemoryRecord]) -> lis
         except ValidationError as error:
             faults += _problems(error)
         problems += (f"changes.{index}: {fault}" for fault in faults)
-        # A record given back as it was shown must not overwrite what redaction hid in it.
-        if not faults and (after is None or after.model_dump() != part.shown.get(name)):
+        if not faults:
             evidence = tuple(Citation(from_seq=a, to_seq=b) for a, b in cited)
             changes.append(
                 Change(name=name, before=existing.get(name), after=after, evidence=evidence)
             )
     if problems:
         raise _invalid(problems)
-    return changes
+    return _with_secrets_restored(changes)
+
+
+def _unwrapped(arguments: str) -> str:
+    """Some servers encode the arguments twice, or only the lists and objects in them."""
+    with suppress(ValueError, RecursionError):
+        return json.dumps(_decoded(arguments), ensure_ascii=False)
+    return arguments
+
+
+def _decoded(value: object) -> object:
+    """For a place where the schema has no text."""
+    while isinstance(value, str):
+        value = json.loads(value)
+    if isinstance(value, list):
+        return list(map(_decoded, value))
+    if isinstance(value, dict):
+        return {key: _decoded(each) if key in _NESTED else each for key, each in value.items()}
+    return value
+
+
+def _with_secrets_restored(changes: list[Change]) -> list[Change]:
+    """A record's own secrets go back, and so do those of a record that is merged into it."""
+    hidden = {
+        change.name: hidden_in(change.before.description) + hidden_in(change.before.content)
+        for change in changes
+        if change.before
+    }
+    moved = [each for change in changes if change.after is None for each in hidden[change.name]]
+    result, unfilled = [], []
+    for change in changes:
+        before, after = change.before, change.after
+        if before and after and after.model_dump() == as_shown(before):
+            after = before
+        elif after:
+            own = hidden.get(change.name, [])
+            description, left = restored(after.description, own + moved)
+            content, more = restored(after.content, own + moved)
+            if "\n" in description:  # A secret of several lines.
+                description, left = after.description, 1
+            after = after.model_copy(update={"description": description, "content": content})
+            unfilled += [(change.name, own + moved)] * bool(left + more)
+        result.append(change.model_copy(update={"after": after}))
+    kept = "\n".join(f"{c.after.description}\n{c.after.content}" for c in result if c.after)
+    problems = [
+        f"{name}: keep each [REDACTED] with the very words that stood around it, or leave it out"
+        for name, secrets in unfilled
+        if any(each.secret not in kept for each in secrets)
+    ]
+    if problems:
+        raise _invalid(problems)
+    return result
 
 
 def _redacted(record: _Record) -> MemoryRecord:

@@ -1,22 +1,34 @@
 """The public face of consolidation."""
 
-from collections.abc import Awaitable, Callable
-from datetime import timedelta
+from collections.abc import Awaitable, Callable, Collection
+from datetime import datetime, timedelta
+from typing import Literal
 
-from coldsnap.consolidation.archive import Archive
 from coldsnap.consolidation.batch import BatchRun
-from coldsnap.consolidation.landing import Landing
+from coldsnap.consolidation.budget import RequestBudget
 from coldsnap.consolidation.origins import find_workspace, with_origins
 from coldsnap.consolidation.packing import MIN_REQUEST_BYTES
-from coldsnap.consolidation.survey import Survey
+from coldsnap.consolidation.results import (
+    Batch,
+    Plan,
+    Preview,
+    Progress,
+    Receipt,
+    WorkspaceMemory,
+    receipt_of,
+)
+from coldsnap.consolidation.selection import Rules, Selection, Skip, require_at_least, seconds_of
 from coldsnap.consolidation.workflow import Workflow
+from coldsnap.journal.review import Review
+from coldsnap.journal.store import Journal
+from coldsnap.memory.history import read_history
+from coldsnap.memory.writer import MemoryWriter
 from coldsnap.pipeline import Pipeline
 from coldsnap.ports.memory import MemoryStore
 from coldsnap.ports.model import Model
-from coldsnap.ports.plans import Batch, Plan, Preview, Progress, Receipt, WorkspaceMemory
 from coldsnap.ports.reviews import ReviewStore
 from coldsnap.ports.sessions import SessionPersistence
-from coldsnap.ports.threads import run_blocking
+from coldsnap.runtime.threads import run_blocking
 
 
 class Reviewer:
@@ -30,7 +42,9 @@ class Reviewer:
         memory: The store that the pipeline was opened on.
         model: None allows everything but asking a model.
         max_request_bytes: The budget of one whole request, memory and instructions included.
-        max_parts: A Session that needs more requests than this is `evidence-too-large`.
+            It is lowered by itself for a model whose context turns out smaller.
+        max_parts: How many requests one attempt makes. A Session that needs more is
+            `evidence-too-large` for now, and the next attempt goes on from there.
         sessions: Lets `memory_of` find a Workspace that has neither a review nor an eligible
             Session. The default is the pipeline's `sessions`, which `connect` provides.
     """
@@ -46,23 +60,24 @@ class Reviewer:
         max_parts: int = 100,
         sessions: SessionPersistence | None = None,
     ) -> None:
-        _require_at_least(MIN_REQUEST_BYTES, max_request_bytes=max_request_bytes)
-        _require_at_least(1, max_parts=max_parts)
+        require_at_least(MIN_REQUEST_BYTES, max_request_bytes=max_request_bytes)
+        require_at_least(1, max_parts=max_parts)
         for role, port, method in ("memory", memory, "commit"), ("reviews", reviews, "unfinished"):
             if not callable(getattr(port, method, None)):
                 raise TypeError(f"`{role}` needs {method}(), and {type(port).__name__} has none")
-        archive = Archive(reviews)
-        self._memory = memory
+        journal = Journal(reviews)
+        self.memory, self.reviews = memory, reviews
         self._sessions = getattr(pipeline, "sessions", None) if sessions is None else sessions
+        budget = RequestBudget(max_request_bytes, model, journal)
         self._workflow = Workflow(
-            pipeline, archive, Landing(memory, archive), model, max_request_bytes, max_parts
+            pipeline, journal, MemoryWriter(memory, journal), model, budget, max_parts
         )
 
     @property
     def has_model(self) -> bool:
         return self._workflow.model is not None
 
-    async def preview(self, session_id: str, *, redo: bool = False) -> Preview:
+    async def preview(self, session_id: str, *, redo: bool | Literal["all"] = False) -> Preview:
         """What `propose` would send. Writes nothing. Raises SessionRefused."""
         frozen = await self._workflow.freeze(session_id)
         return await self._workflow.preview(await self._workflow.assess(frozen, redo=redo))
@@ -72,23 +87,25 @@ class Reviewer:
         session_id: str,
         *,
         workspace_id: str | None = None,
-        redo: bool = False,
+        redo: bool | Literal["all"] = False,
         on_progress: Callable[[Progress], object] | None = None,
     ) -> Plan:
         """Freeze the Session, and ask the model about the turns that were never reviewed.
 
-        Each answer is stored as it arrives. So while those turns and the memory stay the same,
-        another call, in any process, gets the same plan at no cost, or carries on where this one
-        stopped. Cancelling ends the model call at once, and leaves a `cancelled` receipt.
+        Each answer is stored as it arrives. Another call, in any process, reuses each one whose
+        turns and touched records are still the same, and pays only for the rest.
+        Cancelling ends the model call at once, and leaves a `cancelled` receipt.
 
         Args:
             workspace_id: Refuse, as `not-found`, a Session of any other Workspace.
-            redo: If no turn is new and the last review was undone, review its turns again.
+            redo: If no turn is new, review those of undone reviews again. With "all", review every
+                turn again.
             on_progress: Called on the loop, with turns done, before and after each request.
 
         Raises:
             SessionRefused: The Session is not safe to use now. No receipt is written.
-            ReviewFailed: The model failed, or its proposal was invalid twice.
+            ReviewFailed: The model failed, its proposal was invalid twice, or the Session
+                changed between two requests.
             ModelMissing: There is no model.
         """
         self._workflow.require_model()
@@ -104,7 +121,7 @@ class Reviewer:
         anything is written, or waits until the receipt is.
 
         Args:
-            allow_empty: Permit a plan that deletes every record of the Workspace.
+            allow_empty: Permit a plan that deletes every record of a Workspace of three or more.
         """
         return await self._workflow.commit(plan, allow_empty=allow_empty)
 
@@ -132,62 +149,61 @@ class Reviewer:
         max_failures: int = 3,
         allow_empty: bool = False,
         dry_run: bool = False,
+        workspaces: Collection[str] | None = None,
+        since: datetime | timedelta | None = None,
+        skip: Skip | None = None,
         approve: Callable[[Plan], Awaitable[bool]] | None = None,
         on_progress: Callable[[Progress], object] | None = None,
         on_receipt: Callable[[Receipt], Awaitable[object]] | None = None,
     ) -> Batch:
         """Propose and commit for each eligible, idle Session that is not a subagent's.
 
-        One Session's failure stops no other. Cancelling keeps what has been committed.
+        One Session's failure stops no other, but three in a row end the batch. Cancelling
+        keeps what has been committed.
 
         Args:
             idle: How long ago, in seconds if a number, the Session must last have been written.
-            limit: Review at most this many Sessions, the oldest first.
+            limit: Ask the model about at most this many Sessions, the oldest turns first.
             concurrency: How many Workspaces are worked on side by side.
-            max_failures: Skip for a day a Session whose turns were paid for in vain this often.
+            max_failures: Skip for a day a Session that failed this often after the model answered.
             dry_run: Give `previews`, write nothing, and need no model.
+            workspaces: Only the Sessions of these Workspaces, by id. Others are not mentioned.
+            since: Skip, as `too-old`, a Session with no unreviewed turn that is this recent.
+            skip: Gives the reason to leave a Session out, or None. It may be async.
             approve: Asked about each plan that has changes, one at a time. False discards it.
             on_progress: Called on the loop, with Sessions done.
             on_receipt: Awaited as each review ends, before the next of its Workspace begins.
         """
-        seconds = idle.total_seconds() if isinstance(idle, timedelta) else idle
-        if not seconds >= 0:
-            raise ValueError(f"idle must not be negative, and is {idle!r}")
-        _require_at_least(0, limit=limit or 0)
-        _require_at_least(1, concurrency=concurrency, max_failures=max_failures)
+        seconds = seconds_of("idle", idle)
+        rules = Rules(seconds, max_failures, allow_empty, workspaces, since, skip)
+        require_at_least(0, limit=limit or 0)
+        require_at_least(1, concurrency=concurrency)
         if not dry_run:
             self._workflow.require_model()
-        survey = Survey(self._workflow, seconds, limit, max_failures)
-        run = BatchRun(
-            self._workflow, survey, concurrency, allow_empty, approve, on_progress, on_receipt
-        )
+        selection = Selection(self._workflow, rules, limit)
+        run = BatchRun(self._workflow, selection, concurrency, approve, on_progress, on_receipt)
         return await run.run(dry_run=dry_run)
 
     async def receipt(self, review_id: str) -> Receipt:
         """Writes nothing. Raises ReviewNotFound."""
-        return (await self._workflow.reviewed(review_id)).receipt()
+        return receipt_of(await self._workflow.reviewed(review_id))
 
     async def receipts(self, workspace_id: str) -> tuple[Receipt, ...]:
         """A Workspace's receipts, newest first. Writes nothing."""
-        reviews = await self._workflow.archive.of_workspace(workspace_id)
+        entries = await self._workflow.journal.of_workspace(workspace_id)
+        reviews = [entry for entry in entries if isinstance(entry, Review)]
         reviews.sort(key=lambda review: review.updated_at, reverse=True)
-        return tuple(review.receipt() for review in reviews if review.state)
+        return tuple(receipt_of(review) for review in reviews if review.outcome)
 
     async def memory_of(self, workspace_id: str) -> WorkspaceMemory:
         """A Workspace's records and their origins. Writes nothing. Raises WorkspaceUnavailable."""
         workflow = self._workflow
-        if reviews := await workflow.archive.of_workspace(workspace_id):
+        if reviews := await workflow.journal.of_workspace(workspace_id):
             workspace = reviews[-1].workspace
         else:
             workspace = await find_workspace(
-                workspace_id, workflow.pipeline, self._memory, self._sessions
+                workspace_id, workflow.pipeline, self.memory, self._sessions
             )
-        return await run_blocking(
-            with_origins, workspace, await workflow.landing.read(workspace), reviews
-        )
-
-
-def _require_at_least(least: int, **options: int) -> None:
-    for name, value in options.items():
-        if not isinstance(value, int) or value < least:
-            raise ValueError(f"{name} must be a whole number of {least:,} or more, not {value!r}")
+        records = (await workflow.writer.read(workspace)).records
+        history = await read_history(workflow.journal, workflow.writer, workspace, records)
+        return await run_blocking(with_origins, workspace, records, history)

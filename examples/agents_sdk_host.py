@@ -3,10 +3,10 @@
     pip install openai-agents starlette httpx
     python examples/agents_sdk_host.py
 
+It shows how to write the ports yourself; for this store, `coldsnap.adapters.agents_sdk` is ready.
 The model is scripted and tracing is off, so nothing leaves the machine. The SDK needs asyncio.
 """
 
-import hmac
 import json
 import secrets
 import sqlite3
@@ -51,30 +51,23 @@ TOOL_FAILED = "The tool failed."
 
 # Nothing in the SDK's tables can be a revision. `updated_at` counts in seconds, and the number of
 # items and the last item's id both come back after `pop_item()`. A trigger sees every change, in
-# the transaction that makes it.
+# the transaction that makes it. It is an UPSERT because, in a trigger, INSERT OR REPLACE gives way
+# to the outer statement's OR IGNORE, and the stamp would stay.
 TABLES = """
 CREATE TABLE IF NOT EXISTS owners (session_id TEXT PRIMARY KEY, user_id TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS stamps (session_id TEXT PRIMARY KEY, stamp TEXT NOT NULL);
 """
 TRIGGER = """
 CREATE TRIGGER IF NOT EXISTS stamp_on_{change} AFTER {change} ON agent_messages BEGIN
-    INSERT OR REPLACE INTO stamps VALUES ({row}.session_id, hex(randomblob(16)));
+    INSERT INTO stamps VALUES ({row}.session_id, hex(randomblob(16)))
+    ON CONFLICT (session_id) DO UPDATE SET stamp = excluded.stamp;
 END;
 """
 LISTING = """
-SELECT session_id, 1000 * strftime('%s', created_at), user_id, stamp
+SELECT session_id, 1000 * strftime('%s', created_at), 1000 * strftime('%s', updated_at),
+    user_id, stamp
 FROM agent_sessions LEFT JOIN owners USING (session_id) LEFT JOIN stamps USING (session_id)
 """
-
-
-def cwd_of(user_id: str, secret: bytes) -> str:
-    """A cwd for a user who has no directory. It only names a Workspace, and need not exist.
-
-    Never put the id itself in a path: "../ann" would be Ann's memory, and the last part of a cwd
-    is shown to Browsers. A plain hash of an e-mail address could be guessed, so this one is keyed.
-    Keep the secret for as long as the memory.
-    """
-    return f"/users/user-{hmac.new(secret, user_id.encode(), sha256).hexdigest()[:32]}"
 
 
 class SdkSessions:
@@ -122,12 +115,18 @@ class SdkSessions:
             return [self._snapshot(*row) for row in rows]
 
     def _snapshot(
-        self, session_id: str, created_at: int, user_id: str | None, stamp: str | None
+        self,
+        session_id: str,
+        created_at: int,
+        updated_at: int,
+        user_id: str | None,
+        stamp: str | None,
     ) -> coldsnap.Snapshot:
         # A conversation from before there were owners has no cwd, and so is never eligible.
-        cwd = None if user_id is None else cwd_of(user_id, self._secret)
+        cwd = None if user_id is None else coldsnap.user_cwd(user_id, self._secret)
         header = coldsnap.SessionHeader(id=session_id, created_at=created_at, cwd=cwd)
-        return coldsnap.Snapshot(header=header, revision=f"{self._source}:{stamp or 'first'}")
+        revision = f"{self._source}:{stamp or 'first'}"
+        return coldsnap.Snapshot(header=header, revision=revision, modified_at=updated_at)
 
     def _inspect(self, session_id: str) -> coldsnap.Inspection:
         # Not `get_items()`, which passes over damaged items and cannot say which revision it read.
@@ -241,13 +240,13 @@ def make_app(folder: Path, secret: bytes, model: Model | None = None) -> Starlet
         return JSONResponse({"reply": result.final_output})
 
     async def list_own(request: Request) -> JSONResponse:
-        workspace = await memory.resolve(cwd_of(user_of(request), secret))
+        workspace = await memory.resolve(coldsnap.user_cwd(user_of(request), secret))
         catalog = await request.state.pipeline.catalog.list()
         rows = [row for row in catalog.sessions if row.workspace_id == workspace.id]
         return JSONResponse([row.model_dump(mode="json", by_alias=True) for row in rows])
 
     async def evidence(request: Request) -> JSONResponse:
-        session_id, cwd = request.path_params["id"], cwd_of(user_of(request), secret)
+        session_id, cwd = request.path_params["id"], coldsnap.user_cwd(user_of(request), secret)
         found = await request.state.sessions.snapshots_of([session_id])
         if [snapshot.header.cwd for snapshot in found] != [cwd]:
             raise HTTPException(404)

@@ -1,6 +1,7 @@
 """An asyncio Host that keeps its own store, and writes the two port methods over it."""
 
 import asyncio
+import time
 import uuid
 from dataclasses import dataclass, field
 
@@ -15,10 +16,12 @@ class Chat:
     exchanges: list[tuple[str, str]] = field(default_factory=list)
     # New with every write. A time or a count would come back, or miss an edit.
     stamp: str = field(default_factory=lambda: uuid.uuid4().hex)
+    # A batch tells by this that the chat is idle.
+    written_ms: int = field(default_factory=lambda: time.time_ns() // 1_000_000)
 
     def add(self, question: str, answer: str) -> None:
         self.exchanges.append((question, answer))
-        self.stamp = uuid.uuid4().hex
+        self.stamp, self.written_ms = uuid.uuid4().hex, time.time_ns() // 1_000_000
 
 
 @dataclass
@@ -29,7 +32,9 @@ class ChatSessions:
 
     async def list_snapshots(self) -> list[coldsnap.Snapshot]:
         return [
-            coldsnap.Snapshot(header=self._header(chat_id), revision=chat.stamp)
+            coldsnap.Snapshot(
+                header=self._header(chat_id), revision=chat.stamp, modified_at=chat.written_ms
+            )
             for chat_id, chat in self.chats.items()
         ]
 

@@ -1,16 +1,18 @@
 """What a Host holds: `open_pipeline`, and the two objects that it gives."""
 
 import os
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 import anyio.lowlevel
 
-from coldsnap.actors.crew import Crew
-from coldsnap.actors.stage import Ask, open_stage
+from coldsnap.actors.group import open_actor_group
+from coldsnap.actors.source_actors import MemoryActors, SourceActors
 from coldsnap.pipeline.catalog import Cataloguer
 from coldsnap.pipeline.coordinator import Coordinator
+from coldsnap.pipeline.locator import Locator
+from coldsnap.pipeline.sources import CombinedSources
 from coldsnap.pipeline.watch import DriftWatch
 from coldsnap.ports import (
     AgentRegistry,
@@ -21,9 +23,11 @@ from coldsnap.ports import (
     ReceiptIndex,
     SessionHeader,
     SessionPersistence,
+    Snapshot,
 )
-from coldsnap.ports.identity import absolute, normal_cwd
+from coldsnap.ports._internal.paths import absolute, normal_cwd
 from coldsnap.ports.limits import DEFAULT_LIMITS
+from coldsnap.ports.sources import Source
 
 Directory = str | os.PathLike[str]
 
@@ -33,13 +37,14 @@ CONSOLIDATOR_VERSION = "coldsnap-1"
 class SessionCatalog:
     """Lists which Sessions are safe to consolidate, and why the others are not."""
 
-    def __init__(self, ask: Ask[None, Catalog]) -> None:
+    def __init__(self, ask: Callable[[None], Awaitable[Catalog]]) -> None:
         self._ask = ask
 
     async def list(self) -> Catalog:
         """Every Session, newest first. Safe to show a Browser. Reads no log and writes nothing.
 
-        Raises BackendError if a port fails. Cancelling stops the work that nobody else awaits.
+        Raises BackendError if every source fails, or the memory does. Cancelling stops the work
+        that nobody else awaits.
         """
         return await self._ask(None)
 
@@ -48,8 +53,12 @@ class SessionConsolidator:
     """Freezes a Session. For the Host only: a frozen input holds raw events and a cwd."""
 
     def __init__(
-        self, freeze: Ask[str, FrozenInput], recheck: Ask[tuple[SessionHeader, str], None]
+        self,
+        freeze: Callable[[str], Awaitable[FrozenInput]],
+        recheck: Callable[[tuple[SessionHeader, str]], Awaitable[None]],
+        observe: Callable[[], Awaitable[Sequence[Snapshot]]] | None = None,
     ) -> None:
+        self._observe = observe
         self._freeze = freeze
         self._recheck = recheck
 
@@ -62,6 +71,12 @@ class SessionConsolidator:
         if not isinstance(session_id, str):
             raise TypeError(f"prepare() takes a Session id, not a {type(session_id).__name__}")
         return await self._freeze(session_id)
+
+    async def observe(self) -> Sequence[Snapshot]:
+        """One listing, with revisions, less any source that fails. It authorizes nothing."""
+        if self._observe is None:
+            raise TypeError("observe() needs a consolidator that open_pipeline made")
+        return await self._observe()
 
     async def recheck(self, frozen: FrozenInput) -> None:
         """Raise SessionRefused (`live` or `unstable`) unless the source is still that one."""
@@ -95,6 +110,7 @@ async def open_pipeline(
     raise PipelineClosed, and an exception from the block comes out as itself.
 
     Args:
+        sessions, agents: One source's ports, or the same `CombinedSources` twice.
         receipts: Fills `latest_receipt` in the catalog.
         operational_cwd: Where a consolidator's own worker Sessions run. They are neither listed
             nor frozen. Links are not followed, so give each path if it has several.
@@ -103,8 +119,7 @@ async def open_pipeline(
         drift_interval: Seconds between looks for drift while a log is read.
         limits: Bounds on events that a port gives as dicts.
     """
-    _require_methods("sessions", sessions, "list_snapshots", "inspect")
-    _require_methods("agents", agents, "live")
+    combined = _as_sources(sessions, agents)
     _require_methods("memory", memory, "resolve", "read")
     if not isinstance(max_inspections, int) or max_inspections < 1:
         raise ValueError(f"max_inspections must be 1 or more, not {max_inspections!r}")
@@ -114,22 +129,41 @@ async def open_pipeline(
         raise ValueError("consolidator_version must be a string that is not empty")
     operational = _normal_paths(operational_cwd or ())
 
-    async with open_stage() as stage:
-        crew = Crew(stage, sessions, agents, memory, max_inspections=max_inspections, limits=limits)
-        cataloguer = Cataloguer(crew, receipts, operational)
-        watch = DriftWatch(drift_interval)
-        coordinator = Coordinator(crew, watch, operational, consolidator_version)
-        # The coordinator is an actor too. A caller then only waits for a reply, which any kind
-        # of cancellation can interrupt cleanly.
+    async with open_actor_group() as group:
+        sources = [
+            SourceActors(group, source, max_inspections=max_inspections, limits=limits)
+            for source in combined.sources
+        ]
+        workspaces = MemoryActors(group, memory)
+        cataloguer = Cataloguer(sources, workspaces, receipts, operational, combined.timeout)
+        coordinator = Coordinator(
+            Locator(sources, combined.timeout),
+            workspaces,
+            {source: DriftWatch(group.tasks, drift_interval) for source in sources},
+            operational,
+            consolidator_version,
+        )
         pipeline = Pipeline(
-            SessionCatalog(stage.together("catalog", cataloguer.list_for)),
+            SessionCatalog(group.batched("catalog", cataloguer.list_for)),
             SessionConsolidator(
-                stage.side_by_side("freeze", coordinator.freeze),
-                stage.side_by_side("recheck", lambda pin: coordinator.require_unchanged(*pin)),
+                coordinator.freeze,
+                lambda pin: coordinator.require_unchanged(*pin),
+                cataloguer.observe,
             ),
         )
         await anyio.lowlevel.checkpoint()  # So that the first callers find the actors waiting.
         yield pipeline
+
+
+def _as_sources(sessions: SessionPersistence, agents: AgentRegistry) -> CombinedSources:
+    if not isinstance(sessions, CombinedSources):
+        sessions = CombinedSources([Source(kind="host", sessions=sessions, agents=agents)])
+    elif agents is not sessions:
+        raise TypeError("give the same CombinedSources as `sessions` and as `agents`")
+    for source in sessions.sources:
+        _require_methods("sessions", source.sessions, "list_snapshots", "inspect")
+        _require_methods("agents", source.agents, "live")
+    return sessions
 
 
 def _normal_paths(paths: Directory | Iterable[Directory]) -> frozenset[str]:

@@ -1,157 +1,221 @@
 """The catalog: two observations, one probe, and a reason for each Session."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass
+from itertools import compress
 from operator import attrgetter
-from typing import TypeVar
 
 import anyio.lowlevel
+import msgspec
 
-from coldsnap.actors.boundary import expect, port_call
-from coldsnap.actors.crew import Crew
 from coldsnap.actors.observer import Observation
+from coldsnap.actors.source_actors import MemoryActors, SourceActors
+from coldsnap.evidence.redaction import redact
 from coldsnap.pipeline import rules
-from coldsnap.pipeline.redaction import redact
-from coldsnap.ports import Catalog, CatalogRow, ReceiptIndex, ReceiptSummary, Snapshot, Workspace
-from coldsnap.ports.base import bulk_builder
-from coldsnap.ports.results import Reason
+from coldsnap.pipeline.columns import Columns, Runs, unstable_ids
+from coldsnap.pipeline.sources import ask_each
+from coldsnap.ports import (
+    BackendError,
+    Catalog,
+    CatalogRow,
+    ReceiptIndex,
+    ReceiptSummary,
+    Snapshot,
+    Workspace,
+)
+from coldsnap.ports._internal.values import bulk_builder
+from coldsnap.ports.results import Reason, UnavailableSource
+from coldsnap.runtime.guard import PortGuard, expect
 
-Item = TypeVar("Item")
-
-_SLICE = 256  # Rows between two checkpoints: a millisecond or two.
 _build_row = bulk_builder(CatalogRow)
+
+
+@dataclass(frozen=True)
+class _Observed:
+    """What two observations say of one source."""
+
+    first: Columns
+    shown: frozenset[str]
+    """The ids of the first, less those in an operational cwd."""
+    cwds: Set[str | None]
+    """The cwds of those."""
+    held: frozenset[str]
+    """The ids of either."""
+    unstable: Set[str]
+
+
+class _Entry(msgspec.Struct, gc=False):
+    """A row, and what it was made from. To build one costs more than to decide about it."""
+
+    row: CatalogRow
+    created_at: int
+    snapshot: Snapshot
+    kind: str
+    workspace: Workspace | None
+    reason: Reason | None
+    receipt: ReceiptSummary | None
 
 
 class Cataloguer:
     def __init__(
-        self, crew: Crew, receipts: ReceiptIndex | None, operational_cwds: frozenset[str]
+        self,
+        sources: Sequence[SourceActors],
+        memory: MemoryActors,
+        receipts: ReceiptIndex | None,
+        operational_cwds: frozenset[str],
+        timeout: float,
     ) -> None:
-        self._crew = crew
+        self._sources = sources
+        self._memory = memory
+        self._timeout = timeout
         self._receipts = receipts
         self._operational_cwds = operational_cwds
-        # The last catalog's rows, and what they were made from. Building a row, and redacting its
-        # title, costs more than deciding about it.
-        self._made_from: dict[str, Snapshot] = {}
-        self._rows: dict[str, CatalogRow] = {}
+        # What the last catalog made. It saves building the same again, and never asking.
+        self._columns = dict.fromkeys(sources, Columns())
+        self._workspaces: dict[str | None, Workspace] = {}
+        self._entries: dict[str, _Entry] = {}
 
     async def list_for(self, askers: list[None]) -> list[Catalog]:
         """One catalog for all who asked together."""
-        first = await self._crew.observe_all()
-        second = await self._crew.observe_all()
-        shown, unstable = await self._compare(first, second)
-        workspaces = await self._resolve(shown)
-        receipts = await self._latest_receipts(shown)
-        live = await self._crew.probe(frozenset(shown))
+        outcomes = await ask_each(self._sources, self._observe_twice, self._timeout)
+        observed = {
+            source: each for source, each in outcomes.items() if isinstance(each, _Observed)
+        }
+        workspaces = await self._resolve(observed.values())
+        receipts = await self._latest_receipts(list(observed.values()))
+        probed = await ask_each(
+            list(observed), lambda source: source.probe(observed[source].shown), self._timeout
+        )
+        answered = {source: ids for source, ids in probed.items() if isinstance(ids, frozenset)}
+        live = frozenset[str]().union(*answered.values())
 
-        rows: dict[str, CatalogRow] = {}
-        async for session_ids in _Slices(list(shown)):
-            for session_id in session_ids:
-                snapshot = shown[session_id]
-                cwd = snapshot.header.cwd
-                workspace = workspaces.get(cwd) if cwd else None
-                reason = rules.ineligibility(
-                    live=session_id in live,
-                    cwd=cwd,
-                    resolved=workspace is not None,
-                    stable=session_id not in unstable,
-                )
-                rows[session_id] = self._row(snapshot, workspace, reason, receipts.get(session_id))
-        self._made_from, self._rows = shown, rows
-        return [Catalog(sessions=await _newest_first(rows))] * len(askers)
+        entries: dict[str, _Entry] = {}
+        for source in answered:
+            first, shown_cwds = observed[source].first, observed[source].cwds
+            unstable = observed[source].unstable | self._held_elsewhere(source, observed)
+            async for run in Runs(len(first.ids)):
+                for session_id, cwd, snapshot in zip(
+                    first.ids[run], first.cwds[run], first.snapshots[run], strict=True
+                ):
+                    if cwd in shown_cwds and session_id not in entries:
+                        workspace = workspaces.get(cwd)
+                        reason = rules.ineligibility(
+                            live=session_id in live,
+                            cwd=cwd,
+                            resolved=workspace is not None,
+                            stable=session_id not in unstable,
+                        )
+                        receipt = receipts.get(session_id)
+                        entries[session_id] = self._entry(
+                            session_id, snapshot, source.kind, workspace, reason, receipt
+                        )
+        self._entries = entries
+        unavailable = tuple(
+            UnavailableSource(kind=source.kind, code=outcome.code)
+            for source, outcome in (outcomes | probed).items()
+            if isinstance(outcome, BackendError)
+        )
+        rows = await _newest_first(entries)
+        return [Catalog(sessions=rows, unavailable=unavailable)] * len(askers)
 
-    async def _compare(
-        self, first: Observation, second: Observation
-    ) -> tuple[dict[str, Snapshot], set[str]]:
-        """The Sessions to show, and the ids that are not once in each with one revision."""
-        later: dict[str, str | None] = {}
-        async for snapshots in _Slices(second):
-            for snapshot in snapshots:
-                session_id = snapshot.header.id
-                later[session_id] = None if session_id in later else snapshot.revision
+    async def observe(self) -> Observation:
+        listings = await ask_each(self._sources, lambda each: each.observe_all(), self._timeout)
+        return [
+            row for each in listings.values() if not isinstance(each, BackendError) for row in each
+        ]
 
-        shown: dict[str, Snapshot] = {}
-        unstable: set[str] = set()
-        omitted: dict[str | None, bool] = {None: False}
-        async for snapshots in _Slices(first):
-            for snapshot in snapshots:
-                session_id, cwd = snapshot.header.id, snapshot.header.cwd
-                # Popped, so that an id's second occurrence finds nothing to match.
-                if later.pop(session_id, None) != snapshot.revision:
-                    unstable.add(session_id)
-                if cwd is not None and cwd not in omitted:
-                    omitted[cwd] = rules.is_operational(cwd, self._operational_cwds)
-                if not omitted[cwd]:
-                    shown.setdefault(session_id, snapshot)
-        return shown, unstable
+    async def _observe_twice(self, source: SourceActors) -> _Observed:
+        first = await self._columns[source].of_next(await source.observe_all())
+        source.listed = shown = held = frozenset(first.ids)
+        second = self._columns[source] = await first.of_next(await source.observe_revisions())
+        if second.ids != first.ids:
+            source.listed = held = held.union(second.ids)
+        unstable = await unstable_ids(first, second, distinct=len(shown))
+        cwds = set(first.cwds)
+        if operational := {
+            cwd
+            for cwd in cwds
+            if cwd is not None and rules.is_operational(cwd, self._operational_cwds)
+        }:
+            cwds -= operational
+            shown = frozenset(compress(first.ids, map(cwds.__contains__, first.cwds)))
+        return _Observed(first, shown, cwds, held, unstable)
 
-    async def _resolve(self, shown: Mapping[str, Snapshot]) -> dict[str, Workspace]:
-        cwds: set[str | None] = set()
-        async for snapshots in _Slices(list(shown.values()), 16 * _SLICE):
-            cwds.update([snapshot.header.cwd for snapshot in snapshots])
-        return await self._crew.resolve(
+    def _held_elsewhere(
+        self, source: SourceActors, observed: Mapping[SourceActors, _Observed]
+    ) -> set[str]:
+        """A source that has failed still counts, with the ids that it last listed."""
+        others = (
+            observed[other].held if other in observed else other.listed
+            for other in self._sources
+            if other is not source
+        )
+        return set[str]().union(*(ids & observed[source].shown for ids in others))
+
+    async def _resolve(self, observed: Iterable[_Observed]) -> dict[str | None, Workspace]:
+        """A Workspace that equals the last catalog's is that very object."""
+        cwds = (cwd for each in observed for cwd in each.cwds)
+        resolved = await self._memory.resolve(
             frozenset(cwd for cwd in cwds if cwd and rules.may_resolve(cwd))
         )
+        known = self._workspaces
+        self._workspaces = {
+            cwd: known[cwd] if known.get(cwd) == each else each for cwd, each in resolved.items()
+        }
+        return self._workspaces
 
-    @port_call("read the receipts")
-    async def _latest_receipts(self, shown: Mapping[str, Snapshot]) -> Mapping[str, ReceiptSummary]:
-        if self._receipts is None:
-            return {}
-        revisions: dict[str, str] = {}
-        async for snapshots in _Slices(list(shown.values()), 16 * _SLICE):
-            revisions.update({snapshot.header.id: snapshot.revision for snapshot in snapshots})
-        found = await self._receipts.latest_receipts(revisions)
-        return {key: expect(receipt, ReceiptSummary) for key, receipt in found.items()}
+    async def _latest_receipts(self, observed: Sequence[_Observed]) -> Mapping[str, ReceiptSummary]:
+        async with PortGuard("read the receipts"):
+            if self._receipts is None:
+                return {}
+            revisions: dict[str, str] = {}
+            for each in reversed(observed):  # So that an id's first occurrence stays.
+                await anyio.lowlevel.checkpoint()
+                pairs = zip(reversed(each.first.ids), reversed(each.first.revisions), strict=True)
+                shown = map(each.cwds.__contains__, reversed(each.first.cwds))
+                revisions.update(compress(pairs, shown))
+            found = await self._receipts.latest_receipts(revisions)
+            return {key: expect(receipt, ReceiptSummary) for key, receipt in found.items()}
 
-    def _row(
+    def _entry(
         self,
+        session_id: str,
         snapshot: Snapshot,
+        kind: str,
         workspace: Workspace | None,
         reason: Reason | None,
         receipt: ReceiptSummary | None,
-    ) -> CatalogRow:
+    ) -> _Entry:
+        if (
+            (known := self._entries.get(session_id)) is not None
+            and known.snapshot is snapshot
+            and known.workspace is workspace
+            and (known.kind, known.reason, known.receipt) == (kind, reason, receipt)
+        ):
+            return known
         header = snapshot.header
-        workspace_id, name = (workspace.id, workspace.name) if workspace else (None, None)
-        if self._made_from.get(header.id) is snapshot:
-            row = self._rows[header.id]
-            made_with = (row.reason, row.workspace_id, row.workspace_name, row.latest_receipt)
-            if made_with == (reason, workspace_id, name, receipt):
-                return row
-        return _build_row(
+        row = _build_row(
             {
-                "session_id": header.id,
+                "session_id": session_id,
                 "title": snapshot.title and redact(snapshot.title),
                 "created_at": header.created_at,
-                "workspace_id": workspace_id,
-                "workspace_name": name,
+                "workspace_id": workspace.id if workspace else None,
+                "workspace_name": workspace.name if workspace else None,
                 "modified_at": snapshot.modified_at,
                 "subagent": header.subagent,
                 "archived": snapshot.archived,
                 "eligible": reason is None,
                 "reason": reason,
                 "latest_receipt": receipt,
+                "source": kind,
             }
         )
+        return _Entry(row, header.created_at, snapshot, kind, workspace, reason, receipt)
 
 
-async def _newest_first(rows: Mapping[str, CatalogRow]) -> tuple[CatalogRow, ...]:
+async def _newest_first(entries: Mapping[str, _Entry]) -> tuple[CatalogRow, ...]:
     await anyio.lowlevel.checkpoint()
-    by_id = sorted(rows)
+    by_id = sorted(entries)
     await anyio.lowlevel.checkpoint()
-    return tuple(sorted(map(rows.__getitem__, by_id), key=attrgetter("created_at"), reverse=True))
-
-
-class _Slices(AsyncIterator[Sequence[Item]]):
-    """The items in runs, with a checkpoint between them.
-
-    Not an async generator: one that is left half-way is finalized late, by the event loop.
-    """
-
-    def __init__(self, items: Sequence[Item], size: int = _SLICE) -> None:
-        self._items, self._size, self._start = items, size, 0
-
-    async def __anext__(self) -> Sequence[Item]:
-        start, self._start = self._start, self._start + self._size
-        if start >= len(self._items):
-            raise StopAsyncIteration
-        if start:
-            await anyio.lowlevel.checkpoint()
-        return self._items[start : self._start]
+    ordered = sorted(map(entries.__getitem__, by_id), key=attrgetter("created_at"), reverse=True)
+    return tuple(map(attrgetter("row"), ordered))

@@ -6,9 +6,9 @@ from hashlib import sha256
 from typing import Literal
 
 from coldsnap.ports import SessionHeader, Snapshot
-from coldsnap.ports.identity import normal_cwd
+from coldsnap.ports._internal.paths import normal_cwd
+from coldsnap.ports._internal.text import length_prefix
 from coldsnap.ports.results import Reason
-from coldsnap.ports.text import length_prefix
 
 
 def ineligibility(*, live: bool, cwd: str | None, resolved: bool, stable: bool) -> Reason | None:

@@ -16,11 +16,17 @@ from coldsnap.ports.errors import (
     WorkspaceUnavailable,
 )
 from coldsnap.ports.events import Event, EventLog
-from coldsnap.ports.identity import workspace_for
 from coldsnap.ports.limits import Limits
-from coldsnap.ports.memory import CommitLedger, Generation, MemoryRecord, MemoryStore, Workspace
-from coldsnap.ports.problems import Problem
-from coldsnap.ports.results import Catalog, CatalogRow, FrozenInput, ReceiptIndex, ReceiptSummary
+from coldsnap.ports.memory import (
+    CommitLedger,
+    Generation,
+    MemoryRecord,
+    MemoryStore,
+    Workspace,
+    workspace_for,
+)
+from coldsnap.ports.results import Catalog, CatalogRow, FrozenInput, ReceiptSummary
+from coldsnap.ports.reviews import ReceiptIndex
 from coldsnap.ports.sessions import (
     AgentRegistry,
     Inspection,
@@ -29,6 +35,7 @@ from coldsnap.ports.sessions import (
     Snapshot,
     SnapshotLookup,
 )
+from coldsnap.ports.sources import Problem
 
 __all__ = [
     "AgentRegistry",

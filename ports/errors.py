@@ -115,5 +115,12 @@ class MissingExtra(ColdsnapError, ImportError):
     def __str__(self) -> str:
         return (
             f"this needs coldsnap's {self.extra!r} extra: "
-            f'run pip install ".[{self.extra}]" in a clone of coldsnap'
+            f'run pip install ".[{self.extra}]" in a clone of coldsnap, '
+            f'or pip install "coldsnap[{self.extra}] @ git+URL"'
         )
+
+
+class InstructionFileError(ColdsnapError):
+    """An instruction file could not be updated, and is as it was."""
+
+    code = "instruction-file"

@@ -6,7 +6,7 @@ from typing import Any, Self, overload
 import msgspec
 from pydantic_core import core_schema
 
-from coldsnap.ports import jsontext
+from coldsnap.ports._internal import jsontext
 from coldsnap.ports.limits import Limits, limit_exceeded
 
 
@@ -145,6 +145,14 @@ class EventLog(Sequence[Event]):
                 lambda log: [event.to_dict() for event in log]
             ),
         )
+
+
+def numbered(event: Event | Mapping[str, Any], seq: int) -> dict[str, Any]:
+    """A copy of the event's fields, with `seq` in place of any that it has."""
+    fields = event.to_dict() if isinstance(event, Event) else event
+    if not isinstance(fields, Mapping):
+        raise TypeError(f"an event must be a dict, not {type(event).__name__}")
+    return {**fields, "seq": seq}
 
 
 def event_json(event: Event | Mapping[str, Any], position: int) -> bytes:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from coldsnap.ports.base import Value
+from coldsnap.ports._internal.values import Value
 from coldsnap.ports.errors import LimitExceeded
 
 LimitName = Literal[

@@ -1,13 +1,17 @@
 """The target side: Workspaces and their memory records."""
 
+import os.path
 import re
-from collections.abc import Sequence
-from typing import Literal, Protocol, runtime_checkable
+from collections.abc import Collection, Mapping, Sequence
+from hashlib import sha256
+from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
 from pydantic import field_validator
 
-from coldsnap.ports.base import Value
-from coldsnap.ports.text import end_with_one_newline, well_formed
+from coldsnap.ports._internal.paths import normal_cwd
+from coldsnap.ports._internal.text import end_with_one_newline, printable, well_formed
+from coldsnap.ports._internal.values import Value
+from coldsnap.ports.errors import WorkspaceUnavailable
 
 RecordType = Literal["feedback", "project", "reference"]
 
@@ -25,6 +29,26 @@ class Workspace(Value):
     key: str
     id: str
     name: str
+
+
+def workspace_for(cwd: str) -> Workspace:
+    """The Workspace of an absolute cwd. Raises WorkspaceUnavailable for any other.
+
+    The rule is the same as the dsh-memory plugin's.
+    """
+    if not os.path.isabs(cwd) or "\0" in cwd:
+        raise WorkspaceUnavailable(f"{cwd!r} is not an absolute path")
+    path = well_formed(normal_cwd(cwd))
+    name = re.sub("[^a-z0-9]+", "-", os.path.basename(path).lower()).strip("-") or "workspace"
+    key = f"{name}-{sha256(path.encode()).hexdigest()[:16]}"
+    return workspace_of_key(key, os.path.basename(path))
+
+
+def workspace_of_key(key: str, folder: str = "") -> Workspace:
+    """Named as in its key, or after its `folder` where the key has lost letters of that."""
+    name = key.rpartition("-")[0] if folder.isascii() else printable(folder)
+    digest = sha256(f"dsh-memory-workspace-id\0{key}".encode()).hexdigest()
+    return Workspace(key=key, id=f"workspace:{digest}", name=name)
 
 
 class MemoryRecord(Value):
@@ -103,3 +127,76 @@ class CommitLedger(Protocol):
 
     async def landed(self, workspace: Workspace, token: str) -> bool:
         """Whether a `commit_once` with this token landed, whatever has happened since."""
+
+
+@runtime_checkable
+class RecordTimes(Protocol):
+    """An optional method of a `MemoryStore` whose records people edit by hand."""
+
+    async def modified_times(
+        self, workspace: Workspace, names: Collection[str]
+    ) -> Mapping[str, int]:
+        """When each of these records was last saved, in epoch milliseconds, where that is known.
+
+        For an absent record, when it was removed, at the latest.
+        """
+
+
+@runtime_checkable
+class CommitCheck(Protocol):
+    """An optional method of a `MemoryStore`, asked before a model is paid."""
+
+    async def check_commit(self, workspace: Workspace) -> None:
+        """Raise BackendError if no commit could land now. Changes no record."""
+
+
+class SavedFile(NamedTuple):
+    """A record's whole file, and a digest of its comments and extra keys ("" if it has none)."""
+
+    text: str
+    extras: str
+
+
+@runtime_checkable
+class RecordFiles(Protocol):
+    """Optional methods of a `CommitLedger` whose records are files that hold more than a record."""
+
+    async def saved_files(
+        self, workspace: Workspace, names: Collection[str]
+    ) -> Mapping[str, SavedFile]:
+        """Those of these records' files that are not as the store itself would write them."""
+
+    async def commit_files(
+        self,
+        workspace: Workspace,
+        records: Sequence[MemoryRecord],
+        *,
+        expected: str,
+        token: str | None,
+        files: Mapping[str, str],
+    ) -> Generation:
+        """As `commit_once`. A record named in `files` starts from that text, or afresh for ""."""
+
+
+@runtime_checkable
+class WorkspaceListing(Protocol):
+    """An optional method of a `MemoryStore`."""
+
+    async def workspace_keys(self) -> Sequence[str]:
+        """The key of every Workspace that has been written."""
+
+
+@runtime_checkable
+class GlobalText(Protocol):
+    """An optional method of a `MemoryStore` that has free Markdown for all its Workspaces."""
+
+    async def global_text(self) -> tuple[str, int] | None:
+        """The text, and when it was saved, in epoch milliseconds."""
+
+
+@runtime_checkable
+class Scrubbing(Protocol):
+    """An optional method of a `MemoryStore` in which old text can outlast a commit."""
+
+    async def scrub(self, workspace: Workspace, names: Collection[str] | None) -> Sequence[str]:
+        """Erase every old copy of these records, or of all. Gives the paths that it deleted."""

@@ -1,11 +1,20 @@
 """The language model that proposes changes to memory."""
 
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol, get_args, runtime_checkable
 
 from pydantic import Field
 
-from coldsnap.ports.base import Value, WireValue
+from coldsnap.ports._internal.values import Value, WireValue
 from coldsnap.ports.errors import ColdsnapError
+
+FailureCause = Literal[
+    "key-refused",
+    "rate-limited",
+    "unreachable",
+    "timed-out",
+    "context-too-small",
+    "no-usable-reply",
+]
 
 
 class Usage(WireValue):
@@ -58,13 +67,34 @@ class ModelReply(Value):
 
 
 class ModelError(ColdsnapError):
-    """The model gave no reply. `billed`: it may have done the work, as after a timeout."""
+    """The model gave no reply that can be used.
+
+    Args:
+        billed: It may have done the work, as after a timeout.
+        cause: What a person can act on. After `context-too-small`, smaller requests are tried.
+            The default is `no-usable-reply` if `billed`, else `unreachable`.
+        usage: The tokens, if the endpoint counted any.
+        context_tokens: How many tokens of a request the model takes, if that has shown.
+    """
 
     code = "provider-failed"
 
-    def __init__(self, message: str, *, billed: bool = False) -> None:
+    def __init__(
+        self,
+        message: str,
+        *,
+        billed: bool = False,
+        cause: FailureCause | None = None,
+        usage: Usage | None = None,
+        context_tokens: int | None = None,
+    ) -> None:
+        if cause not in (None, *get_args(FailureCause)):
+            raise ValueError(f"cause must be one of {get_args(FailureCause)}, not {cause!r}")
         super().__init__(message)
         self.billed = billed
+        self.cause: FailureCause = cause or ("no-usable-reply" if billed else "unreachable")
+        self.usage = usage or Usage()
+        self.context_tokens = context_tokens
 
 
 class Model(Protocol):
@@ -72,3 +102,12 @@ class Model(Protocol):
 
     async def complete(self, request: ModelRequest) -> ModelReply:
         """Ask once, within a time limit of the model's own. Raises ModelError."""
+
+
+@runtime_checkable
+class NamedModel(Protocol):
+    """An optional attribute of a `Model`, which lets what is learned about it outlast a process."""
+
+    @property
+    def identity(self) -> str:
+        """The same text for the same model on the same server. Only its digest is stored."""

@@ -1,9 +1,8 @@
 """What the pipeline gives back: a catalog for a Browser, a frozen input for the Host."""
 
-from collections.abc import Mapping
-from typing import Literal, Protocol
+from typing import Literal
 
-from coldsnap.ports.base import Value, WireValue
+from coldsnap.ports._internal.values import Value, WireValue
 from coldsnap.ports.events import EventLog
 from coldsnap.ports.memory import Generation, Workspace
 from coldsnap.ports.sessions import SessionHeader
@@ -21,13 +20,6 @@ class ReceiptSummary(WireValue):
     completed_at: int | None = None
 
 
-class ReceiptIndex(Protocol):
-    """The optional port that fills `latest_receipt`."""
-
-    async def latest_receipts(self, revisions: Mapping[str, str]) -> Mapping[str, ReceiptSummary]:
-        """By Session id, given each one's present revision. A current receipt beats a newer one."""
-
-
 class CatalogRow(WireValue):
     """One Session as a Browser may see it. Times are in epoch milliseconds."""
 
@@ -42,12 +34,21 @@ class CatalogRow(WireValue):
     eligible: bool
     reason: Reason | None
     latest_receipt: ReceiptSummary | None
+    source: str = "host"
+
+
+class UnavailableSource(WireValue):
+    """A source that failed, so that its Sessions are not listed. `code` is that of its error."""
+
+    kind: str
+    code: str
 
 
 class Catalog(WireValue):
     """Every Session, newest first. An observation, never an authorization."""
 
     sessions: tuple[CatalogRow, ...]
+    unavailable: tuple[UnavailableSource, ...] = ()
 
 
 class FrozenInput(Value):

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
-from coldsnap.ports.base import Value
-from coldsnap.ports.results import ReceiptIndex, ReceiptSummary
+from coldsnap.ports._internal.values import Value
+from coldsnap.ports.results import ReceiptSummary
 
 
 class ReviewHead(Value):
@@ -30,6 +30,13 @@ class StoredReview(ReviewHead):
     """One review. `document` is one line of ASCII JSON that carries its own format version."""
 
     document: str
+
+
+class ReceiptIndex(Protocol):
+    """The optional port that fills `latest_receipt`."""
+
+    async def latest_receipts(self, revisions: Mapping[str, str]) -> Mapping[str, ReceiptSummary]:
+        """By Session id, given each one's present revision. A current receipt beats a newer one."""
 
 
 class ReviewStore(ReceiptIndex, Protocol):
@@ -59,9 +66,33 @@ class ReviewStore(ReceiptIndex, Protocol):
         The wait can be cancelled. The lock ends with the block, however that ends, or with the
         process. It is not reentrant. `name` is at most 80 of a-z, 0-9 and hyphens.
 
-        A task holds up to two locks, one of them through a model call of minutes, while it and
+        A task holds up to three locks, two of them through a model call of minutes, while it and
         others use the store. So a lock must not keep a transaction or a pooled connection.
         """
+
+
+@runtime_checkable
+class ReviewLookup(Protocol):
+    """An optional method of a `ReviewStore`, so that a Session that moves is not paid for again."""
+
+    async def of_session(self, session_id: str) -> Sequence[StoredReview]:
+        """A Session's reviews in every Workspace."""
+
+
+@runtime_checkable
+class ReviewPruning(Protocol):
+    """An optional method of a `ReviewStore`. Without it, superseded reviews stay."""
+
+    async def delete(self, review_id: str) -> None:
+        """Remove the review with this id, if there is one."""
+
+
+@runtime_checkable
+class ReviewLockAttempt(Protocol):
+    """An optional method of a `ReviewStore`. Without it, a service waits a second for a lock."""
+
+    def try_lock(self, name: str) -> AbstractAsyncContextManager[bool]:
+        """As `lock`, but it never waits: it gives False, and holds nothing, if `name` is held."""
 
 
 def summarize(

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Protocol, runtime_checkable
 
 from pydantic import ConfigDict, Field, PlainValidator
 
-from coldsnap.ports.base import Value
+from coldsnap.ports._internal.values import Value
 from coldsnap.ports.events import Event, EventLog
 
 

@@ -1,9 +1,22 @@
 """The events of one turn, for a Host that does not know DSH's vocabulary."""
 
+import json
 from collections.abc import Iterable, Mapping
-from typing import Any
+from datetime import datetime
+from typing import Any, Literal
 
-from coldsnap.ports.evidence import ToolUse
+from coldsnap.ports._internal.dates import to_time
+from coldsnap.ports._internal.values import WireValue
+
+ToolStatus = Literal["succeeded", "failed"]
+
+
+class ToolUse(WireValue):
+    """One answered tool call, without its arguments or its result."""
+
+    name: str
+    status: ToolStatus
+
 
 Tool = str | tuple[str, str | bool] | Mapping[str, str | bool] | ToolUse
 
@@ -15,22 +28,33 @@ def turn_events(
     user: str | Iterable[str] | None = None,
     assistant: str | None = None,
     tools: Iterable[Tool] | Mapping[str, str | bool] | None = (),
+    answers: Iterable[tuple[str, str]] = (),
+    summary: str | None = None,
+    time: datetime | float | None = None,
 ) -> list[dict[str, Any]]:
-    """The event dicts of one whole turn, without `seq` or `time`. Turns can be concatenated.
+    """The event dicts of one whole turn, without `seq`. Turns can be concatenated.
 
     `user` is the human's message, or several, and `assistant` the final answer. Each of `tools`
     is a name, a `(name, status)` pair, a `{"name": ..., "status": ...}` dict or a `ToolUse`;
     a mapping of name to status does too. A status is "succeeded" (the default) or True, or
     "failed" or False.
 
+    `answers` are pairs of an agent's question and the human's answer. `summary` is a model's digest
+    of the conversation so far, which is never taken for the human's words. `time` is when the turn
+    took place, as a datetime or in epoch milliseconds.
+
     Raises TypeError or ValueError for anything else.
     """
-    if not isinstance(assistant, str | None):
-        raise TypeError(f"assistant must be a string or None, not {type(assistant).__name__}")
+    for argument, given in ("assistant", assistant), ("summary", summary):
+        if not isinstance(given, str | None):
+            raise TypeError(f"{argument} must be a string or None, not {type(given).__name__}")
+    if not isinstance(time, datetime | int | float | None) or isinstance(time, bool):
+        raise TypeError(f"time must be a datetime or milliseconds, not {type(time).__name__}")
     events: list[dict[str, Any]] = [{"type": "turn/start", "data": {}}]
-    for text in _user_texts(user):
-        data = {"role": "user", "source": {"kind": "user"}, "content": _blocks(text)}
-        events.append(_on_surface("user/message", data))
+    if summary is not None:
+        events.append(_user_message("compact-checkpoint", summary))
+    events += (_user_message("user", text) for text in _user_texts(user))
+    events += (_user_message("user-question-reply", _reply(pair)) for pair in answers)
     for number, (name, succeeded) in enumerate(map(_name_and_outcome, _each_tool(tools)), 1):
         call_id = f"call-{number}"
         result = {"role": "tool", "toolCallId": call_id, "content": [], "isError": not succeeded}
@@ -40,7 +64,22 @@ def turn_events(
         message = {"role": "assistant", "content": _blocks(assistant)}
         events.append(_on_surface("assistant/message", {"message": message}))
     events.append({"type": "turn/end", "data": {"reason": {"kind": "completed"}}})
-    return events
+    if time is None:
+        return events
+    moment = to_time(time) if isinstance(time, datetime) else time
+    return [event | {"time": moment} for event in events]
+
+
+def _user_message(kind: str, text: str) -> dict[str, Any]:
+    data = {"role": "user", "source": {"kind": kind}, "content": _blocks(text)}
+    return _on_surface("user/message", data)
+
+
+def _reply(pair: object) -> str:
+    match pair:
+        case (str(question), str(answer)):
+            return json.dumps({"answers": [{"question": question, "custom": answer}]})
+    raise TypeError("each answer must be a pair of strings: the question, and the answer")
 
 
 def _on_surface(kind: str, data: dict[str, Any]) -> dict[str, Any]:

@@ -1,8 +1,13 @@
+import gc
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from tests.isolation import pytest_sessionstart, scratch_home  # noqa: F401 - for pytest to find
+from tests.postgres import postgres_or_skip
 
 settings.register_profile(
     "seeded",
@@ -14,6 +19,53 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+# They test how files are told apart and replaced, and tmpfs never uses an inode number again.
+ON_DISK = (
+    "tests/adapters/",
+    "tests/agents/",
+    "tests/conformance/test_our_adapters.py::test_dsh",
+    "tests/conformance/test_our_adapters.py::test_markdown",
+    "tests/dsh/",
+    "tests/markdown/",
+)
+
+
+def pytest_configure(config):
+    gc.disable()  # Until the test modules, and the frameworks that they import, have loaded.
+    # A false alarm after gc.freeze(), which the command line calls too: it hides referrers.
+    config.addinivalue_line("filterwarnings", "ignore:It looks like `register_random` was passed")
+
+
+def pytest_collection_finish():
+    # All that was imported stays to the end, so the collector need not walk it again and again.
+    gc.collect()
+    gc.freeze()
+    gc.enable()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_starts():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(Path(__file__).with_name("startup")), prepend=os.pathsep)
+        yield
+
+
+@pytest.fixture
+def tmp_path(tmp_path, request):
+    """scripts/test.py keeps it in memory where it can, except for these."""
+    if request.node.nodeid.startswith(ON_DISK) and "PYTEST_DEBUG_TEMPROOT" in os.environ:
+        with tempfile.TemporaryDirectory(prefix="coldsnap-test-") as folder:
+            yield Path(folder).resolve()
+    else:
+        yield tmp_path
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """One server for each worker. A test that stops it starts it again."""
+    # The smallest lock table that a server can have, so that a lock for each Session would fill it.
+    with postgres_or_skip(max_locks_per_transaction=10, max_connections=50) as server:
+        yield server
 
 
 @pytest.fixture(params=["trio", "asyncio"])
@@ -29,12 +81,13 @@ def corpus():
     return SHARED / "corpus"
 
 
-@pytest.fixture(scope="session")
-def dsh_tools():
+@pytest.fixture
+def dsh_tools(monkeypatch):
     """The Python that has the real DSH installed, and the folder of tools that run it offline."""
     tools = SHARED / "hosts" / "tools"
     if not tools.is_dir():
         pytest.skip("the tools that drive DSH are absent: ../shared/hosts/tools")
     if not (python := os.environ.get("COLDSNAP_TEST_DSH_PYTHON")):
         pytest.skip("set COLDSNAP_TEST_DSH_PYTHON to a Python that has deepseek-harness-sdk")
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # That folder is not ours to write in.
     return python, tools

@@ -4,6 +4,9 @@ with temporary_postgres() as server:
     url = server.create_database()
 """
 
+import atexit
+import hashlib
+import hmac
 import itertools
 import os
 import pwd
@@ -12,8 +15,10 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
+from base64 import b64encode
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -36,8 +41,24 @@ def find_binaries():
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """A port that refuses connections until the caller listens on it."""
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    port = holder.getsockname()[1]
+    if sys.platform == "linux":
+        # Linux lets a server bind a held port by its number, but gives it to nobody by chance.
+        atexit.register(holder.close)
+    else:
+        holder.close()
+    return port
+
+
+def wait_for(condition, what):
+    deadline = time.monotonic() + _PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, f"waited in vain for {what}"
+        time.sleep(0.02)
 
 
 def _account():
@@ -46,6 +67,19 @@ def _account():
         return {}
     nobody = pwd.getpwnam("nobody")
     return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+
+
+@contextmanager
+def never_outliving_us(pid_file, folder):
+    """Should this process be killed inside the block, stop that server and remove its folder."""
+    script = 'read ended || { kill -QUIT "$(head -1 "$1")"; sleep 10; rm -rf "$2"; }'
+    command = ["sh", "-c", script, "sh", pid_file, folder]
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, **quiet) as shell:
+        try:
+            yield
+        finally:
+            shell.stdin.write(b"\n")
 
 
 class PostgresServer:
@@ -111,10 +145,10 @@ class PostgresServer:
 
     def stop(self, *, crash=False):
         """Drop every connection and stop. After a `crash`, the next start replays the log."""
-        process, self._process = self._process, None
-        if process is not None:
-            process.send_signal(signal.SIGQUIT if crash else signal.SIGINT)
-            process.wait(_PATIENCE)
+        if self._process is not None:
+            self._process.send_signal(signal.SIGQUIT if crash else signal.SIGINT)
+            self._process.wait(_PATIENCE)
+            self._process = None  # Only now, so that one that hangs is stopped again at the end.
 
     def restart(self, *, crash=False):
         self.stop(crash=crash)
@@ -153,12 +187,24 @@ def temporary_postgres(**settings):
     parent = "/tmp" if _account() else None
     with tempfile.TemporaryDirectory(prefix="coldsnap-postgres-", dir=parent) as folder:
         server = PostgresServer(binaries, Path(folder), settings)
-        try:
-            server._initialize()
-            server.start()
-            yield server
-        finally:
-            server.stop(crash=True)
+        with never_outliving_us(server.data / "postmaster.pid", folder):
+            try:
+                server._initialize()
+                server.start()
+                yield server
+            finally:
+                server.stop(crash=True)
+
+
+def _hash_password_once(server):
+    """Still SCRAM, but without the 4,096 rounds that each of thousands of connections would pay."""
+    salt = secrets.token_bytes(16)
+    salted = hashlib.pbkdf2_hmac("sha256", server.password.encode(), salt, iterations=1)
+    stored_key = hashlib.sha256(hmac.digest(salted, b"Client Key", "sha256")).digest()
+    server_key = hmac.digest(salted, b"Server Key", "sha256")
+    parts = [b64encode(part).decode() for part in (salt, stored_key, server_key)]
+    with server.connect() as connection:
+        connection.execute("ALTER ROLE {} PASSWORD 'SCRAM-SHA-256$1:{}${}:{}'".format(USER, *parts))
 
 
 @contextmanager
@@ -168,6 +214,7 @@ def postgres_or_skip(**settings):
 
     try:
         with temporary_postgres(**{"fsync": "off", **settings}) as server:
+            _hash_password_once(server)
             yield server
     except PostgresUnavailable as reason:
         if os.environ.get("CI", "").lower() in ("true", "1"):

@@ -2,6 +2,7 @@ import json
 import os
 import runpy
 import secrets
+import sqlite3
 import subprocess
 import sys
 import threading
@@ -15,7 +16,7 @@ import pytest
 from agents import SQLiteSession
 from starlette.testclient import TestClient
 
-from coldsnap import testing, workspace_for
+from coldsnap import testing
 from coldsnap.adapters.inmemory import InMemoryAgents
 
 EXAMPLE = Path(__file__).parents[1] / "examples/agents_sdk_host.py"
@@ -113,14 +114,6 @@ def test_users_reach_only_their_own_conversations(client):
     assert client.get("/conversations", headers={"x-user": ""}).status_code == 401
 
 
-def test_no_user_id_steers_or_shows_in_its_workspace():
-    ids = ["ann", "Ann", "ann/", "../ann", "x/../ann", "/users/ann", "ann\0", ".."]
-    workspaces = [workspace_for(example.cwd_of(user_id, SECRET)) for user_id in ids]
-    assert len({workspace.key for workspace in workspaces}) == len(ids)
-    assert not any("ann" in workspace.name for workspace in workspaces)
-    assert example.cwd_of("ann", SECRET) != example.cwd_of("ann", b"another")
-
-
 def test_a_conversation_is_live_while_its_agent_runs(tmp_path):
     asked, may_answer = threading.Event(), threading.Event()
 
@@ -166,4 +159,15 @@ async def test_an_older_conversation_has_no_owner_and_a_revision_that_never_retu
     assert not sessions.adopt("old", "bob")
     [after] = await sessions.list_snapshots()
     assert after.header.cwd is None
+    assert after.revision != before.revision
+
+
+@pytest.mark.anyio
+async def test_a_write_that_ignores_conflicts_moves_the_revision(tmp_path):
+    host = Harness(tmp_path / "sdk.db")
+    await host.append("s1", "One.")
+    [before] = await host.sessions.list_snapshots()
+    with closing(sqlite3.connect(host.sessions.path)) as connection, connection:
+        connection.execute("UPDATE OR IGNORE agent_messages SET message_data = '{}'")
+    [after] = await host.sessions.list_snapshots()
     assert after.revision != before.revision

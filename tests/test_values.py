@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from coldsnap import Event, EventLog, SessionRefused
-from coldsnap.ports import jsontext
+from coldsnap.ports._internal import jsontext
 from tests.strategies import json_values
 
 

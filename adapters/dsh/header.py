@@ -5,11 +5,12 @@ from typing import Annotated, BinaryIO, Literal, NamedTuple
 import msgspec
 import zstandard
 
-from coldsnap.adapters.dsh.frames import MAGIC, block_runs
-from coldsnap.ports import CorruptSession, Limits, SessionHeader, jsontext
-from coldsnap.ports.base import bulk_builder
+from coldsnap.adapters._zstd import MAGIC, block_runs
+from coldsnap.ports import CorruptSession, Limits, SessionHeader
+from coldsnap.ports._internal import jsontext
+from coldsnap.ports._internal.text import well_formed
+from coldsnap.ports._internal.values import bulk_builder
 from coldsnap.ports.limits import limit_exceeded
-from coldsnap.ports.text import well_formed
 
 # Enough for a usual header, and too few to decompress to more than 16 MiB.
 PEEK_BYTES = 512

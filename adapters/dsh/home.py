@@ -1,29 +1,26 @@
-"""`DshHome`: the ports over a home, each call in a worker thread."""
+"""`DshHome`: the ports over a DSH home."""
 
 import os
-from collections import Counter
-from collections.abc import Callable, Collection, Sequence, Set
+from collections.abc import Callable, Collection, Sequence
 from datetime import timedelta
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from anyio.from_thread import check_cancelled
-
-from coldsnap.adapters.dsh import layout, problems
+from coldsnap.adapters._home import DEFAULT_QUIET_FOR, FileHome, checkpoint
+from coldsnap.adapters._locks import is_local, why_locks_may_be_hidden
+from coldsnap.adapters._problems import Damage
+from coldsnap.adapters.dsh import layout
+from coldsnap.adapters.dsh.folders import Folders
 from coldsnap.adapters.dsh.labels import Labels
 from coldsnap.adapters.dsh.liveness import live_sessions
-from coldsnap.adapters.dsh.locks import is_local, why_locks_may_be_hidden
-from coldsnap.adapters.dsh.log import LogChanged, read_log
+from coldsnap.adapters.dsh.log import read_log
+from coldsnap.adapters.dsh.problems import REMEDIES
 from coldsnap.adapters.dsh.scan import Log, Scan
-from coldsnap.ports import BackendError, Inspection, Limits, Problem, Snapshot
-from coldsnap.ports.identity import absolute
+from coldsnap.ports import Inspection, Limits, Problem, Snapshot
+from coldsnap.ports._internal.paths import absolute
 from coldsnap.ports.limits import DEFAULT_LIMITS
-from coldsnap.ports.threads import run_blocking
 
-Result = TypeVar("Result")
-
-DEFAULT_QUIET_FOR = 600.0
 # Only a catalog asks about so many ids, and it has listed them a moment ago.
-_A_CATALOG = 1000
+_MANY_IDS = 1000
 
 
 class Diagnosis(NamedTuple):
@@ -36,18 +33,16 @@ class Diagnosis(NamedTuple):
     """Sessions in format v0, whose writers take no lock."""
 
 
-class _Site(NamedTuple):
+class _Location(NamedTuple):
     """What is found out once about the place."""
 
-    root: str
+    folders: Folders
     home: str | None
     labels: Labels
     locks_hidden: str | None
-    local: bool
-    """The file system's times come from this machine's clock."""
 
 
-class DshHome:
+class DshHome(FileHome[Log]):
     """A `SessionPersistence` with lookup, and an `AgentRegistry`, over a DSH home.
 
     It creates no file and takes no lock. Cancelling a call stops its thread.
@@ -58,6 +53,8 @@ class DshHome:
             many seconds after its last write.
     """
 
+    remedies = REMEDIES
+
     def __init__(
         self,
         path: str | os.PathLike[str] | None = None,
@@ -65,127 +62,103 @@ class DshHome:
         quiet_for: float | timedelta = DEFAULT_QUIET_FOR,
         limits: Limits = DEFAULT_LIMITS,
     ) -> None:
-        seconds = quiet_for.total_seconds() if isinstance(quiet_for, timedelta) else quiet_for
-        if not seconds >= 0:
-            raise ValueError(f"quiet_for must be 0 seconds or more, not {quiet_for!r}")
-        self._path = layout.default_home() if path is None else absolute(path)
-        self._quiet_for = seconds
-        self._limits = limits
-        self._found: _Site | None = None
-        # Threads share these, so each is replaced whole by a listing and never changed in place.
+        place = layout.default_home() if path is None else absolute(path)
+        super().__init__(place, quiet_for=quiet_for, limits=limits)
+        self._found: _Location | None = None
+        # Threads share it, so a listing replaces it whole and never changes it in place.
         self._known: dict[str, Log] = {}
-        self._passed_over: Sequence[Problem] = ()
-
-    @property
-    def passed_over(self) -> Sequence[Problem]:
-        """What the latest listing left out."""
-        return self._passed_over
+        self._looked_up: Sequence[Log] = ()
 
     async def memory_root(self) -> str:
         """Where this home's memory belongs. Raises SourceNotFound if there is no home."""
-        site = await self._in_thread(self._site)
-        return os.path.join(site.home or layout.default_home(), "memory")
+        location = await self._in_thread(self._location)
+        return os.path.join(location.home or layout.default_home(), "memory")
 
-    async def list_snapshots(self) -> Sequence[Snapshot]:
-        return await self._in_thread(lambda: [log.snapshot for log in self._list()])
-
-    async def snapshots_of(self, session_ids: Collection[str]) -> Sequence[Snapshot]:
-        logs = await self._in_thread(lambda: self._scan().only(session_ids))
-        return [log.snapshot for log in logs]
-
-    async def inspect(self, session_id: str) -> Inspection:
-        return await self._in_thread(lambda: self._inspect(session_id))
-
-    async def live(self, session_ids: Collection[str]) -> Set[str]:
-        return await self._in_thread(lambda: self._live(session_ids))
+    async def list_revisions(self) -> Sequence[Snapshot]:
+        """As `list_snapshots`, but the title of an unchanged log is the one last seen."""
+        return await self._in_thread(
+            lambda: [log.snapshot for log in self._everything(Damage(REMEDIES), titles=False)]
+        )
 
     async def diagnose(
         self, *, read_logs: bool = True, progress: Callable[[int, int], None] | None = None
     ) -> Diagnosis:
         """Find all damage. `progress(done, total)` is called as the logs are read."""
-        logs = await self._in_thread(self._list)
-        found = list(self._passed_over)
-        counts = Counter(log.snapshot.header.id for log in logs)
-        for done, log in enumerate(logs, 1):
-            if counts[log.snapshot.header.id] > 1:
-                found.append(problems.duplicate(log.path, log.snapshot.header.id))
-            if read_logs:
-                found += await run_blocking(self._damage_in, log)
-            if progress is not None:
-                progress(done, len(logs))
-        found.sort(key=lambda problem: problem.path)
-        site, lockless = self._site(), sum(log.version == 0 for log in logs)
-        return Diagnosis(site.root, len(counts), found, site.locks_hidden, lockless)
+        logs, problems = await self._examine(read_logs, progress)
+        location, sessions = self._location(), len({log.session_id for log in logs})
+        return Diagnosis(
+            location.folders.root, sessions, problems, location.locks_hidden, _lockless(logs)
+        )
 
-    async def problems_of(self, session_id: str) -> Sequence[Problem]:
-        """Why a Session that has a folder is not listed."""
-
-        def look() -> list[Problem]:
-            scan = self._scan()
-            scan.only([session_id])
-            return scan.problems
-
-        return await self._in_thread(look)
-
-    async def _in_thread(self, work: Callable[[], Result]) -> Result:
-        try:
-            return await run_blocking(work)
-        except OSError as error:
-            raise problems.located(error.filename or self._path, error) from error
-
-    def _site(self) -> _Site:
+    def _location(self) -> _Location:
         if self._found is None:
             root, home = layout.find_layout(self._path)
             labels = Labels(home, self._limits)
-            self._found = _Site(root, home, labels, why_locks_may_be_hidden(root), is_local(root))
+            folders = Folders(root, local=is_local(root))
+            self._found = _Location(folders, home, labels, why_locks_may_be_hidden(root))
         return self._found
 
-    def _scan(self) -> Scan:
-        site = self._site()
+    def _scan(self, damage: Damage, *, titles: bool = True) -> Scan:
+        location = self._location()
         return Scan(
-            site.root,
-            site.labels,
+            location.folders,
+            location.labels,
             self._known,
             self._limits,
-            check_cancelled,
-            trust_folders=site.local,
+            damage,
+            checkpoint,
+            titles=titles,
         )
 
-    def _list(self) -> list[Log]:
-        scan = self._scan()
-        logs = scan.everything()
+    def _everything(self, damage: Damage, *, titles: bool = True) -> list[Log]:
+        scan = self._scan(damage, titles=titles)
+        try:
+            logs = scan.everything()
+        except BaseException:
+            # Or a home whose first listing outlasts a timeout would never be listed at all.
+            self._known = self._known | {log.folder: log for log in scan.logs}
+            raise
         self._known = {log.folder: log for log in logs}
-        self._passed_over = tuple(scan.problems)
         return logs
 
-    def _inspect(self, session_id: str) -> Inspection:
-        scan = self._scan()
-        logs = scan.only([session_id])
-        if not logs and scan.errors:
-            raise problems.located(*scan.errors[0])
-        if len(logs) != 1:
-            raise BackendError(f"Session {session_id!r} has {len(logs) or 'no'} logs")
-        try:
-            return read_log(logs[0].path, logs[0].version, self._limits, check_cancelled)
-        except BackendError as error:
-            raise problems.located(logs[0].path, error) from None
+    def _only(self, session_ids: Collection[str], damage: Damage) -> list[Log]:
+        found = self._location().folders.of(session_ids)
+        logs = self._scan(damage).only(folder for _, folder in found)
+        self._looked_up = logs
+        return logs
+
+    def _to_read(self, session_id: str, damage: Damage) -> list[Log]:
+        # Searching every project is for observations, and a freeze makes one before and after.
+        folders = [log.folder for log in self._looked_up if log.session_id == session_id]
+        if len(folders) == 1 and (logs := self._scan(Damage(REMEDIES)).only(folders)):
+            return logs
+        return self._only([session_id], damage)
+
+    def _read(self, log: Log, *, strict: bool) -> Inspection:
+        return read_log(log.path, log.version, self._limits, checkpoint, strict=strict)
 
     def _live(self, session_ids: Collection[str]) -> set[str]:
-        site = self._site()
+        location = self._location()
         return live_sessions(
-            site.root,
+            location.folders,
             session_ids,
-            locks_visible=site.locks_hidden is None,
-            listed=self._known if len(session_ids) >= _A_CATALOG else {},
+            locks_visible=location.locks_hidden is None,
+            listed=self._known if len(session_ids) >= _MANY_IDS else {},
             quiet_for=self._quiet_for,
-            checkpoint=check_cancelled,
+            checkpoint=checkpoint,
         )
 
-    def _damage_in(self, log: Log) -> list[Problem]:
-        try:
-            read_log(log.path, log.version, self._limits, check_cancelled, strict=True)
-        except (LogChanged, FileNotFoundError):
-            pass  # In use, not damaged.
-        except (BackendError, OSError, MemoryError) as error:
-            return [problems.problem_of(log.path, error)]
-        return []
+    def _liveness(self, logs: Sequence[Log]) -> str:
+        if hidden := self._location().locks_hidden:
+            return f"uncertain, because {hidden}. So a Session also {self._guess}"
+        if lockless := _lockless(logs):
+            sessions = "1 Session" if lockless == 1 else f"{lockless:,} Sessions"
+            return (
+                f"exact from /proc/locks, except for {sessions} in format v0, "
+                f"whose writers take no lock. Each of those {self._guess}"
+            )
+        return "exact. /proc/locks shows every lock that DSH holds here."
+
+
+def _lockless(logs: Sequence[Log]) -> int:
+    return sum(log.version == 0 for log in logs)

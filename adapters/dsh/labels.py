@@ -10,9 +10,10 @@ from typing import Any
 import msgspec
 
 from coldsnap.adapters._files import read_start
-from coldsnap.adapters.dsh.layout import Stamp, stamp_of
-from coldsnap.ports import Limits, jsontext
-from coldsnap.ports.text import well_formed
+from coldsnap.adapters._stamps import Stamp, file_stamp, stamp_of
+from coldsnap.ports import Limits
+from coldsnap.ports._internal import jsontext
+from coldsnap.ports._internal.text import well_formed
 
 _CACHEABLE_ID = re.compile(r"[A-Za-z0-9_-]+")
 _MAX_BYTES = 16 << 20
@@ -80,13 +81,6 @@ class Labels:
         for key in keys:
             value = value.get(key) if isinstance(value, dict) else None
         return value
-
-
-def file_stamp(path: str) -> Stamp | None:
-    try:
-        return stamp_of(os.stat(path))
-    except OSError:
-        return None
 
 
 def _read(path: str) -> tuple[Stamp | None, bytes]:

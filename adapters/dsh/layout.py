@@ -2,13 +2,12 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Collection
 from functools import lru_cache
-from operator import attrgetter
 from typing import NamedTuple
 
 from coldsnap.ports import SourceNotFound
-from coldsnap.ports.identity import absolute
+from coldsnap.ports._internal.paths import absolute
 
 LOCK_NAME = "session.lock"
 READABLE_VERSIONS = (0, 3, 4)
@@ -16,12 +15,6 @@ READABLE_VERSIONS = (0, 3, 4)
 _LOG_NAME = re.compile(r"session(?:\.v([1-9][0-9]*))?\.jsonl(?:\.zstd)?")
 _UNSAFE = re.compile(r"[^A-Za-z0-9._-]+")
 _SEPARATORS = re.compile(r"[/\\:]+")
-
-# What a file's revision is made of. It changes with every write, rename or change of mode.
-Stamp = tuple[int, ...]
-stamp_of: Callable[[os.stat_result], Stamp] = attrgetter(
-    "st_dev", "st_ino", "st_size", "st_mtime_ns", "st_ctime_ns"
-)
 
 
 class Layout(NamedTuple):
@@ -66,6 +59,15 @@ def session_folder(session_id: str) -> str:
     return _UNSAFE.sub(_code_units, session_id)
 
 
+def ids_by_folder(session_ids: Collection[str]) -> dict[str, str]:
+    if _UNSAFE.search("".join(session_ids)) or "." in session_ids or ".." in session_ids:
+        found = {session_folder(session_id): session_id for session_id in session_ids}
+    else:  # As with every id that DSH makes itself.
+        found = {session_id: session_id for session_id in session_ids}
+    found.pop("", None)
+    return found
+
+
 @lru_cache(maxsize=16)  # A listing asks for one project many times in a row.
 def project_folder(cwd: str | None) -> str:
     """Lossy: two cwds can share a folder, so a cwd is only ever taken from a header."""
@@ -75,7 +77,8 @@ def project_folder(cwd: str | None) -> str:
     return f"--{name[:251]}--"
 
 
-def newest_logs(names: Iterable[str]) -> tuple[int, list[str]]:
+@lru_cache(maxsize=16)  # Nearly every folder holds the same names.
+def newest_logs(*names: str) -> tuple[int, tuple[str, ...]]:
     """The highest format version among a Session's files, and the logs that have it.
 
     Lower versions are stale, or another conversation altogether, so they are never a fallback.
@@ -88,8 +91,4 @@ def newest_logs(names: Iterable[str]) -> tuple[int, list[str]]:
                 newest, logs = version, [name]
             elif version == newest:
                 logs.append(name)
-    return newest, logs
-
-
-def revision_of(status: os.stat_result) -> str:
-    return ":".join(map(str, stamp_of(status)))
+    return newest, tuple(logs)

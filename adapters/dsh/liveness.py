@@ -4,14 +4,14 @@ import os
 import time
 from collections.abc import Callable, Collection, Mapping
 
+from coldsnap.adapters._locks import held_locks
 from coldsnap.adapters.dsh import layout
-from coldsnap.adapters.dsh.folders import folders_of
-from coldsnap.adapters.dsh.locks import HeldLocks, held_locks
+from coldsnap.adapters.dsh.folders import Folders
 from coldsnap.adapters.dsh.scan import Log
 
 
 def live_sessions(
-    root: str,
+    folders: Folders,
     session_ids: Collection[str],
     *,
     locks_visible: bool,
@@ -24,13 +24,13 @@ def live_sessions(
     lock_tells_all = locks_visible and held is not None
     recent = time.time() - quiet_for
     live = set()
-    for count, (session_id, folder) in enumerate(folders_of(root, session_ids)):
+    for count, (session_id, folder) in enumerate(folders.of(session_ids)):
         if count % 64 == 0:
             checkpoint()
         takes_lock = (log := listed.get(folder)) is not None and log.version > 0
         must_guess = quiet_for and not (lock_tells_all and takes_lock)
         try:
-            if _is_locked(folder, held) or (
+            if (held is not None and held.holds(f"{folder}/{layout.LOCK_NAME}")) or (
                 must_guess and _may_be_in_use(folder, recent, lock_tells_all)
             ):
                 live.add(session_id)
@@ -41,18 +41,9 @@ def live_sessions(
     return live
 
 
-def _is_locked(folder: str, held: HeldLocks | None) -> bool:
-    if held is None or not held.devices_by_inode:
-        return False
-    try:
-        return held.include(os.stat(f"{folder}/{layout.LOCK_NAME}"))
-    except FileNotFoundError:
-        return False
-
-
 def _may_be_in_use(folder: str, recent: float, lock_tells_all: bool) -> bool:
     names = os.listdir(folder)
-    version, logs = layout.newest_logs(names)
+    version, logs = layout.newest_logs(*names)
     if lock_tells_all and version != 0:  # Writers of v0 take no lock.
         return False
     files = [*logs, layout.LOCK_NAME] if layout.LOCK_NAME in names else logs

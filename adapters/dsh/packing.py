@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from coldsnap.ports import jsontext
+from coldsnap.ports._internal import jsontext
 
 # A packed row's type: the type of its fragments, their list in the row, and their key in a chunk.
 _PACKED = {

@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 
 from coldsnap.adapters.dsh import packing
-from coldsnap.ports import CorruptSession, EventLog, LimitExceeded, Limits, jsontext
+from coldsnap.ports import CorruptSession, EventLog, LimitExceeded, Limits
+from coldsnap.ports._internal import jsontext
 from coldsnap.ports.limits import limit_exceeded
 
 _END_SEED = "session/end-seed"

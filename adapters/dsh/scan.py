@@ -3,26 +3,23 @@
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import msgspec
 import zstandard
 
 from coldsnap.adapters._files import open_regular, read_start
+from coldsnap.adapters._problems import DESKTOP_LITTER, Damage
+from coldsnap.adapters._stamps import Stamp, file_stamp, is_settled, revision_of, stamp_of
 from coldsnap.adapters.dsh import layout
-from coldsnap.adapters.dsh.folders import OUT_OF_RESOURCES, folders_of, projects
+from coldsnap.adapters.dsh.folders import Folders
 from coldsnap.adapters.dsh.header import PEEK_BYTES, peek_header, read_header
-from coldsnap.adapters.dsh.labels import Labels, file_stamp
-from coldsnap.adapters.dsh.layout import Stamp, stamp_of
-from coldsnap.adapters.dsh.problems import Misplaced, problem_of, stray
-from coldsnap.ports import BackendError, Limits, Problem, SessionHeader, Snapshot, UnsupportedFormat
-from coldsnap.ports.base import bulk_builder
+from coldsnap.adapters.dsh.labels import Labels
+from coldsnap.adapters.dsh.problems import Misplaced, stray
+from coldsnap.ports import BackendError, Limits, SessionHeader, Snapshot, UnsupportedFormat
+from coldsnap.ports._internal.values import bulk_builder
 
-_DESKTOP_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
 _FOLDERS_AT_ONCE = 64
-# Longer than any file system's tick. A folder that changed more lately than this could change
-# again within the same tick, and keep its stamp.
-_SETTLED_NS = 3 * 10**9
 _build_snapshot = bulk_builder(Snapshot)
 
 
@@ -33,6 +30,9 @@ class Log(msgspec.Struct, gc=False):
     path: str
     version: int
     snapshot: Snapshot
+    session_id: str
+    archived: bool
+    """As in the snapshot, which a listing need not touch: that would miss the CPU's cache."""
     in_its_project: bool
     stamp: Stamp
     title_path: str | None
@@ -44,64 +44,61 @@ class Log(msgspec.Struct, gc=False):
 class Scan:
     """One observation, in one thread.
 
-    Every folder, log and title file is asked for its stamp. `known`, by folder, only saves
-    reading again what has the same stamp.
+    Every folder and log is asked for its stamp, and with `titles` every title file. `known`, by
+    folder, only saves reading again what has the same stamp.
     """
 
     def __init__(
         self,
-        root: str,
+        folders: Folders,
         labels: Labels,
         known: Mapping[str, Log],
         limits: Limits,
+        damage: Damage,
         checkpoint: Callable[[], None],
         *,
-        trust_folders: bool,
+        titles: bool,
     ) -> None:
-        self.problems: list[Problem] = []
-        self.errors: list[tuple[str, Exception]] = []
-        self._root = root
+        self._titles = titles
+        self._damage = damage
+        self._folders = folders
         self._labels = labels
         self._archived = labels.archived_ids()
         self._known = known
         self._limits = limits
         self._checkpoint = checkpoint
-        self._settled_before = time.time_ns() - _SETTLED_NS if trust_folders else 0
+        self._began = time.time_ns()
         self._zstd = zstandard.ZstdDecompressor()
-        self._logs: list[Log] = []
+        self.logs: list[Log] = []
+        """Those found so far."""
 
     def everything(self) -> list[Log]:
-        for project in self._directories(projects(self._root)):
+        projects = self._folders.projects()
+        self._damage.problems += projects.strays
+        for project in projects.folders.values():
             try:
-                with os.scandir(project) as entries:
-                    folders = self._directories(list(entries))
+                sessions = self._folders.sessions(project)
             except OSError as error:
-                self._pass_over(project, error)
+                self._damage.pass_over(project, error)
                 continue
+            self._damage.problems += sessions.strays
+            folders = list(sessions.folders.values())
             for start in range(0, len(folders), _FOLDERS_AT_ONCE):
                 self._checkpoint()
                 for folder in folders[start : start + _FOLDERS_AT_ONCE]:
                     self._visit(folder, self._known.get(folder))
+        self._folders.keep_only(projects.folders.values())
         return self._without_misplaced()
 
-    def only(self, session_ids: Collection[str]) -> list[Log]:
-        """Uses nothing that is known: a freeze rests on these."""
-        for _, folder in folders_of(self._root, session_ids):
+    def only(self, folders: Iterable[str]) -> list[Log]:
+        """Uses no log that is known: a freeze rests on these."""
+        for folder in folders:
             self._checkpoint()
             if os.path.islink(folder):
-                self.problems.append(stray(folder, link=True))
+                self._damage.problems.append(stray(folder, link=True))
             else:
                 self._visit(folder, None)
         return self._without_misplaced()
-
-    def _directories(self, entries: list[os.DirEntry[str]]) -> list[str]:
-        directories = []
-        for entry in entries:
-            if entry.is_dir(follow_symlinks=False):
-                directories.append(entry.path)
-            elif entry.name not in _DESKTOP_LITTER:
-                self.problems.append(stray(entry.path, link=entry.is_symlink()))
-        return directories
 
     def _visit(self, folder: str, known: Log | None) -> None:
         if known is not None and not self._is_unchanged(known):
@@ -109,33 +106,34 @@ class Scan:
         try:
             status = os.stat(folder)
             if known is not None and stamp_of(status) == known.folder_stamp:
-                self._logs.append(known)
+                self.logs.append(known)
                 return
             names = os.listdir(folder)
         except OSError as error:
-            self._pass_over(folder, error)
+            self._damage.pass_over(folder, error)
             return
-        version, logs = layout.newest_logs(names)
-        settled = len(logs) == 1 and status.st_ctime_ns < self._settled_before
+        version, logs = layout.newest_logs(*names)
+        settled = len(logs) == 1 and self._folders.local and is_settled(status, self._began)
         for name in logs:
             path = f"{folder}/{name}"
             try:
                 log = known if known and known.path == path else self._read(folder, path, version)
             except (OSError, BackendError) as error:
-                self._pass_over(path, error)
+                self._damage.pass_over(path, error)
             else:
                 log.folder_stamp = stamp_of(status) if settled else None
-                self._logs.append(log)
+                self.logs.append(log)
         if not logs:
-            for name in set(names) - {layout.LOCK_NAME, *_DESKTOP_LITTER}:
+            for name in set(names) - {layout.LOCK_NAME, *DESKTOP_LITTER}:
                 if not name.endswith(".tmp"):  # A log that DSH is about to put in place.
-                    self.problems.append(stray(f"{folder}/{name}", link=False))
+                    self._damage.problems.append(stray(f"{folder}/{name}", link=False))
 
     def _is_unchanged(self, log: Log) -> bool:
+        title_path = log.title_path if self._titles else None
         return (
             file_stamp(log.path) == log.stamp
-            and (log.title_path is None or file_stamp(log.title_path) == log.title_stamp)
-            and (log.snapshot.header.id in self._archived) == log.snapshot.archived
+            and (title_path is None or file_stamp(title_path) == log.title_stamp)
+            and (log.session_id in self._archived) == log.archived
         )
 
     def _read(self, folder: str, path: str, version: int) -> Log:
@@ -149,18 +147,19 @@ class Scan:
             raise _misplaced(header)
         title_path = self._labels.title_path(header.id)
         title_stamp, title = self._labels.title(title_path) if title_path else (None, None)
+        archived = header.id in self._archived
         snapshot = _build_snapshot(
             {
                 "header": header,
-                "revision": layout.revision_of(status),
+                "revision": revision_of(status),
                 "modified_at": status.st_mtime_ns // 1_000_000,
                 "title": title,
-                "archived": header.id in self._archived,
+                "archived": archived,
             }
         )
         in_its_project = project == layout.project_folder(header.cwd)
         stamps = (stamp_of(status), title_path, title_stamp, None)
-        return Log(folder, path, version, snapshot, in_its_project, *stamps)
+        return Log(folder, path, version, snapshot, header.id, archived, in_its_project, *stamps)
 
     def _header(self, path: str, status: os.stat_result, version: int) -> SessionHeader:
         zstd = self._zstd if path.endswith(".zstd") else None
@@ -171,24 +170,16 @@ class Scan:
 
     def _without_misplaced(self) -> list[Log]:
         """A log in the wrong project is passed over, unless it makes an id ambiguous."""
-        if all(log.in_its_project for log in self._logs):
-            return self._logs
-        counts = Counter(log.snapshot.header.id for log in self._logs)
+        if all(log.in_its_project for log in self.logs):
+            return self.logs
+        counts = Counter(log.session_id for log in self.logs)
         kept = []
-        for log in self._logs:
-            if log.in_its_project or counts[log.snapshot.header.id] > 1:
+        for log in self.logs:
+            if log.in_its_project or counts[log.session_id] > 1:
                 kept.append(log)
             else:
-                self._pass_over(log.path, _misplaced(log.snapshot.header))
+                self._damage.pass_over(log.path, _misplaced(log.snapshot.header))
         return kept
-
-    def _pass_over(self, path: str, error: OSError | BackendError) -> None:
-        if isinstance(error, OSError) and error.errno in OUT_OF_RESOURCES:
-            raise error
-        if isinstance(error, FileNotFoundError) and not os.path.islink(path):
-            return  # Deleted since it was listed.
-        self.problems.append(problem_of(path, error))
-        self.errors.append((path, error.with_traceback(None)))
 
 
 def _misplaced(header: SessionHeader) -> Misplaced:

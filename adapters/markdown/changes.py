@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from coldsnap.adapters.markdown.layout import INDEX, LONGEST_FILE_NAME
 from coldsnap.adapters.markdown.reading import Contents
-from coldsnap.adapters.markdown.records import first_fault
+from coldsnap.adapters.markdown.records import first_fault, parse_record
 from coldsnap.adapters.markdown.rendering import render_index, render_record
 from coldsnap.adapters.markdown.trees import matches, stamp_bytes
 from coldsnap.ports.errors import BackendError, TargetConflict, UnreadableRecord
@@ -20,7 +20,7 @@ def checked_records(records: Sequence[MemoryRecord]) -> dict[str, MemoryRecord]:
     checked: dict[str, MemoryRecord] = {}
     for given in records:
         try:
-            record = MemoryRecord.model_validate(dict(given))
+            record = MemoryRecord.model_validate(vars(given))
         except ValidationError as error:
             raise ValueError(f"the record {given.name!r}: its {first_fault(error)}") from None
         if (file_name := f"{record.name}.md") in checked:
@@ -55,16 +55,31 @@ def require_staged(staged: Contents, wanted: Mapping[str, MemoryRecord]) -> None
 
 
 def changed_files(
-    contents: Contents, wanted: Mapping[str, MemoryRecord], limits: Limits
+    contents: Contents,
+    wanted: Mapping[str, MemoryRecord],
+    sources: Mapping[str, str],
+    limits: Limits,
 ) -> dict[str, bytes | None]:
-    """The bytes to write by file name, None to delete. Empty if the folder is already right."""
+    """The bytes to write by file name, None to delete. Empty if the folder is already right.
+
+    A record named in `sources` starts from that text, or afresh for "", and not from its file.
+    """
     files: dict[str, bytes | None] = dict.fromkeys(contents.records.keys() - wanted.keys())
     for name, record in wanted.items():
         check_cancelled()
         old = contents.records.get(name)
-        if old is None or old.record != record:
+        if record.name in sources:
+            data = _from_source(record, sources[record.name].encode(), limits)
+            if old is None or old.data != data:
+                files[name] = data
+        elif old is None or old.record != record:
             files[name] = render_record(record, old, limits)
     index = render_index(wanted.values())
     if files or (contents.folder and not matches(contents.folder / INDEX, stamp_bytes(index))):
         files[INDEX] = index
     return files
+
+
+def _from_source(record: MemoryRecord, source: bytes, limits: Limits) -> bytes:
+    start = parse_record(None, source, limits) if source else None
+    return source if start and start.record == record else render_record(record, start, limits)

@@ -6,59 +6,61 @@
 4. Settle our own note: enter the token in the ledger, and look through the displaced folder.
 
 The exchange is the commit. A writer that fails or dies at any point is finished by step 4,
-whoever runs it, and nothing is ever exchanged back.
+whoever runs it, and nothing is ever exchanged back. If the lock is held, a call raises Busy.
 """
 
 import errno
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from anyio.from_thread import check_cancelled
 
-from coldsnap.adapters.markdown import kernel
-from coldsnap.adapters.markdown.changes import (
-    changed_files,
-    checked_records,
-    require_staged,
-    require_unmoved,
-)
-from coldsnap.adapters.markdown.displaced import Displaced, is_generated_index
-from coldsnap.adapters.markdown.durable import (
+from coldsnap.adapters._files import (
     create_file,
     make_folders,
     remove_file,
-    replace_file,
+    save_file,
     sync,
 )
+from coldsnap.adapters.markdown.changes import (
+    changed_files,
+    require_staged,
+    require_unmoved,
+)
+from coldsnap.adapters.markdown.copies import delete_copies
+from coldsnap.adapters.markdown.displaced import Displaced, is_generated_index
 from coldsnap.adapters.markdown.layout import INDEX, Layout
 from coldsnap.adapters.markdown.locking import hold_lock
 from coldsnap.adapters.markdown.note import Note, portable, read_note, stage_for, write_note
+from coldsnap.adapters.markdown.preflight import require_exchange
 from coldsnap.adapters.markdown.reading import Contents, read_folder, read_workspace
 from coldsnap.adapters.markdown.rendering import render_index
 from coldsnap.adapters.markdown.staging import build_stage
 from coldsnap.adapters.markdown.trees import remove_tree, stamp_bytes, status_of
 from coldsnap.ports.errors import BackendError, TargetConflict
 from coldsnap.ports.limits import Limits
-from coldsnap.ports.memory import Generation, MemoryRecord
+from coldsnap.ports.memory import MemoryRecord
 
 
 def commit(
     layout: Layout,
     key: str,
-    records: Sequence[MemoryRecord],
+    wanted: Mapping[str, MemoryRecord],
     expected: str,
     token: str | None,
     limits: Limits,
-) -> Generation:
-    wanted, home = checked_records(records), layout.workspaces / key
+    sources: Mapping[str, str],
+    earlier: Contents | None,
+) -> Contents:
+    home = layout.workspaces / key
     with hold_lock(layout.lock):
         _settle(layout, limits, after_crash=True)
-        old = read_workspace(home, limits)
+        old = read_workspace(home, limits, earlier)
         require_unmoved(old, expected, wanted)
-        if not (files := changed_files(old, wanted, limits)):
+        if not (files := changed_files(old, wanted, sources, limits)):
             _enter_in_ledger(layout, key, token)
-            return old.generation()
+            return old
         folder = _claim_folder(home, old)
         stage, first = stage_for(layout, folder), old.folder is None
         with _settled_afterwards(layout, stage, limits):
@@ -79,11 +81,20 @@ def commit(
                 after=carried | _stamps(files),
             )
             write_note(layout, note)
-            require_unmoved(read_workspace(home, limits, old), expected, wanted)
+            require_unmoved(read_workspace(home, limits, new), expected, wanted)
             require_staged(new, wanted)
             check_cancelled()
             _publish(stage, folder, first=first)
-        return new.generation()
+        return new
+
+
+def scrub(layout: Layout, key: str, names: Collection[str] | None, limits: Limits) -> list[str]:
+    with hold_lock(layout.lock):
+        _settle(layout, limits, after_crash=True)
+        deleted = delete_copies(layout, key, names, limits)
+        if deleted and (folder := layout.workspaces / key).is_dir():
+            _refresh_index(folder, stage_for(layout, folder.resolve()), limits)
+        return deleted
 
 
 def landed(layout: Layout, key: str, token: str, limits: Limits) -> bool:
@@ -128,12 +139,10 @@ def _publish(source: Path, folder: Path, *, first: bool) -> None:
         if first:
             source.rename(folder)
         else:
-            kernel.exchange(source, folder)
+            require_exchange(source, folder, folder)
     except OSError as error:
         if error.errno in (errno.ENOENT, errno.EEXIST, errno.ENOTEMPTY):
             raise TargetConflict("the Workspace's folder came or went during the commit") from error
-        if error.errno in kernel.NO_EXCHANGE:
-            raise _no_exchange(folder, error) from error
         raise
 
 
@@ -141,21 +150,8 @@ def _require_exchange(stage: Path, folder: Path) -> None:
     """A first commit needs no exchange, but must not begin a Workspace that can never change."""
     for path in (stage, stage / "one", stage / "other"):
         path.mkdir(mode=0o700)
-    try:
-        kernel.exchange(stage / "one", stage / "other")
-    except OSError as error:
-        if error.errno in kernel.NO_EXCHANGE:
-            raise _no_exchange(folder, error) from error
-        raise
+    require_exchange(stage / "one", stage / "other", folder)
     remove_tree(stage)
-
-
-def _no_exchange(folder: Path, error: OSError) -> BackendError:
-    return BackendError(
-        f"nothing was committed: the file system of {folder} cannot exchange two folders "
-        f"atomically ({error.strerror}). Move {folder.parent} to a local disk and leave a symbolic "
-        "link in its place, or name another folder or a SQL store with --memory"
-    )
 
 
 def _settle(layout: Layout, limits: Limits, *, after_crash: bool) -> None:
@@ -187,4 +183,4 @@ def _enter_in_ledger(layout: Layout, key: str, token: str | None) -> None:
 def _refresh_index(folder: Path, stage: Path, limits: Limits) -> None:
     if is_generated_index(folder / INDEX):
         index = render_index(read_workspace(folder, limits).generation().records)
-        replace_file(folder / INDEX, index, temporary=stage)  # A name that gets swept.
+        save_file(folder / INDEX, index, temporary=stage)  # A name that gets swept.

@@ -13,9 +13,8 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from coldsnap.adapters._files import open_regular
-from coldsnap.adapters.markdown import kernel
-from coldsnap.adapters.markdown.durable import make_folders, sync
+from coldsnap.adapters._files import make_folders, open_regular, sync
+from coldsnap.adapters.markdown import syscalls
 from coldsnap.adapters.markdown.layout import INDEX, Layout
 from coldsnap.adapters.markdown.note import DRAINING_SUFFIX, Note
 from coldsnap.adapters.markdown.rendering import INDEX_MARK
@@ -65,7 +64,7 @@ class Displaced:
 
     def _repeat_deletions(self, *, keep_copies: bool) -> None:
         """After a crash, what is missing may instead have been tidied away, so keep a copy."""
-        missing = [name for name in self._note.before if not status_of(self._whole / name)]
+        missing = [name for name in self._note.before if not status_of(f"{self._whole}/{name}")]
         for name in reversed(missing):
             live = self._live / name
             if not status_of(live):
@@ -100,10 +99,10 @@ class Displaced:
                 folder.rmdir()
 
     def _settle(self, name: str, status: os.stat_result) -> None:
-        old, live = self._old / name, self._live / name
-        if (twin := status_of(live)) and os.path.samestat(status, twin):
-            old.unlink()
+        if (twin := status_of(f"{self._live}/{name}")) and os.path.samestat(status, twin):
+            os.unlink(f"{self._old}/{name}")
             return
+        old = self._old / name
         busy = stat.S_ISREG(status.st_mode) and self._stays_open(old)
         if not self._is_known(name):
             if not self._put_back(name):
@@ -114,7 +113,7 @@ class Displaced:
             old.unlink()
 
     def _stays_open(self, path: Path) -> bool:
-        while kernel.is_open_for_writing(path):
+        while syscalls.is_open_for_writing(path):
             if time.monotonic() > self._patience_ends:
                 return True
             time.sleep(0.002)
@@ -139,7 +138,7 @@ class Displaced:
             if published is None:
                 os.link(old, live, follow_symlinks=False)
             else:
-                kernel.exchange(old, live)
+                syscalls.exchange(old, live)
         except OSError:
             return False
         self._changed(live)

@@ -43,6 +43,11 @@ class Layout:
         return self.root / "workspaces"
 
     @property
+    def global_page(self) -> Path:
+        """The plugin's free Markdown for every Workspace."""
+        return self.root / "GLOBAL.md"
+
+    @property
     def scratch(self) -> Path:
         """The lock, and what a commit in progress needs."""
         return self.root / "coldsnap" / "commit"

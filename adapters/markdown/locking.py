@@ -1,17 +1,21 @@
 """A lock across threads and processes, which the kernel releases when its holder dies."""
 
-import fcntl
 import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from anyio.from_thread import check_cancelled
+from coldsnap.adapters import _forks
+from coldsnap.adapters._files import make_folders
+from coldsnap.ports.errors import BackendError
+from coldsnap.runtime.backoff import Busy
 
-from coldsnap.adapters.markdown.durable import make_folders
-
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.02
+try:
+    import fcntl
+except ImportError:  # Reading takes no lock, so it works without.
+    _CAN_LOCK = False
+else:
+    _CAN_LOCK = True
 
 
 class FileLock:
@@ -21,13 +25,19 @@ class FileLock:
         self._path = path
         self._descriptor: int | None = None
 
+    def acquire(self) -> None:
+        """Take the lock, or raise Busy. It never waits, since nothing interrupts a `flock`."""
+        if not self.try_acquire():
+            raise Busy
+
     def try_acquire(self) -> bool:
-        """Take the lock if nobody holds it. Never waits."""
+        if not _CAN_LOCK:
+            raise BackendError("changing Markdown memory needs Linux or macOS; use PostgreSQL here")
         if self._descriptor is not None:
             raise RuntimeError(f"this object already holds {self._path}")
         make_folders(self._path.parent)
         self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-        _open_locks.add(self)
+        _forks.withhold(self, self._descriptor)
         held = False
         try:
             with suppress(BlockingIOError, FileNotFoundError):
@@ -48,7 +58,7 @@ class FileLock:
                 self._close()
 
     def _close(self) -> None:
-        _open_locks.discard(self)
+        _forks.forget(self)
         descriptor, self._descriptor = self._descriptor, None
         if descriptor is not None:
             os.close(descriptor)
@@ -56,25 +66,10 @@ class FileLock:
 
 @contextmanager
 def hold_lock(path: Path) -> Iterator[None]:
-    """Wait for the lock, inside `run_blocking`. Cancelling that call ends the wait."""
-    lock, pause = FileLock(path), _FIRST_PAUSE
-    while not lock.try_acquire():  # Polled, because nothing interrupts a blocking flock.
-        check_cancelled()
-        time.sleep(pause)
-        pause = min(pause * 2, _LONGEST_PAUSE)
+    """Hold the lock for the block, or raise Busy."""
+    lock = FileLock(path)
+    lock.acquire()
     try:
         yield
     finally:
         lock.release()
-
-
-_open_locks: set[FileLock] = set()
-
-
-def _close_inherited_locks() -> None:
-    """A forked child shares each flock, and would keep it held after its parent's death."""
-    for lock in list(_open_locks):
-        lock._close()
-
-
-os.register_at_fork(after_in_child=_close_inherited_locks)

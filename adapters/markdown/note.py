@@ -6,17 +6,18 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Literal
 
-from coldsnap.adapters.markdown.durable import replace_file
+from pydantic import BaseModel, ValidationError
+
+from coldsnap.adapters._files import save_file
 from coldsnap.adapters.markdown.layout import STAGE_INFIX, Layout
 from coldsnap.adapters.markdown.trees import matches, status_of
-from coldsnap.ports.base import Value
 from coldsnap.ports.errors import BackendError, UnsupportedFormat
 
 DRAINING_SUFFIX = "-displaced"
 
 
-class Note(Value):
-    """Paths are relative to the root unless they lie outside it, so the root can be moved."""
+class Note(BaseModel, frozen=True, extra="forbid"):
+    """The stored format. Paths inside the root are relative to it, so the root can be moved."""
 
     format: Literal[1] = 1
     key: str
@@ -70,20 +71,22 @@ def portable(layout: Layout, path: Path) -> str:
 def write_note(layout: Layout, note: Note) -> None:
     # The json module, because file names need not be UTF-8.
     data = json.dumps(dict(note)).encode()
-    replace_file(layout.note, data, temporary=layout.note.with_suffix(".tmp"))
+    save_file(layout.note, data, temporary=layout.note.with_suffix(".tmp"))
 
 
 def read_note(layout: Layout) -> Note | None:
     try:
         fields = json.loads(layout.note.read_bytes())
-        if fields["format"] != 1:
-            raise UnsupportedFormat(
-                f"{layout.note} was left by a newer coldsnap; let that release finish its commit"
-            )
+        if not isinstance(fields, dict) or "format" not in fields:
+            raise ValueError("it states no format")
         return Note.model_validate(fields)
     except FileNotFoundError:
         return None
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
+    except ValidationError as error:
+        raise UnsupportedFormat(
+            f"{layout.note} was left by a newer coldsnap; let that release finish its commit"
+        ) from error
+    except (ValueError, RecursionError) as error:
         raise BackendError(
             f"{layout.note} is damaged; take any edits of yours out of the folders beside it, "
             "then delete it"

@@ -1,4 +1,4 @@
-"""What `coldsnap doctor` says about a memory root. Runs in a worker thread, and writes nothing."""
+"""What `coldsnap doctor` says about a memory root. Runs in a worker thread, and changes nothing."""
 
 import os
 import stat
@@ -7,11 +7,12 @@ from pathlib import Path
 
 from coldsnap.adapters.markdown.layout import BACKUP_SUFFIX, STAGE_INFIX, Layout, is_key
 from coldsnap.adapters.markdown.note import DRAINING_SUFFIX, read_note
-from coldsnap.adapters.markdown.reading import read_workspace
+from coldsnap.adapters.markdown.preflight import check_root
+from coldsnap.adapters.markdown.reading import Contents, read_workspace
 from coldsnap.adapters.markdown.trees import walk
 from coldsnap.ports.errors import BackendError, LimitExceeded
 from coldsnap.ports.limits import Limits
-from coldsnap.ports.problems import Problem
+from coldsnap.ports.sources import Problem
 
 
 def find_problems(layout: Layout, limits: Limits) -> list[Problem]:
@@ -25,6 +26,12 @@ def find_problems(layout: Layout, limits: Limits) -> list[Problem]:
             problems.extend(found)
         except OSError as error:
             problems.append(_unreadable_folder(folder, error))
+    try:
+        check_root(layout)
+    except (OSError, BackendError) as error:
+        cause = f"no commit can land here: {getattr(error, 'strerror', None) or error}"
+        remedy = "Make room or allow writing, or name another place with --memory."
+        problems.append(_problem(layout.root, cause, remedy))
     return problems
 
 
@@ -84,6 +91,10 @@ def _unreadable_records(home: Path, limits: Limits) -> Iterator[Problem]:
     except OSError as error:
         yield _unreadable_folder(home, error)
         return
+    yield from skipped_in(contents, home)
+
+
+def skipped_in(contents: Contents, home: Path) -> Iterator[Problem]:
     for name, fault in contents.unreadable.items():
         action = "Make it smaller" if isinstance(fault, LimitExceeded) else "Repair it"
         yield _problem(

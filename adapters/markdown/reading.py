@@ -3,17 +3,21 @@
 import errno
 import os
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
+from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from anyio.from_thread import check_cancelled
 
-from coldsnap.adapters._files import open_regular
+from coldsnap.adapters._files import open_regular, read_start
+from coldsnap.adapters._stamps import Stamp, is_settled, stamp_of
 from coldsnap.adapters.markdown.layout import BACKUP_SUFFIX, INDEX
-from coldsnap.adapters.markdown.revision import revision_of
+from coldsnap.ports._internal.text import end_with_one_newline, length_prefix
 from coldsnap.ports.errors import LimitExceeded, UnreadableRecord
 from coldsnap.ports.limits import Limits, limit_exceeded
 from coldsnap.ports.memory import Generation, is_record_name
@@ -24,6 +28,19 @@ if TYPE_CHECKING:
 _CHUNK = 1 << 16
 
 
+def revision_of(files: Iterable[tuple[str, str]]) -> str:
+    """By the plugin's rule: of the records' file names, `.md` included, and texts, sorted by name.
+
+    A skipped file must not count. Or a store with higher limits would take the revision for that
+    of a set with one more record, and a commit there would delete it.
+    """
+    digest = sha256()
+    for file_name, text in files:
+        name, body = file_name.encode(), end_with_one_newline(text).encode()
+        digest.update(length_prefix(name) + length_prefix(body) + name + body)
+    return f"sha256:{digest.hexdigest()}"
+
+
 @dataclass
 class Contents:
     """What a folder held, by file name. `folder` is None for a Workspace never written."""
@@ -32,8 +49,19 @@ class Contents:
     revision: str = revision_of(())
     records: "dict[str, RecordFile]" = field(default_factory=dict)
     unreadable: dict[str, UnreadableRecord | LimitExceeded] = field(default_factory=dict)
+    stamps: dict[str, Stamp] = field(default_factory=dict)
+    """Of the records' files that cannot change without their stamp showing it."""
+
+    @property
+    def is_stamped(self) -> bool:
+        """Whether `stamps` stands for all of it."""
+        return len(self.stamps) == len(self.records) and not self.unreadable
 
     def generation(self) -> Generation:
+        return self._generation
+
+    @cached_property
+    def _generation(self) -> Generation:
         records = sorted((file.record for file in self.records.values()), key=lambda r: r.name)
         return Generation(revision=self.revision, records=tuple(records))
 
@@ -70,7 +98,8 @@ def _published(home: Path) -> Path | None:
 @contextmanager
 def _pinned(folder: Path) -> Iterator[os.stat_result]:
     """The folder's identity, held open so that no later folder can get its inode number."""
-    if os.name == "nt":  # Windows opens no folders, and does not reuse their numbers.
+    # Windows opens no folders, and does not reuse their numbers.
+    if not hasattr(os, "O_DIRECTORY"):
         yield folder.stat()
         return
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
@@ -81,48 +110,74 @@ def _pinned(folder: Path) -> Iterator[os.stat_result]:
 
 
 def read_folder(folder: Path, limits: Limits, earlier: Contents | None = None) -> Contents:
-    """A file with the same bytes as in an `earlier` reading is not parsed again.
+    """Each file is looked at, but read only if its stamp, and parsed only if its bytes, are new.
 
     Raises FileNotFoundError if a file goes while the folder is being read.
     """
-    with os.scandir(folder) as listing:
-        entries = [e for e in listing if e.name.lower().endswith(".md") and e.name != INDEX]
-    contents = Contents(folder)
-    for entry in sorted(entries, key=lambda entry: entry.name):
-        check_cancelled()
-        known = earlier.records.get(entry.name) if earlier else None
+    began, statuses = time.time_ns(), _statuses(folder)
+    stamps = dict(zip(statuses, map(stamp_of, statuses.values()), strict=True))
+    if earlier and (earlier.folder, earlier.stamps) == (folder, stamps) and earlier.is_stamped:
+        return earlier
+    contents, earlier = Contents(folder), earlier or Contents(None)
+    for name in sorted(statuses):
+        known, status, stamp = earlier.records.get(name), statuses[name], stamps[name]
         try:
-            contents.records[entry.name] = _read_record(entry, known, limits)
+            if known and earlier.stamps.get(name) == stamp:
+                contents.records[name], contents.stamps[name] = known, stamp
+                continue
+            check_cancelled()
+            contents.records[name] = _read_record(f"{folder}{os.sep}{name}", status, known, limits)
+            if is_settled(status, began):
+                contents.stamps[name] = stamp
         except (UnreadableRecord, LimitExceeded) as error:
             # Afresh, since a traceback would keep the file's bytes alive.
-            contents.unreadable[entry.name] = type(error)(str(error))
+            contents.unreadable[name] = type(error)(str(error))
         except PermissionError:
-            contents.unreadable[entry.name] = UnreadableRecord("you have no permission to read it")
-    contents.revision = revision_of((name, file.text) for name, file in contents.records.items())
+            contents.unreadable[name] = UnreadableRecord("you have no permission to read it")
+    if contents.records == earlier.records:
+        contents.revision, contents._generation = earlier.revision, earlier.generation()
+    else:
+        contents.revision = revision_of((name, f.text) for name, f in contents.records.items())
     return contents
 
 
+def _statuses(folder: Path) -> dict[str, os.stat_result]:
+    """Of what may be a record, by name. Through a descriptor, no path is walked for each."""
+    with ExitStack() as stack:
+        place: Path | int = folder
+        if hasattr(os, "O_DIRECTORY"):
+            stack.callback(os.close, place := os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+        return {
+            name: entry.stat(follow_symlinks=False)
+            for entry in stack.enter_context(os.scandir(place))
+            if (name := entry.name)[-3:].lower() == ".md" and name != INDEX
+        }
+
+
 def _read_record(
-    entry: os.DirEntry[str], known: "RecordFile | None", limits: Limits
+    path: str, status: os.stat_result, known: "RecordFile | None", limits: Limits
 ) -> "RecordFile":
     from coldsnap.adapters.markdown.records import parse_record  # Imports yaml.
 
-    name = entry.name.removesuffix(".md")
-    if entry.is_symlink():
+    name = os.path.basename(path).removesuffix(".md")
+    if stat.S_ISLNK(status.st_mode):
         raise UnreadableRecord("it is a symbolic link, and links are not followed")
-    if not entry.is_file():
+    if not stat.S_ISREG(status.st_mode):
         raise UnreadableRecord("it is not a regular file")
     if not is_record_name(name):
         raise UnreadableRecord(
             "its file name must be groups of a-z and 0-9 joined by single hyphens, "
             "other than 'memory', and then '.md'"
         )
-    with open_regular(entry.path) as file:
-        data = _read_within(file, limits)
-    return known if known and known.data == data else parse_record(name, data, limits)
+    # A commit's hard links change the stamp of every file, though not its bytes.
+    size = status.st_size
+    if known and size == len(known.data) and read_start(path, status, size + 1) == known.data:
+        return known
+    with open_regular(path) as file:
+        return parse_record(name, read_within(file, limits), limits)
 
 
-def _read_within(file: BinaryIO, limits: Limits) -> bytes:
+def read_within(file: BinaryIO, limits: Limits) -> bytes:
     data = bytearray()
     while chunk := file.read(_CHUNK):
         data += chunk

@@ -1,7 +1,9 @@
 """From a record file's bytes to a MemoryRecord, as its author meant it."""
 
 import codecs
+import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
 from pydantic import ValidationError
@@ -14,15 +16,17 @@ from coldsnap.ports.memory import MemoryRecord
 _OPENING = re.compile(r"[\ufeff \t\r\n]*---[ \t]*(\r*\n|\r)")
 _CLOSING = re.compile(r"^---[ \t]*\r?(?:\n|\Z)(?:\r?\n)?", re.MULTILINE)
 _LINE_BREAK = re.compile(r"\r\n?|\n")
+_DESCRIPTION = re.compile(r"^(description:[ \t]+)([^\s#].*(?:\n[ \t]+\S.*)*)", re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True)
 class RecordFile:
-    """A record with the file it came from. `description` and `type` point into `frontmatter`."""
+    """A record with the file it came from. The scalars point into `frontmatter`."""
 
     record: MemoryRecord
     data: bytes
     frontmatter: str
+    name: Scalar
     description: Scalar
     type: Scalar
 
@@ -41,18 +45,18 @@ def decode(data: bytes) -> str:
         raise UnreadableRecord(f"line {line} is not UTF-8; save the file as UTF-8") from None
 
 
-def parse_record(name: str, data: bytes, limits: Limits) -> RecordFile:
-    """Read `<name>.md`. Raises UnreadableRecord with the cause, or LimitExceeded."""
+def parse_record(name: str | None, data: bytes, limits: Limits) -> RecordFile:
+    """Read `<name>.md`, or a record of any name. Raises UnreadableRecord or LimitExceeded."""
     frontmatter, first_line, content = _split(decode(data))
-    fields = parse_yaml(frontmatter, limits, first_line=first_line)
-    stated_name = _scalar(fields, "name").text
+    frontmatter, fields = _parse_as_meant(frontmatter, first_line, limits)
+    stated_name = (stated := _scalar(fields, "name")).text
     description, kind = _scalar(fields, "description"), _scalar(fields, "metadata", "type")
-    if stated_name != name:
+    if name not in (None, stated_name):
         raise UnreadableRecord(f"its name is {stated_name[:60]!r}, but its file's is {name!r}")
     try:
         record = MemoryRecord.model_validate(
             {
-                "name": name,
+                "name": stated_name,
                 "description": _one_line(description.text),
                 "type": kind.text.strip().lower(),
                 "content": content,
@@ -60,7 +64,22 @@ def parse_record(name: str, data: bytes, limits: Limits) -> RecordFile:
         )
     except ValidationError as error:
         raise UnreadableRecord(f"its {first_fault(error)}") from None
-    return RecordFile(record, data, frontmatter, description, kind)
+    return RecordFile(record, data, frontmatter, stated, description, kind)
+
+
+def _parse_as_meant(frontmatter: str, first_line: int, limits: Limits) -> tuple[str, Node]:
+    """A description that YAML cannot read as text, such as `Rule: tabs`, is put in quotes."""
+
+    def quoted(found: re.Match[str]) -> str:
+        value = json.dumps(_one_line(found[2].rstrip()), ensure_ascii=False)
+        return found[1] + value + "\n" * found[2].count("\n")  # Later lines keep their numbers.
+
+    with suppress(UnreadableRecord):
+        fields = parse_yaml(frontmatter, limits, first_line=first_line)
+        _scalar(fields, "description")
+        return frontmatter, fields
+    frontmatter = _DESCRIPTION.sub(quoted, frontmatter, count=1)
+    return frontmatter, parse_yaml(frontmatter, limits, first_line=first_line)
 
 
 def first_fault(error: ValidationError) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from anyio.from_thread import check_cancelled
 
-from coldsnap.adapters.markdown.durable import create_file, sync
+from coldsnap.adapters._files import create_file, sync
 from coldsnap.adapters.markdown.trees import FOLDER, stamp_content, stamp_inode, walk
 from coldsnap.ports.errors import UnreadableRecord
 
@@ -54,26 +54,26 @@ def _mirror(old: Path, stage: Path, left_out: Mapping[str, object]) -> dict[str,
             stamps[name] = FOLDER
         else:
             with suppress(FileNotFoundError):  # An editor's temporary file, gone already.
-                stamps[name] = _take_over(old / name, stage / name)
+                stamps[name] = _take_over(f"{old}/{name}", f"{stage}/{name}")
     return stamps
 
 
-def _take_over(source: Path, target: Path) -> str:
+def _take_over(source: str, target: str) -> str:
     """A hard link keeps bytes, mode and times, and a write through an open descriptor too."""
     try:
         os.link(source, target, follow_symlinks=False)
     except FileNotFoundError:
         raise
     except OSError:  # Somebody else's file, or a file system without hard links.
-        mode = source.lstat().st_mode
+        mode = os.lstat(source).st_mode
         if not stat.S_ISREG(mode) and not stat.S_ISLNK(mode):
             raise
         shutil.copy2(source, target, follow_symlinks=False)
         if stat.S_ISREG(mode):
-            sync(target)
-        if stamp := stamp_content(target):
+            sync(Path(target))
+        if stamp := stamp_content(Path(target)):
             return stamp
-    return stamp_inode(target.lstat())
+    return stamp_inode(os.lstat(target))
 
 
 def _copy_attributes(source: Path, target: Path) -> None:

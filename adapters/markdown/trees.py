@@ -13,9 +13,9 @@ FOLDER = "folder"
 """The stamp of a folder. Any other entry is stamped by its content or by its inode."""
 
 
-def status_of(path: Path) -> os.stat_result | None:
+def status_of(path: Path | str) -> os.stat_result | None:
     try:
-        return path.lstat()
+        return os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
 
@@ -30,7 +30,7 @@ def walk(top: Path) -> Iterator[tuple[str, os.stat_result]]:
         except (FileNotFoundError, NotADirectoryError):
             continue
         for name in names:
-            if status := status_of(top / prefix / name):
+            if status := status_of(f"{top}/{prefix}{name}"):  # A Path costs more than the call.
                 yield prefix + name, status
                 if stat.S_ISDIR(status.st_mode):
                     pending.append(f"{prefix}{name}/")

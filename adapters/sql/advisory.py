@@ -1,20 +1,27 @@
-"""Presence across machines: one advisory lock, on one connection, for all of a store's claims.
+"""Claim locks across machines: one advisory lock, on one connection, for all of a store's claims.
 
 A lock for each claim would fill the server's lock table, which every client shares. The lock's
 first key is the claims table, so that stores in other schemas never meet ours.
+
+A restart of the server frees every lock, whether its process lives or not. So a token tells which
+run of the server it was made in, and those of an earlier run count until their processes have had
+time to take their locks again.
 """
 
 import secrets
 import threading
 from collections.abc import Callable, Collection
-from contextlib import suppress
+from contextlib import closing, suppress
+from typing import Protocol
 
 import anyio
 from anyio.from_thread import check_cancelled
 
-from coldsnap.adapters.sql.calls import Call, finish, run_interruptibly, with_own_errors
-from coldsnap.adapters.sql.engine import Engine, Link
+from coldsnap.adapters.sql.calls import Call, run_interruptibly, with_own_errors
+from coldsnap.adapters.sql.engine import KEY_BITS, Claim, Connection, Engine
 from coldsnap.ports.errors import BackendError
+from coldsnap.runtime.tasks import clean_up
+from coldsnap.runtime.telemetry import logger
 
 _TABLE = "'coldsnap_claims'::regclass::oid"
 _HELD = f"""
@@ -24,69 +31,110 @@ _HELD = f"""
         AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
     )
 """
+# A crash of one backend restarts them all under the same postmaster, and resets the statistics.
+_RUN = f"""
+    SELECT (extract(epoch FROM began) * 1000)::bigint % {1 << (62 - KEY_BITS)},
+        extract(epoch FROM clock_timestamp() - began)::float8
+    FROM greatest(pg_postmaster_start_time(), (SELECT stats_reset FROM pg_stat_bgwriter)) AS began
+"""
+# A release need not wait for the disk: a row that a crash brings back is deleted again.
+# Through pg_settings, which passes over those that an older server lacks.
+_SETTINGS = """
+    SELECT set_config(name, wanted, false) FROM pg_settings JOIN (VALUES
+        ('idle_session_timeout', '0'), ('synchronous_commit', 'off'), ('lock_timeout', '1s'),
+        ('default_transaction_isolation', 'read committed')
+    ) AS ours (name, wanted) USING (name)
+"""
 # Seconds of silence after which the server counts as gone.
-_PATIENCE = 10
+_TIMEOUT = 10
 # With no other claim at stake, hanging up is as good as a release.
-_PATIENCE_FOR_THE_LAST = 2
+_LAST_RELEASE_TIMEOUT = 2
+# Longer than a keepalive takes to find that the server's machine has rebooted.
+_DOUBT_AFTER_RESTART = 20
+_BETWEEN_LOOKS = 0.2
+
+_log = logger("sql")
 
 
-def _delete_claims(link: Link, tokens: list[int]) -> None:
-    link.begin(write=True)
-    try:
-        # This need not wait for the disk: a crash ends every claim anyway.
-        link.execute(
-            "SELECT set_config('synchronous_commit', 'off', true),"
-            " set_config('lock_timeout', '1s', true)"
-        )
-        link.execute("DELETE FROM coldsnap_claims WHERE token = ANY(?::bigint[])", tokens)
-    finally:
-        link.end(commit=True)  # Which rolls back after an error.
+class LockingEngine(Engine, Protocol):
+    can_hold_locks: bool
+    """Whether that is known already."""
+
+    def connect_for_locks(self, call: Call, check: Callable[[], None]) -> Connection:
+        """A connection with a server process of its own. `check` raises to stop the attempt."""
+
+
+def _delete_claims(connection: Connection, tokens: list[int]) -> None:
+    connection.execute("DELETE FROM coldsnap_claims WHERE token = ANY(?::bigint[])", tokens)
 
 
 class AdvisoryLock:
-    """If its connection drops, every claim made so far is lost for good.
+    """If its connection drops, the claims do not count until the same lock is taken again.
 
     So while there are claims, no caller's cancellation interrupts it; only the server's silence.
+    A thread takes it again, and not a task, since an Agent may block its loop for any time.
     """
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: LockingEngine) -> None:
         self._engine = engine
         self._turn = anyio.Lock()
         self._guard = threading.Lock()
-        self._link: Link | None = None
-        self._number = 0
-        self._tokens: set[int] = set()
+        self._connection: Connection | None = None
+        self._number: int | None = None
+        self._server_run = 0
+        self._tokens: dict[int, int] = {}  # By key.
         self._ended: set[int] = set()
-        self._closed = False
+        self._closed = threading.Event()
+        self._keeper = threading.Thread(target=self._keep, name="coldsnap claims", daemon=True)
+        self._keepers_call = Call()
 
-    async def take(self, token: int) -> int:
-        numbers: list[int] = []
+    async def take(self, key: int) -> Claim:
+        claims: list[Claim] = []
 
         async def take() -> None:
-            await self._run(lambda call: numbers.append(self._take(call, token)), _PATIENCE)
+            await self._run(lambda call: claims.append(self._take(call, key)), _TIMEOUT)
 
         async with self._turn:
-            await (finish(take) if self._tokens else take())
-        if not numbers:
-            raise BackendError(f"{self._engine} did not answer for {_PATIENCE} s")
-        return numbers[0]
+            await (clean_up(take) if self._tokens else take())
+        if not claims:
+            raise BackendError(f"{self._engine} did not answer for {_TIMEOUT} s")
+        return claims[0]
 
-    async def drop(self, token: int) -> None:
-        if token in self._tokens:
+    async def drop(self, key: int) -> None:
+        if key in self._tokens:
             async with self._turn:
-                seconds = _PATIENCE if len(self._tokens) > 1 else _PATIENCE_FOR_THE_LAST
-                await self._run(lambda call: self._drop(call, token), seconds)
+                seconds = _TIMEOUT if len(self._tokens) > 1 else _LAST_RELEASE_TIMEOUT
+                await self._run(lambda call: self._drop(call, key), seconds)
 
-    def held(self, link: Link, numbers: Collection[int]) -> set[int]:
-        [(is_replica, held)] = link.rows(_HELD)
+    def held(self, connection: Connection, claims: Collection[Claim]) -> set[Claim]:
+        [(is_replica, numbers)] = connection.rows(_HELD)
         if is_replica:
             raise BackendError(f"{self._engine} is a replica, where liveness cannot be seen")
-        return set(held).intersection(numbers)
+        locked = set(numbers)
+        possible = {each for each in claims if each.lock_number != self._number or self.owns(each)}
+        held = {each for each in possible if each.lock_number in locked}
+        if free := possible - held:
+            [(server_run, age)] = connection.rows(_RUN)
+            if age < _DOUBT_AFTER_RESTART:
+                held.update(each for each in free if each.token >> KEY_BITS != server_run)
+        return held
+
+    def owns(self, claim: Claim) -> bool:
+        return self._tokens.get(claim.token % (1 << KEY_BITS)) == claim.token
+
+    def check(self, call: Call) -> None:
+        if not self._engine.can_hold_locks:
+            with closing(self._engine.connect_for_locks(call, check_cancelled)):
+                call.detach()
 
     def close(self) -> None:
+        self._closed.set()
         with self._guard:
-            self._closed = True
-            self._let_go()
+            self._tokens.clear()
+            self._hang_up()
+        while self._keeper.is_alive():
+            self._keepers_call.interrupt(force=True)
+            self._keeper.join(0.05)
 
     async def _run(self, work: Callable[[Call], None], seconds: float) -> None:
         began = threading.Event()
@@ -100,59 +148,94 @@ class AdvisoryLock:
             with anyio.move_on_after(seconds):
                 await run_interruptibly(guarded, anyio.CapacityLimiter(1))
 
-    def _take(self, call: Call, token: int) -> int:
-        if self._closed:
+    def _require_open(self) -> None:
+        if self._closed.is_set():
             raise BackendError("the store is closed: its open_store() block has ended")
-        self._tidy(call)
-        if self._link is None:
-            with_own_errors(self._engine, lambda: self._connect(call))
-        self._tokens.add(token)
-        return self._number
 
-    def _drop(self, call: Call, token: int) -> None:
-        if token in self._tokens:
-            self._tokens.remove(token)
-            self._ended.add(token)
+    def _take(self, call: Call, key: int) -> Claim:
+        self._require_open()
+        self._tidy(call)
+        check_cancelled()
+        if self._connection is None:
+            self._adopt(*with_own_errors(self._engine, lambda: self._lock(call, check_cancelled)))
+        assert self._number is not None
+        self._tokens[key] = token = self._server_run << KEY_BITS | key
+        return Claim(token, self._number)
+
+    def _drop(self, call: Call, key: int) -> None:
+        if key in self._tokens:
+            self._ended.add(self._tokens.pop(key))
             self._tidy(call)
 
-    def _connect(self, call: Call) -> None:
-        link = self._engine.connect()
-        call.attach(link)
+    def _lock(self, call: Call, check: Callable[[], None]) -> tuple[Connection, int, int]:
+        """A new connection that holds the lock, the lock's number, and the server's run."""
+        connection = self._engine.connect_for_locks(call, check)
         try:
-            # Through pg_settings, since a server before version 14 has no such setting.
-            link.execute(
-                "SELECT set_config(name, '0', false) FROM pg_settings"
-                " WHERE name = 'idle_session_timeout'"
-            )
-            lock = f"SELECT pg_try_advisory_lock({_TABLE}::int, ?::int)"
-            while link.rows(lock, number := secrets.randbits(31)) != [(True,)]:
-                pass
-            if call.detach():
-                self._link, self._number = link, number
-        finally:
+            if (number := self._number) is None:
+                number = secrets.randbits(31)
+            else:
+                self._delete_ended(connection, number)  # Or the lock would revive them.
+            # Shared, since the server may not know yet that our last connection is gone.
+            connection.execute(f"SELECT pg_advisory_lock_shared({_TABLE}::int, ?::int)", number)
+            connection.execute(_SETTINGS)
+            [(server_run, _)] = connection.rows(_RUN)
+            if not call.detach():  # A late request to stop could hit a later query.
+                check()
+                raise BackendError(f"the connection to {self._engine} was interrupted")
+        except BaseException:
             call.detach()
-            if self._link is None:
-                link.close()
-        check_cancelled()  # Raises if the connection was interrupted, and so was not kept.
+            connection.close()
+            raise
+        return connection, number, server_run
+
+    def _delete_ended(self, connection: Connection, number: int) -> None:
+        rows = connection.rows("SELECT token FROM coldsnap_claims WHERE lock_number = ?", number)
+        if ended := [token for (token,) in rows if not self.owns(Claim(token, number))]:
+            _delete_claims(connection, ended)
+
+    def _adopt(self, connection: Connection, number: int, server_run: int) -> None:
+        if self._number is None:
+            self._keeper.start()
+        elif self._tokens:
+            _log.info("took %d claims again on a new connection", len(self._tokens))
+        self._connection, self._number, self._server_run = connection, number, server_run
+        self._ended.clear()
+
+    def _keep(self) -> None:
+        while not self._closed.wait(_BETWEEN_LOOKS):
+            with self._guard:
+                if self._connection is not None and not self._connection.is_stale():
+                    continue
+                self._hang_up()
+                ended = set(self._ended)
+            # Without the guard: a caller who waited for that could not be cancelled.
+            with suppress(BackendError, *self._engine.errors):
+                connection, number, server_run = self._lock(self._keepers_call, self._require_open)
+                with self._guard:
+                    overtaken = self._connection is not None or self._ended != ended
+                    if overtaken or self._closed.is_set():
+                        connection.close()
+                    else:
+                        self._adopt(connection, number, server_run)
 
     def _tidy(self, call: Call) -> None:
         """Delete the rows of ended claims, and find out whether the connection still works."""
-        if (link := self._link) is None:
+        if (connection := self._connection) is None:
             return
-        call.attach(link)
+        call.attach(connection)
         with suppress(*self._engine.errors):
             if self._ended:
-                _delete_claims(link, list(self._ended))
+                _delete_claims(connection, list(self._ended))
                 self._ended.clear()
             else:
-                link.execute("SELECT 1")
+                connection.execute("SELECT 1")
         # Rows that could not be deleted are tried again next time, or end with the lock.
-        if not call.detach() or link.is_stale() or (self._ended and not self._tokens):
-            self._let_go()
+        if not call.detach() or connection.is_stale() or (self._ended and not self._tokens):
+            self._hang_up()
 
-    def _let_go(self) -> None:
-        link, self._link = self._link, None
-        self._tokens.clear()
-        self._ended.clear()
-        if link is not None:
-            link.close()
+    def _hang_up(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            connection.close()
+            if self._tokens:
+                _log.warning("lost the connection that holds %d claims", len(self._tokens))

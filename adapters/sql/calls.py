@@ -1,19 +1,15 @@
-"""Two ways to meet a cancellation: stop the query, or finish regardless.
-
-Both work in child tasks, which a native asyncio cancellation cannot tear away.
-"""
+"""Database calls in worker threads, whose query a cancellation stops."""
 
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
+from itertools import count
 from typing import TypeVar
 
 import anyio
 import anyio.from_thread
-import anyio.to_thread
 
-from coldsnap.adapters.sql.engine import Engine, Link
-from coldsnap.ports.tasks import open_tasks
-from coldsnap.ports.threads import run_blocking
+from coldsnap.adapters.sql.engine import Connection, Engine
+from coldsnap.runtime.threads import run_blocking
 
 Result = TypeVar("Result")
 
@@ -29,24 +25,24 @@ class Call:
 
     def __init__(self) -> None:
         self._guard = threading.Lock()
-        self._link: Link | None = None
+        self._connection: Connection | None = None
         self._interrupted = False
 
-    def attach(self, link: Link) -> None:
+    def attach(self, connection: Connection) -> None:
         with self._guard:
-            self._link, self._interrupted = link, False
+            self._connection, self._interrupted = connection, False
 
     def detach(self) -> bool:
         """Whether the connection was left alone. If not, a late request could hit its next user."""
         with self._guard:
-            self._link = None
+            self._connection = None
             return not self._interrupted
 
     def interrupt(self, force: bool) -> None:
         with self._guard:
-            if self._link is not None:
+            if self._connection is not None:
                 self._interrupted = True
-                self._link.interrupt(force=force)
+                self._connection.interrupt(force=force)
 
 
 def with_own_errors(engine: Engine, work: Callable[[], Result]) -> Result:
@@ -63,47 +59,12 @@ async def run_interruptibly(
     work: Callable[[Call], Result], limiter: anyio.CapacityLimiter
 ) -> Result:
     """As `run_blocking`, and a cancellation stops the query that `work` is waiting for."""
-    call, ended = Call(), anyio.Event()
-    results: list[Result] = []
+    call = Call()
 
-    async def wait_for_thread() -> None:
-        try:
-            results.append(await anyio.to_thread.run_sync(work, call, limiter=limiter))
-        finally:
-            ended.set()
+    async def interrupt() -> None:
+        await anyio.sleep(_GRACE)
+        for requests in count():
+            await run_blocking(call.interrupt, requests >= _POLITE_REQUESTS)
+            await anyio.sleep(_BETWEEN_REQUESTS)
 
-    async def interrupt_if_cancelled() -> None:
-        try:
-            await ended.wait()
-        finally:
-            with anyio.CancelScope(shield=True):
-                await _interrupt_until(call, ended)
-
-    async with open_tasks() as tasks:
-        tasks.start_soon(wait_for_thread)
-        tasks.start_soon(interrupt_if_cancelled)
-    if not results:
-        await anyio.lowlevel.checkpoint()
-    return results.pop()
-
-
-async def _interrupt_until(call: Call, ended: anyio.Event) -> None:
-    pause, requests = _GRACE, 0
-    while not ended.is_set():
-        with anyio.move_on_after(pause):
-            await ended.wait()
-            return
-        await run_blocking(call.interrupt, requests >= _POLITE_REQUESTS)
-        pause, requests = _BETWEEN_REQUESTS, requests + 1
-
-
-async def finish(work: Callable[[], Awaitable[None]]) -> None:
-    """Run `work` to its end, however and however often the caller is cancelled."""
-
-    async def shielded() -> None:
-        with anyio.CancelScope(shield=True):
-            await work()
-
-    with anyio.CancelScope(shield=True):
-        async with open_tasks() as tasks:
-            tasks.start_soon(shielded)
+    return await run_blocking(work, call, limiter=limiter, on_cancel=interrupt)

@@ -1,6 +1,7 @@
 """Transactions in worker threads, over a pool of connections.
 
-Both engines use this pool. docs/sql.md says why it is not psycopg's.
+Both engines use this pool. `psycopg_pool` connects in threads of its own, so a wrong password would
+reach the caller only as a timeout, and a wait for it could not be cancelled.
 """
 
 import os
@@ -12,9 +13,10 @@ from typing import TypeVar
 import anyio
 from anyio.from_thread import check_cancelled
 
-from coldsnap.adapters.sql import forks, schema
+from coldsnap.adapters import _forks
+from coldsnap.adapters.sql import schema
 from coldsnap.adapters.sql.calls import Call, run_interruptibly, with_own_errors
-from coldsnap.adapters.sql.engine import Engine, Link
+from coldsnap.adapters.sql.engine import Connection, Engine
 from coldsnap.ports.errors import BackendError
 
 Result = TypeVar("Result")
@@ -26,40 +28,43 @@ class Database:
     def __init__(self, engine: Engine, max_connections: int) -> None:
         self.engine = engine
         # A share for each kind of work, so that slow logs or blocked writes never hold up a
-        # listing. One connection is left over for the engine's presence.
+        # listing. One connection is left over for the claims' lock.
         quarter = max_connections // 4
         self._reads = anyio.CapacityLimiter(max(1, quarter - 1))
         self._writes = anyio.CapacityLimiter(1 if engine.has_one_writer else quarter)
         self._logs = anyio.CapacityLimiter(max_connections - 1 - max(1, quarter - 1) - quarter)
         self._guard = threading.Lock()
-        self._idle: list[Link] = []
+        self._idle: list[Connection] = []
         self._closed = False
         self._pid = os.getpid()
 
     async def open(self, *, create: bool) -> None:
         def prepare(call: Call) -> None:
-            link = self.engine.connect(create=create)
-            call.attach(link)
+            connection = self.engine.connect(create=create)
+            call.attach(connection)
             reusable = False
             try:
-                schema.ensure_tables(self.engine, link, create=create)
-                schema.require_version(self.engine, link)
+                schema.migrate(self.engine, connection, create=create)
                 reusable = True
             finally:
-                self._put_back(call, link, reusable)
+                self._put_back(call, connection, reusable)
 
-        forks.call_before(self, self._close_idle)  # So that a child can open a store of its own.
+        _forks.call_before(self, self._close_idle)  # So that a child can open a store of its own.
         await self._run(prepare, self._writes)
 
-    async def read(self, work: Callable[[Link], Result]) -> Result:
+    async def check_locks(self) -> None:
+        """Raises BackendError if no claim could be held."""
+        await self._run(self.engine.claim_locks.check, self._logs)
+
+    async def read(self, work: Callable[[Connection], Result]) -> Result:
         """Run `work` in a transaction that sees one moment."""
         return await self._transact(work, self._reads, write=False)
 
-    async def read_log(self, work: Callable[[Link], Result]) -> Result:
+    async def read_log(self, work: Callable[[Connection], Result]) -> Result:
         """As `read`, for work that may take long."""
         return await self._transact(work, self._logs, write=False)
 
-    async def write(self, work: Callable[[Link], Result]) -> Result:
+    async def write(self, work: Callable[[Connection], Result]) -> Result:
         """Run `work` in a transaction that commits if it returns."""
         return await self._transact(work, self._writes, write=True)
 
@@ -77,35 +82,35 @@ class Database:
     def close(self) -> None:
         """Blocks. A connection that is in use is closed when its call ends."""
         self._closed = True
-        forks.forget(self)
-        self.engine.presence.close()
+        _forks.forget(self)
+        self.engine.claim_locks.close()
         self._close_idle()
 
     def _close_idle(self) -> None:
         with self._guard:
             idle, self._idle = self._idle, []
-        for link in idle:
-            link.close()
+        for connection in idle:
+            connection.close()
 
     async def _transact(
-        self, work: Callable[[Link], Result], share: anyio.CapacityLimiter, *, write: bool
+        self, work: Callable[[Connection], Result], share: anyio.CapacityLimiter, *, write: bool
     ) -> Result:
         def transact(call: Call) -> Result:
-            link, reusable = self._begin(call, write), False
+            connection, reusable = self._begin(call, write), False
             try:
-                schema.require_version(self.engine, link)
-                result = work(link)
+                schema.require_version(self.engine, connection)
+                result = work(connection)
                 check_cancelled()
-                link.end(commit=True)
+                connection.end(commit=True)
                 reusable = True
                 return result
             except BaseException:
                 with suppress(*self.engine.errors):
-                    link.end(commit=False)
+                    connection.end(commit=False)
                     reusable = True
                 raise
             finally:
-                self._put_back(call, link, reusable)
+                self._put_back(call, connection, reusable)
 
         return await self._run(transact, share)
 
@@ -115,7 +120,7 @@ class Database:
             lambda call: with_own_errors(self.engine, lambda: work(call)), share
         )
 
-    def _begin(self, call: Call, write: bool) -> Link:
+    def _begin(self, call: Call, write: bool) -> Connection:
         """Passes over idle connections that died, as all do when the server restarts."""
         while True:
             check_cancelled()
@@ -125,22 +130,22 @@ class Database:
             if pooled is not None and pooled.is_stale():
                 pooled.close()
                 continue
-            link = pooled or self.engine.connect()
-            call.attach(link)
+            connection = pooled or self.engine.connect()
+            call.attach(connection)
             try:
-                link.begin(write=write)
+                connection.begin(write=write)
             except BaseException as error:
-                retry = pooled and isinstance(error, self.engine.errors) and link.is_stale()
-                self._put_back(call, link, reusable=False)
+                retry = pooled and isinstance(error, self.engine.errors) and connection.is_stale()
+                self._put_back(call, connection, reusable=False)
                 if not retry:
                     raise
             else:
-                return link
+                return connection
 
-    def _put_back(self, call: Call, link: Link, reusable: bool) -> None:
+    def _put_back(self, call: Call, connection: Connection, reusable: bool) -> None:
         if call.detach() and reusable:
             with self._guard:
                 if not self._closed:
-                    self._idle.append(link)
+                    self._idle.append(connection)
                     return
-        link.close()
+        connection.close()

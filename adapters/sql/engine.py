@@ -1,17 +1,22 @@
 """All that differs between SQLite and PostgreSQL. The rest of the package sees only this."""
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from coldsnap.ports.errors import BackendError
+
+if TYPE_CHECKING:
+    from coldsnap.adapters.sql.calls import Call
 
 Row = tuple[Any, ...]
 
 # Few enough that one batch holds the interpreter for milliseconds.
 BATCH_ROWS = 1000
+# A claim's token has this many random bits. The engine may use those above.
+KEY_BITS = 42
 
 
-class Link(Protocol):
+class Connection(Protocol):
     """One blocking connection, used by one worker thread at a time. Parameters are `?`."""
 
     for_update: str
@@ -44,23 +49,43 @@ class Link(Protocol):
     def begin_schema_change(self) -> None:
         """Begin a transaction that excludes every other one begun this way."""
 
+    def clear_exclusively(self, table: str) -> None:
+        """Empty the table. Transactions that read it first see all of this one, or none."""
+
     def interrupt(self, *, force: bool) -> None:
         """From another thread, stop the query. With `force`, do so without the server's help."""
 
     def close(self) -> None: ...
 
 
-class Presence(Protocol):
+class Claim(NamedTuple):
+    token: int
+    lock_number: int
+
+
+class LocksUnusable(BackendError):
+    """A lock on this connection would not end with its process."""
+
+    code = "transaction-pooler"
+
+
+class ClaimLocks(Protocol):
     """Locks that end with this process. A claim counts while the lock that it names is held."""
 
-    async def take(self, token: int) -> int:
-        """Hold a lock for the claim with this token, and return the lock's number."""
+    async def take(self, key: int) -> Claim:
+        """Hold a lock for a new claim. `key` is a random number of KEY_BITS."""
 
-    async def drop(self, token: int) -> None:
+    async def drop(self, key: int) -> None:
         """End the claim, if there is one. Never fails. The caller shields it."""
 
-    def held(self, link: Link, numbers: Collection[int]) -> set[int]:
-        """Those of the locks that any process holds. Blocks, and takes none of them."""
+    def held(self, connection: Connection, claims: Collection[Claim]) -> set[Claim]:
+        """Those of the claims that count for every process. Blocks, and takes no lock."""
+
+    def owns(self, claim: Claim) -> bool:
+        """Whether it is ours, and its lock will be taken again if it is lost."""
+
+    def check(self, call: "Call") -> None:
+        """Raise BackendError if no lock could be held. Blocks, and takes none."""
 
     def close(self) -> None:
         """End every claim. Blocks."""
@@ -69,12 +94,15 @@ class Presence(Protocol):
 class Engine(Protocol):
     """One database. Its `str` says which, without a password."""
 
-    presence: Presence
+    claim_locks: ClaimLocks
     binary_type: str
     has_one_writer: bool
     errors: tuple[type[Exception], ...]
 
-    def connect(self, *, create: bool = False) -> Link: ...
+    def connect(self, *, create: bool = False) -> Connection: ...
+
+    def is_write_refused(self, error: Exception) -> bool:
+        """Whether the error says that this user, or this copy of the database, may only read."""
 
     def explain(self, error: Exception) -> BackendError:
         """One of `errors` as our own, with it as the cause where that gives no secret away."""

@@ -2,10 +2,10 @@
 
 import selectors
 import time
+from collections.abc import Callable
 from typing import Any
 
 import psycopg
-from anyio.from_thread import check_cancelled
 from psycopg import conninfo, pq
 
 _BETWEEN_CHECKS = 0.02
@@ -17,14 +17,17 @@ _AWAITED = {
 _Selector = getattr(selectors, "PollSelector", selectors.DefaultSelector)
 
 
-def connect(parameters: dict[str, Any]) -> psycopg.Connection[Any]:
-    """Try each host and address in turn. No error holds the connection, with its password."""
+def connect(parameters: dict[str, Any], check: Callable[[], None]) -> psycopg.Connection[Any]:
+    """Try each host and address in turn, until `check` raises.
+
+    No error holds the connection, with its password.
+    """
     timeout = conninfo.timeout_from_conninfo(parameters)
     reasons = []
     for attempt in conninfo.conninfo_attempts(parameters):
         connection = pq.PGconn.connect_start(conninfo.make_conninfo("", **attempt).encode())
         try:
-            if (reason := _complete(connection, timeout)) is None:
+            if (reason := _complete(connection, timeout, check)) is None:
                 connection.nonblocking = 1
                 return psycopg.Connection(connection)
         except BaseException:
@@ -35,7 +38,7 @@ def connect(parameters: dict[str, Any]) -> psycopg.Connection[Any]:
     raise psycopg.OperationalError("; ".join(reasons))
 
 
-def _complete(connection: pq.abc.PGconn, timeout: float) -> str | None:
+def _complete(connection: pq.abc.PGconn, timeout: float, check: Callable[[], None]) -> str | None:
     """Why the connection could not be made, or None once it is."""
     deadline = time.monotonic() + timeout
     status = pq.PollingStatus.WRITING
@@ -43,7 +46,7 @@ def _complete(connection: pq.abc.PGconn, timeout: float) -> str | None:
         with _Selector() as selector:
             selector.register(connection.socket, _AWAITED[status])
             while not selector.select(_BETWEEN_CHECKS):
-                check_cancelled()
+                check()
                 if time.monotonic() > deadline:
                     return f"no answer within the connect_timeout of {timeout:g} s"
         status = pq.PollingStatus(connection.connect_poll())

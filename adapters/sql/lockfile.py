@@ -1,4 +1,4 @@
-"""Presence on one machine: each claim locks one byte of an empty file beside the database.
+"""Claim locks on one machine: each claim locks one byte of an empty file beside the database.
 
 The locks belong to an open file description. Unlike classic record locks, they survive when
 other code in the process opens and closes the file, and two stores in a process see each other's.
@@ -13,17 +13,24 @@ from contextlib import suppress
 
 import anyio
 
-from coldsnap.adapters.sql import forks
-from coldsnap.adapters.sql.engine import Link
+from coldsnap.adapters import _forks
+from coldsnap.adapters._files import open_regular
+from coldsnap.adapters.sql.calls import Call
+from coldsnap.adapters.sql.engine import Claim, Connection
 from coldsnap.ports.errors import BackendError
-from coldsnap.ports.threads import run_blocking
+from coldsnap.runtime.threads import run_blocking
+
+_NO_LOCKS = "liveness on SQLite needs Linux or macOS; use PostgreSQL here"
 
 
 def _lock_call(descriptor: int, offset: int, *, ask: bool = False, unlock: bool = False) -> bool:
     """Lock, unlock or ask about one byte. When asked, says whether it is locked."""
     if sys.platform not in ("linux", "darwin"):
-        raise BackendError("liveness on SQLite needs Linux or macOS; use PostgreSQL here")
-    import fcntl
+        raise BackendError(_NO_LOCKS)
+    try:
+        import fcntl
+    except ImportError:
+        raise BackendError(_NO_LOCKS) from None
 
     kind = fcntl.F_UNLCK if unlock else fcntl.F_WRLCK
     if sys.platform == "darwin":
@@ -47,30 +54,31 @@ class LockFile:
         self._descriptor: int | None = None
         self._closed = False
 
-    async def take(self, token: int) -> int:
-        await run_blocking(self._take, token, limiter=self._thread)
-        return token
+    async def take(self, key: int) -> Claim:
+        await run_blocking(self._take, key, limiter=self._thread)
+        return Claim(key, key)
 
-    async def drop(self, token: int) -> None:
+    async def drop(self, key: int) -> None:
         # The claim's row stays until it is swept, so this need not wait for the database.
-        await run_blocking(self._drop, token, limiter=self._thread)
+        await run_blocking(self._drop, key, limiter=self._thread)
 
-    def held(self, link: Link, numbers: Collection[int]) -> set[int]:
-        if not numbers:
+    def held(self, connection: Connection, claims: Collection[Claim]) -> set[Claim]:
+        if not claims:
             return set()
-        try:
-            descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
-        except FileNotFoundError:
-            return set()
-        try:
-            return {number for number in numbers if _lock_call(descriptor, number, ask=True)}
-        finally:
-            os.close(descriptor)
+        with suppress(FileNotFoundError), open_regular(self._path) as file:
+            return {c for c in claims if _lock_call(file.fileno(), c.lock_number, ask=True)}
+        return set()
+
+    def owns(self, claim: Claim) -> bool:
+        return False  # Only a person who deletes the file can end a lock, and that is for good.
+
+    def check(self, call: Call) -> None:
+        pass
 
     def close(self) -> None:
         with self._guard:
             self._closed = True
-            self._let_go()
+            self._release_all()
 
     def _take(self, token: int) -> None:
         with self._guard:
@@ -87,26 +95,26 @@ class LockFile:
                 try:
                     _lock_call(self._descriptor, token, unlock=True)
                 except (OSError, BackendError):
-                    self._let_go()
+                    self._release_all()
 
     def _open(self) -> int:
         if self._descriptor is not None:
             with suppress(FileNotFoundError):
                 if os.path.samestat(os.fstat(self._descriptor), os.stat(self._path)):
                     return self._descriptor
-            self._let_go()  # Somebody deleted the file, so nobody can see its locks.
+            self._release_all()  # Somebody deleted the file, so nobody can see its locks.
         database = os.stat(self._database)
         mode = database.st_mode & 0o666
         self._descriptor = descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, mode)
-        forks.withhold(self, descriptor)
+        _forks.withhold(self, descriptor)
         # Whoever may use the database may use this, as SQLite arranges for its own side files.
         with suppress(OSError):
             os.fchmod(descriptor, mode)
             os.fchown(descriptor, database.st_uid, database.st_gid)
         return descriptor
 
-    def _let_go(self) -> None:
+    def _release_all(self) -> None:
         descriptor, self._descriptor = self._descriptor, None
         if descriptor is not None:
-            forks.forget(self)
+            _forks.forget(self)
             os.close(descriptor)

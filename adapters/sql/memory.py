@@ -1,16 +1,19 @@
 """The target port: each Workspace's records, changed by compare-and-swap."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import lru_cache
 
 from coldsnap.adapters.sql.columns import digest_of, new_stamp, revision_of, to_bytes, to_text
 from coldsnap.adapters.sql.database import Database
-from coldsnap.adapters.sql.engine import Link
+from coldsnap.adapters.sql.engine import Connection, Row
+from coldsnap.adapters.sql.sqlite import SqliteConnection, compact
 from coldsnap.ports.errors import BackendError, TargetConflict
-from coldsnap.ports.identity import workspace_for
 from coldsnap.ports.limits import Limits, limit_exceeded
-from coldsnap.ports.memory import Generation, MemoryRecord, Workspace, in_name_order
+from coldsnap.ports.memory import Generation, MemoryRecord, Workspace, in_name_order, workspace_for
+from coldsnap.ports.sources import Problem
 
 _FIELDS = ("name", "description", "type", "content")
+_WORKSPACES_KEPT = 8
 _STAMP = "SELECT stamp FROM coldsnap_workspaces WHERE digest = ?"
 
 
@@ -28,16 +31,19 @@ class SqlMemory:
     def __init__(self, database: Database, limits: Limits) -> None:
         self._database = database
         self._limits = limits
+        # By Workspace and row, for those read last: every row is fetched, and only new ones parsed.
+        self._parsed = lru_cache(_WORKSPACES_KEPT)(lambda digest: dict[Row, MemoryRecord]())
 
     async def resolve(self, cwd: str) -> Workspace:
         return workspace_for(cwd)
 
     async def read(self, workspace: Workspace) -> Generation:
-        def read(link: Link) -> Generation:
+        def read(connection: Connection) -> Generation:
             digest = digest_of(workspace.key)
-            [(stamp,)] = link.rows(_STAMP, digest) or [(_first_stamp(digest),)]
+            [(stamp,)] = connection.rows(_STAMP, digest) or [(_first_stamp(digest),)]
             return Generation(
-                revision=revision_of(link.identity(), stamp), records=self._records(link, workspace)
+                revision=revision_of(connection.identity(), stamp),
+                records=self._records(connection, workspace),
             )
 
         return await self._database.read(read)
@@ -53,12 +59,39 @@ class SqlMemory:
         return await self._commit(workspace, records, expected, token)
 
     async def landed(self, workspace: Workspace, token: str) -> bool:
-        def ask(link: Link) -> bool:
-            self._lock(link, workspace)  # A commit may still be running though its caller is gone.
+        def ask(connection: Connection) -> bool:
+            # A commit may still be running though its caller is gone.
+            self._lock(connection, workspace)
             query = "SELECT 1 FROM coldsnap_commits WHERE workspace = ? AND token = ?"
-            return bool(link.rows(query, digest_of(workspace.key), digest_of(token)))
+            return bool(connection.rows(query, digest_of(workspace.key), digest_of(token)))
 
         return await self._database.write(ask)
+
+    async def workspace_keys(self) -> Sequence[str]:
+        query = "SELECT workspace_key FROM coldsnap_workspaces"
+        rows = await self._database.read(lambda connection: connection.rows(query))
+        return [to_text(key) for (key,) in rows]
+
+    async def scrub(self, workspace: Workspace, names: Collection[str] | None) -> Sequence[str]:
+        """Rewrite a SQLite file without its free pages and log."""
+        await self._database.write(compact)
+        return ()
+
+    async def problems(self) -> Sequence[Problem]:
+        """Why no commit could land. Changes nothing."""
+
+        def rehearse(connection: Connection) -> None:
+            connection.execute("DELETE FROM coldsnap_records WHERE 0 = 1")
+            if isinstance(connection, SqliteConnection):
+                connection.require_room()
+
+        try:
+            await self._database.write(rehearse)
+        except BackendError as error:
+            cause = f"no commit can land here: {error}"
+            remedy = "Make room or allow writing, or name another place with --memory."
+            return [Problem(path=str(self._database.engine), cause=cause, remedy=remedy)]
+        return []
 
     async def _commit(
         self,
@@ -70,16 +103,16 @@ class SqlMemory:
         ordered = in_name_order(records)
         digest = digest_of(workspace.key)
 
-        def swap(link: Link) -> Generation:
-            identity, stamp = link.identity(), self._lock(link, workspace)
+        def swap(connection: Connection) -> Generation:
+            identity, stamp = connection.identity(), self._lock(connection, workspace)
             if revision_of(identity, stamp) != expected:
                 raise TargetConflict(
                     f"the memory of {workspace.name!r} has changed since it was read"
                 )
-            if ordered != self._records(link, workspace):
-                stamp = self._replace(link, digest, ordered)
+            if ordered != self._records(connection, workspace):
+                stamp = self._replace(connection, digest, ordered)
             if token is not None:
-                link.execute(
+                connection.execute(
                     "INSERT INTO coldsnap_commits VALUES (?, ?) ON CONFLICT DO NOTHING",
                     digest,
                     digest_of(token),
@@ -88,17 +121,19 @@ class SqlMemory:
 
         return await self._database.write(swap)
 
-    def _lock(self, link: Link, workspace: Workspace) -> bytes:
+    def _lock(self, connection: Connection, workspace: Workspace) -> bytes:
         """Keep other commits to the Workspace waiting, and return its stamp."""
         digest = digest_of(workspace.key)
-        link.execute(
+        connection.execute(
             "INSERT INTO coldsnap_workspaces VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
             *(digest, to_bytes(workspace.key), _first_stamp(digest)),
         )
-        [(stamp,)] = link.rows(_STAMP + link.for_update, digest)
+        [(stamp,)] = connection.rows(_STAMP + connection.for_update, digest)
         return bytes(stamp)
 
-    def _replace(self, link: Link, digest: bytes, records: Sequence[MemoryRecord]) -> bytes:
+    def _replace(
+        self, connection: Connection, digest: bytes, records: Sequence[MemoryRecord]
+    ) -> bytes:
         rows = []
         for ordinal, record in enumerate(records):
             fields = [to_bytes(getattr(record, field)) for field in _FIELDS]
@@ -106,25 +141,32 @@ class SqlMemory:
                 raise limit_exceeded(self._limits, "max_record_bytes", f"record {record.name!r}")
             rows.append((digest, ordinal, *fields))
         stamp = new_stamp()
-        link.execute("DELETE FROM coldsnap_records WHERE workspace = ?", digest)
-        link.insert("coldsnap_records", rows)
-        link.execute("UPDATE coldsnap_workspaces SET stamp = ? WHERE digest = ?", stamp, digest)
+        connection.execute("DELETE FROM coldsnap_records WHERE workspace = ?", digest)
+        connection.insert("coldsnap_records", rows)
+        connection.execute(
+            "UPDATE coldsnap_workspaces SET stamp = ? WHERE digest = ?", stamp, digest
+        )
         return stamp
 
-    def _records(self, link: Link, workspace: Workspace) -> tuple[MemoryRecord, ...]:
+    def _records(self, connection: Connection, workspace: Workspace) -> tuple[MemoryRecord, ...]:
         digest, subject = digest_of(workspace.key), f"a record of {workspace.name!r}"
         source = "FROM coldsnap_records WHERE workspace = ?"
         size = " + ".join(f"length({field})" for field in _FIELDS)
-        [(largest,)] = link.rows(f"SELECT max({size}) {source}", digest)
+        [(largest,)] = connection.rows(f"SELECT max({size}) {source}", digest)
         if largest is None:
             return ()
         if largest > self._limits.max_record_bytes:
             raise limit_exceeded(self._limits, "max_record_bytes", subject)
-        rows = link.rows(f"SELECT {', '.join(_FIELDS)} {source} ORDER BY ordinal", digest)
+        rows = connection.rows(f"SELECT {', '.join(_FIELDS)} {source} ORDER BY ordinal", digest)
+        known = self._parsed(digest)
         try:
-            return tuple(
-                MemoryRecord.model_validate(dict(zip(_FIELDS, map(to_text, row), strict=True)))
-                for row in rows
-            )
+            records = tuple(known.get(row) or _record(row) for row in rows)
         except (AttributeError, ValueError) as error:
             raise BackendError(f"{subject} is damaged") from error
+        known.clear()
+        known.update(zip(rows, records, strict=True))
+        return records
+
+
+def _record(row: Row) -> MemoryRecord:
+    return MemoryRecord.model_validate(dict(zip(_FIELDS, map(to_text, row), strict=True)))

@@ -1,11 +1,9 @@
 """The tables, and their version. Their names have a prefix, so a Host's own can be beside them."""
 
-from coldsnap.adapters.sql.engine import Engine, Link
+from coldsnap.adapters.sql.engine import Connection, Engine
 from coldsnap.ports.errors import SourceNotFound, UnsupportedFormat
 
-VERSION = 1
-
-_STATEMENTS = """
+_VERSION_1 = """
 CREATE TABLE coldsnap_schema (version BIGINT NOT NULL);
 
 CREATE TABLE coldsnap_sessions (
@@ -70,31 +68,70 @@ CREATE INDEX coldsnap_reviews_by_place ON coldsnap_reviews (workspace, session);
 CREATE INDEX coldsnap_reviews_unfinished ON coldsnap_reviews (digest) WHERE unfinished = 1
 """
 
+# Step n takes the tables from version n - 1 to n. Add a step; never edit a released one. Each is
+# statements that can run in a transaction, split at every ";".
+MIGRATIONS: tuple[str, ...] = (_VERSION_1,)
+
 
 def no_store(engine: Engine) -> SourceNotFound:
     return SourceNotFound(f"{engine} holds no coldsnap store; a Host makes one with open_store()")
 
 
-def ensure_tables(engine: Engine, link: Link, *, create: bool) -> None:
-    """Several Hosts may do this at once. Where the tables exist, it needs no right to write."""
-    if link.has_table("coldsnap_schema"):
+def migrate(engine: Engine, connection: Connection, *, create: bool) -> None:
+    """Make or upgrade the tables, all or nothing. Several Hosts may do this at once.
+
+    Where they are up to date, it takes no lock and needs no right to write. After a failure the
+    caller closes the connection, which rolls back.
+    """
+    version = _version(engine, connection) if connection.has_table("coldsnap_schema") else 0
+    if version == len(MIGRATIONS):
         return
     if not create:
-        raise no_store(engine)
-    link.begin_schema_change()
-    if not link.has_table("coldsnap_schema"):
-        for statement in _STATEMENTS.format(binary=engine.binary_type).split(";"):
-            link.execute(statement)
-        link.execute("INSERT INTO coldsnap_schema VALUES (?)", VERSION)
-    link.end(commit=True)
+        raise _outdated(engine, version) if version else no_store(engine)
+    try:
+        connection.begin_schema_change()
+        _apply_missing_steps(engine, connection)
+        connection.end(commit=True)
+    except engine.errors as error:
+        if version and engine.is_write_refused(error):
+            raise _outdated(engine, version) from None
+        raise
 
 
-def require_version(engine: Engine, link: Link) -> None:
+def _apply_missing_steps(engine: Engine, connection: Connection) -> None:
+    # Read again: another Host may have done the work while we waited for the lock.
+    version = _version(engine, connection) if connection.has_table("coldsnap_schema") else 0
+    if version == len(MIGRATIONS):
+        return
+    if version:
+        # Every transaction reads this table first, so none sees the others half changed.
+        connection.clear_exclusively("coldsnap_schema")
+    for step in MIGRATIONS[version:]:
+        for statement in step.format(binary=engine.binary_type).split(";"):
+            connection.execute(statement)
+    connection.execute("INSERT INTO coldsnap_schema VALUES (?)", len(MIGRATIONS))
+
+
+def require_version(engine: Engine, connection: Connection) -> None:
     """Part of every transaction, since a newer release may upgrade the tables under this one."""
-    versions = [version for (version,) in link.rows("SELECT version FROM coldsnap_schema")]
-    if versions != [VERSION]:
+    if (version := _version(engine, connection)) != len(MIGRATIONS):
+        raise _outdated(engine, version)
+
+
+def _version(engine: Engine, connection: Connection) -> int:
+    """Raises UnsupportedFormat unless it is this release's or an earlier one."""
+    versions = [version for (version,) in connection.rows("SELECT version FROM coldsnap_schema")]
+    if len(versions) != 1 or versions[0] not in range(1, len(MIGRATIONS) + 1):
         found = ", ".join(map(str, versions)) or "none"
         raise UnsupportedFormat(
             f"{engine} has schema version {found}, and this release of coldsnap knows only "
-            f"version {VERSION}: a newer schema needs a newer coldsnap"
+            f"version {len(MIGRATIONS)}: a newer schema needs a newer coldsnap"
         )
+    return int(versions[0])
+
+
+def _outdated(engine: Engine, version: int) -> UnsupportedFormat:
+    return UnsupportedFormat(
+        f"{engine} has schema version {version}, and this release of coldsnap needs version "
+        f"{len(MIGRATIONS)}: to upgrade it, call open_store() once as a user who may alter it"
+    )

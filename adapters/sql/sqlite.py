@@ -1,7 +1,9 @@
 """The embedded engine."""
 
+import errno
 import os
 import re
+import shutil
 import sqlite3
 import stat
 import time
@@ -12,16 +14,17 @@ from pathlib import Path
 from anyio.from_thread import check_cancelled
 
 from coldsnap.adapters.sql.columns import digest_of, placeholders
-from coldsnap.adapters.sql.engine import BATCH_ROWS, Link, Presence, Row
+from coldsnap.adapters.sql.engine import BATCH_ROWS, ClaimLocks, Connection, Row
 from coldsnap.adapters.sql.lockfile import LockFile
 from coldsnap.adapters.sql.schema import no_store
 from coldsnap.ports.errors import BackendError, SourceNotFound
 
 # SQLite's own wait cannot be interrupted, and backs off so far that a busy rival starves it.
 _BUSY_WAIT = 0.005
+_ROOM = 128 << 10  # More than a usual commit writes, its review included.
 # The process and path of each open connection. In a child that inherited one, SQLite believes that
 # it has the file's locks and takes none, so others would delete the log that it is writing.
-_opened: dict["SqliteLink", tuple[int, str]] = {}
+_opened: dict["SqliteConnection", tuple[int, str]] = {}
 
 
 def _path_of(url: str) -> str:
@@ -49,12 +52,12 @@ class SqliteEngine:
         self._path = _path_of(url)
         self._timeout = timeout
         self._is_ours = False
-        self.presence: Presence = LockFile(self._path)
+        self.claim_locks: ClaimLocks = LockFile(self._path)
 
     def __str__(self) -> str:
         return f"the SQLite database {self._path}"
 
-    def connect(self, *, create: bool = False) -> Link:
+    def connect(self, *, create: bool = False) -> Connection:
         if any(path == self._path and pid != os.getpid() for pid, path in list(_opened.values())):
             raise BackendError(
                 f"{self} was in use when this process was forked, so SQLite cannot lock it here: "
@@ -71,15 +74,20 @@ class SqliteEngine:
         if not create and not self._is_ours:
             self._refuse_another_programs()
         self._is_ours = True
-        return SqliteLink(self._path, "rwc" if create else "rw", self._timeout)
+        return SqliteConnection(self._path, "rwc" if create else "rw", self._timeout)
 
     def _refuse_another_programs(self) -> None:
         # A connection that may write would fold a log that it finds into the database. One that
         # may not would leave a new log behind.
         has_log = any(os.path.exists(self._path + suffix) for suffix in ("-wal", "-journal"))
-        with closing(SqliteLink(self._path, "ro" if has_log else "rw", self._timeout)) as link:
-            if not link.has_table("coldsnap_schema"):
+        with closing(
+            SqliteConnection(self._path, "ro" if has_log else "rw", self._timeout)
+        ) as connection:
+            if not connection.has_table("coldsnap_schema"):
                 raise no_store(self)
+
+    def is_write_refused(self, error: Exception) -> bool:
+        return _code_of(error) == sqlite3.SQLITE_READONLY
 
     def explain(self, error: Exception) -> BackendError:
         code = _code_of(error)
@@ -96,14 +104,22 @@ def _code_of(error: Exception) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
-class SqliteLink:
+def compact(connection: Connection) -> None:
+    """Rewrite a SQLite file without its free pages and log. PostgreSQL's VACUUM is its own."""
+    if isinstance(connection, SqliteConnection):
+        connection.end(commit=True)
+        connection.drop_old_bytes()
+        connection.begin(write=False)
+
+
+class SqliteConnection:
     for_update = ""  # A writing transaction has the whole database.
 
     def __init__(self, path: str, mode: str, timeout: float) -> None:
         self._path = path
         self._timeout = timeout
         self._paging: sqlite3.Cursor | None = None
-        self._connection = sqlite3.connect(
+        self._driver = sqlite3.connect(
             f"{Path(path).as_uri()}?mode={mode}",
             uri=True,
             timeout=_BUSY_WAIT,
@@ -153,7 +169,7 @@ class SqliteLink:
     def insert(self, table: str, rows: Sequence[Row]) -> None:
         if rows:
             query = f"INSERT INTO {table} VALUES ({placeholders(len(rows[0]))})"
-            self._connection.executemany(query, rows)
+            self._driver.executemany(query, rows)
 
     def has_table(self, name: str) -> bool:
         return bool(self.rows("SELECT 1 FROM sqlite_master WHERE name = ?", name))
@@ -161,18 +177,38 @@ class SqliteLink:
     def begin_schema_change(self) -> None:
         self.begin(write=True)
 
+    def clear_exclusively(self, table: str) -> None:
+        self.execute(f"DELETE FROM {table}")
+
+    def require_room(self) -> None:
+        if shutil.disk_usage(self._path).free < _ROOM:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    def drop_old_bytes(self) -> None:
+        """Leave nothing of deleted rows in the file or its log. Not inside a transaction."""
+        self.execute("VACUUM")
+        deadline = time.monotonic() + self._timeout
+        while self.rows("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
+            check_cancelled()
+            if time.monotonic() > deadline:
+                raise BackendError(
+                    f"another program keeps reading {self._path}, so its log still holds the old "
+                    "text; run this again when that has ended"
+                )
+            time.sleep(0.01)
+
     def interrupt(self, *, force: bool) -> None:
-        self._connection.interrupt()
+        self._driver.interrupt()
 
     def close(self) -> None:
-        self._connection.close()
+        self._driver.close()
         _opened.pop(self, None)
 
     def _start(self, query: str, values: Sequence[object]) -> sqlite3.Cursor:
         deadline = time.monotonic() + self._timeout
         while True:
             try:
-                return self._connection.execute(query, values)
+                return self._driver.execute(query, values)
             except sqlite3.OperationalError as error:
                 if _code_of(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise

@@ -2,24 +2,27 @@
 
 import os
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
-from coldsnap.adapters.sql.calls import finish
 from coldsnap.adapters.sql.claims import Claims
 from coldsnap.adapters.sql.columns import digest_of, new_stamp, to_bytes, to_text
 from coldsnap.adapters.sql.database import Database
-from coldsnap.adapters.sql.engine import Engine, Link
+from coldsnap.adapters.sql.engine import Connection, Engine
 from coldsnap.adapters.sql.memory import SqlMemory
 from coldsnap.adapters.sql.reviews import SqlReviews
 from coldsnap.adapters.sql.sessions import SqlAgents, SqlSessions
 from coldsnap.adapters.sql.writer import SessionWriter
-from coldsnap.ports.clock import now
+from coldsnap.ports._internal.paths import normal_cwd
 from coldsnap.ports.errors import BackendError, MissingExtra, SessionRefused
-from coldsnap.ports.identity import normal_cwd
 from coldsnap.ports.limits import DEFAULT_LIMITS, Limits, limit_exceeded
 from coldsnap.ports.sessions import SessionHeader
-from coldsnap.ports.threads import run_blocking
+from coldsnap.ports.sources import Problem
+from coldsnap.runtime.clock import now
+from coldsnap.runtime.tasks import clean_up
+from coldsnap.runtime.threads import run_blocking
+
+_POSTGRES = {"postgresql", "postgres"}
 
 
 class Store:
@@ -30,7 +33,7 @@ class Store:
         self._limits = limits
         self._claims = Claims(database, "session")
         self.sessions = SqlSessions(database, limits)
-        self.agents = SqlAgents(self._claims)
+        self.agents = SqlAgents(database, self._claims)
         self.memory = SqlMemory(database, limits)
         self.reviews = SqlReviews(database)
 
@@ -62,7 +65,7 @@ class Store:
             raise limit_exceeded(self._limits, "max_header_bytes", "the Session's id with its cwd")
 
         async with self._claims.attempt(
-            session_id, then=lambda link: _create_or_resume(link, header, stored_title)
+            session_id, then=lambda connection: _create_or_resume(connection, header, stored_title)
         ) as claim:
             if claim is None:
                 raise SessionRefused("live", session_id)
@@ -71,7 +74,7 @@ class Store:
                 yield writer
             finally:
                 if not self._database.is_inherited:
-                    await finish(writer._end)
+                    await clean_up(writer._end)
 
     async def set_title(self, session_id: str, title: str | None) -> None:
         """Give a Session, live or not, another title. Its revision stays, so this is no drift.
@@ -80,7 +83,7 @@ class Store:
         """
         values = self._stored_title(title), digest_of(session_id)
         query = "UPDATE coldsnap_sessions SET title = ? WHERE digest = ?"
-        if not await self._database.write(lambda link: link.execute(query, *values)):
+        if not await self._database.write(lambda connection: connection.execute(query, *values)):
             raise SessionRefused("not-found", session_id)
 
     async def delete(self, session_id: str) -> None:
@@ -89,15 +92,23 @@ class Store:
         Raises SessionRefused with the code `live` or `not-found`.
         """
 
-        def delete(link: Link) -> None:
+        def delete(connection: Connection) -> None:
             digest = digest_of(session_id)
-            if not self._claims.exclude(link, session_id):
+            if not self._claims.exclude(connection, session_id):
                 raise SessionRefused("live", session_id)
-            if not link.execute("DELETE FROM coldsnap_sessions WHERE digest = ?", digest):
+            if not connection.execute("DELETE FROM coldsnap_sessions WHERE digest = ?", digest):
                 raise SessionRefused("not-found", session_id)
-            link.execute("DELETE FROM coldsnap_events WHERE session = ?", digest)
+            connection.execute("DELETE FROM coldsnap_events WHERE session = ?", digest)
 
         await self._database.write(delete)
+
+    async def liveness(self) -> str:
+        """How well a running Agent can be seen, in words."""
+        return await self.agents.liveness()
+
+    async def problems(self) -> Sequence[Problem]:
+        """What would keep a Session from being marked live, or reviewed. Writes nothing."""
+        return await self.agents.problems()
 
     def _stored_title(self, title: str | None) -> bytes | None:
         if title is None:
@@ -109,12 +120,12 @@ class Store:
         return stored
 
 
-def _create_or_resume(link: Link, header: SessionHeader, title: bytes | None) -> None:
+def _create_or_resume(connection: Connection, header: SessionHeader, title: bytes | None) -> None:
     digest = digest_of(header.id)
-    rows = link.rows("SELECT cwd FROM coldsnap_sessions WHERE digest = ?", digest)
+    rows = connection.rows("SELECT cwd FROM coldsnap_sessions WHERE digest = ?", digest)
     if not rows:
         cwd = None if header.cwd is None else to_bytes(header.cwd)
-        link.execute(
+        connection.execute(
             "INSERT INTO coldsnap_sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0, 0, 0)",
             *(digest, to_bytes(header.id), header.created_at, cwd, int(header.subagent)),
             *(new_stamp(), header.created_at, title),
@@ -129,20 +140,26 @@ def _create_or_resume(link: Link, header: SessionHeader, title: bytes | None) ->
             )
 
 
-def _engine_for(url: str, timeout: float) -> Engine:
-    """Blocks: it imports a driver."""
+def _scheme_of(url: str) -> str | None:
     match = re.match(r"([a-zA-Z][a-zA-Z0-9+.-]*)://", url)
-    scheme = match[1].lower() if match else None
+    return match[1].lower() if match else None
+
+
+def _engine_for(url: str, timeout: float, direct_url: str | None) -> Engine:
+    """Blocks: it imports a driver."""
+    scheme = _scheme_of(url)
+    if direct_url and not {scheme, _scheme_of(direct_url)} <= _POSTGRES:
+        raise ValueError("with a direct URL, both it and the store's start with postgresql://")
     if scheme == "sqlite":
         from coldsnap.adapters.sql.sqlite import SqliteEngine
 
         return SqliteEngine(url, timeout)
-    if scheme in ("postgresql", "postgres"):
+    if scheme in _POSTGRES:
         try:
             from coldsnap.adapters.sql.postgres import PostgresEngine
         except ImportError as error:
             raise MissingExtra("postgres") from error
-        return PostgresEngine(url, timeout)
+        return PostgresEngine(url, timeout, direct_url)
     # The rest is never quoted: it may hold a password.
     found = f", not {scheme}://" if scheme else ""
     raise BackendError(f"a store's URL starts with sqlite:/// or postgresql://{found}")
@@ -153,6 +170,7 @@ async def open_store(
     url: str,
     *,
     create: bool = True,
+    direct_url: str | None = None,
     limits: Limits = DEFAULT_LIMITS,
     max_connections: int = 16,
     timeout: float = 30,  # noqa: ASYNC109 - it bounds each wait for a lock, not the block.
@@ -162,15 +180,18 @@ async def open_store(
     However the block ends, by cancellation too, its connections and claims end with it.
 
     Args:
-        create: Whether to make a missing SQLite file, and missing tables.
+        create: Whether to make a missing SQLite file and missing tables, and upgrade old ones.
+        direct_url: The same database without the pooler, if `url` is a transaction pooler. One
+            connection goes there, for the locks.
         max_connections: At least 4. They are opened as they are needed.
         timeout: The seconds for which a query waits for another's lock before it fails.
 
     Raises:
         SourceNotFound: There is no store there, and none was to be, or could be, made.
-        UnsupportedFormat: A newer release made the tables.
+        UnsupportedFormat: The tables are newer, or are older and may not be upgraded.
         MissingExtra: PostgreSQL's driver is not installed.
-        BackendError: The URL is malformed, or the database cannot be reached.
+        BackendError: The URL is malformed, or the database cannot be reached. With the code
+            `transaction-pooler`: it needs a `direct_url`. Without `create`, the first lock says so.
     """
     if not isinstance(url, str):
         raise TypeError(
@@ -180,10 +201,12 @@ async def open_store(
         raise ValueError("max_connections must be at least 4")
     if not 0 < timeout <= 86_400:
         raise ValueError("timeout must be more than 0 seconds, and at most a day")
-    database = Database(await run_blocking(_engine_for, url, timeout), max_connections)
+    database = Database(await run_blocking(_engine_for, url, timeout, direct_url), max_connections)
     try:
         await database.open(create=create)
+        if create or direct_url:
+            await database.check_locks()
         yield Store(database, limits)
     finally:
         if not database.is_inherited:
-            await finish(lambda: run_blocking(database.close))
+            await clean_up(lambda: run_blocking(database.close))

@@ -1,19 +1,21 @@
 """Writing a Session."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import anyio
 from anyio.from_thread import check_cancelled
 
-from coldsnap.adapters.sql.claims import Claim, Claims
+from coldsnap.adapters.sql.claims import Claims
 from coldsnap.adapters.sql.columns import digest_of, new_stamp
 from coldsnap.adapters.sql.database import Database
-from coldsnap.adapters.sql.engine import BATCH_ROWS, Link
-from coldsnap.ports.clock import now
+from coldsnap.adapters.sql.engine import BATCH_ROWS, Claim, Connection
 from coldsnap.ports.errors import ClaimLost
-from coldsnap.ports.events import Event, EventLog, bounded_event_json
+from coldsnap.ports.events import Event, EventLog, bounded_event_json, numbered
 from coldsnap.ports.limits import Limits, limit_exceeded
+from coldsnap.runtime.clock import now
 
 AnyEvent = Event | Mapping[str, Any]
 
@@ -50,11 +52,14 @@ class SessionWriter:
         """
         if isinstance(events, Event | Mapping | str | bytes):
             raise TypeError("append takes a list of events; put a single event in a list")
-        batch = list(events)
+        append = partial(self._append, events=list(events))
         async with self._turn:
             if self._ended:
                 raise ClaimLost(f"the run() block of Session {self._id!r} has ended")
-            return await self._database.write(lambda link: self._append(link, batch))
+            with suppress(ClaimLost):
+                return await self._database.write(append)
+            await self._claims.renew()
+            return await self._database.write(append)
 
     async def _end(self) -> None:
         """Wait for an append in flight, so that nothing lands once the Session is not live."""
@@ -62,11 +67,11 @@ class SessionWriter:
         async with self._turn:
             pass
 
-    def _append(self, link: Link, events: list[AnyEvent]) -> EventLog:
+    def _append(self, connection: Connection, events: list[AnyEvent]) -> EventLog:
         digest, time = digest_of(self._id), now()
-        if not self._claims.pin(link, self._claim):
+        if not self._claims.pin(connection, self._claim):
             raise self._lost()
-        [(count, total_bytes, largest)] = link.rows(
+        [(count, total_bytes, largest)] = connection.rows(
             "SELECT event_count, total_bytes, largest_event"
             " FROM coldsnap_sessions WHERE digest = ?",
             digest,
@@ -82,14 +87,15 @@ class SessionWriter:
                     raise limit_exceeded(self._limits, "max_session_bytes", f"Session {self._id!r}")
                 rows.append((digest, seq, line))
                 lines.append(line)
-            link.insert("coldsnap_events", rows)
+            connection.insert("coldsnap_events", rows)
         if lines:
-            link.execute(
+            connection.execute(
                 "UPDATE coldsnap_sessions SET stamp = ?, modified_at = ?, event_count = ?,"
                 " total_bytes = ?, largest_event = ? WHERE digest = ?",
                 *(new_stamp(), time, count + len(lines), total_bytes, largest, digest),
             )
-        if not self._claims.counts(link, self._claim):  # Last, since a long append takes time.
+        # Last, since a long append takes time.
+        if not self._claims.counts(connection, self._claim):
             raise self._lost()
         return EventLog(lines)
 
@@ -100,10 +106,7 @@ class SessionWriter:
         )
 
     def _line(self, event: AnyEvent, seq: int, time: int) -> bytes:
-        fields = event.to_dict() if isinstance(event, Event) else event
-        if not isinstance(fields, Mapping):
-            raise TypeError(f"an event must be a dict, not {type(event).__name__}")
-        stamped = {**fields, "seq": seq}
+        stamped = numbered(event, seq)
         if stamped.get("time") is None:
             stamped["time"] = time
         return bounded_event_json(stamped, seq, self._limits)

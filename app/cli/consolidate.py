@@ -1,74 +1,61 @@
 """`coldsnap consolidate`"""
 
 import argparse
-import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-
-import anyio
+from contextlib import contextmanager, suppress
+from typing import Literal
 
 from coldsnap.cli import output, review_output
-from coldsnap.cli.into import InstructionFiles, file_name
+from coldsnap.cli.batch_options import add_batch_options, note_absent_exclusions, skip_from
+from coldsnap.cli.ids import complete_session
+from coldsnap.cli.into import InstructionFiles, add_into_options
+from coldsnap.cli.listing import note_unavailable
 from coldsnap.cli.model_options import (
     HOW_TO_NAME_A_MODEL,
     add_model_options,
     model_from,
     reviewer_from,
 )
-from coldsnap.cli.options import UsageError, add_source_options, connect_from, count, duration
-from coldsnap.cli.target import add_budget_option
+from coldsnap.cli.options import UsageError, add_source_options, connect_from
 from coldsnap.consolidation import Batch, Plan, Progress, Reviewer, ReviewFailed, StalePlan, Usage
+from coldsnap.memory.router import WorkspaceRouter
+from coldsnap.ports import BackendError
+from coldsnap.reasons import advice_for
+from coldsnap.wiring import Connection
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     which = parser.add_mutually_exclusive_group(required=True)
-    which.add_argument("session_id", nargs="?", metavar="ID", help="as `coldsnap list` shows it")
+    which.add_argument(
+        "session_id", nargs="?", metavar="ID", help="as `coldsnap list` shows it, or its start"
+    )
     which.add_argument(
         "--all", action="store_true", help="each eligible, idle Session, oldest first"
     )
     how = parser.add_mutually_exclusive_group()
-    how.add_argument("--dry-run", action="store_true", help="say what would be sent, and stop")
+    how.add_argument(
+        "--dry-run",
+        action="store_true",
+        help="say what would be sent, with an estimate of the tokens",
+    )
     how.add_argument("--yes", "-y", action="store_true", help="commit without asking")
+    parser.add_argument(
+        "--redo", action="store_true", help="send the named Session's reviewed turns again too"
+    )
     parser.add_argument(
         "--allow-empty", action="store_true", help="permit a plan that deletes every record"
     )
-    parser.add_argument(
-        "--into",
-        type=file_name,
-        metavar="NAME",
-        help="keep the memory in this instruction file, in each changed Workspace's directory",
-    )
-    add_budget_option(parser)
+    add_into_options(parser)
     parser.add_argument("--json", action="store_true", help="print receipts, or an error, as JSON")
-    batch = parser.add_argument_group("with --all")
-    batch.add_argument(
-        "--idle",
-        type=duration,
-        default="30m",
-        metavar="TIME",
-        help="since the last write (default: 30m)",
-    )
-    batch.add_argument("--limit", type=count, metavar="N", help="review at most N Sessions")
-    batch.add_argument(
-        "--concurrency",
-        type=count,
-        default=4,
-        metavar="N",
-        help="Workspaces side by side (default: 4)",
-    )
-    batch.add_argument(
-        "--max-failures",
-        type=count,
-        default=3,
-        metavar="N",
-        help="skip for a day a Session paid for in vain N times (default: 3)",
-    )
+    add_batch_options(parser, "with --all")
     add_model_options(parser)
     add_source_options(parser)
 
 
 async def run(args: argparse.Namespace) -> int:
+    if args.redo and args.all:
+        raise UsageError("--redo is not allowed with --all: name the Session to pay for again")
     if not (args.yes or args.dry_run or (sys.stdin and sys.stdin.isatty())):
         raise UsageError("there is no terminal to ask on: pass --yes to commit, or --dry-run")
     model = None if args.dry_run else model_from(args)
@@ -79,33 +66,53 @@ async def run(args: argparse.Namespace) -> int:
         reviewer = reviewer_from(args, connection, model)
         files = None
         if args.into and not args.dry_run:
-            files = InstructionFiles(connection, args.into, args.max_memory_bytes)
+            files = InstructionFiles(
+                connection, args.into, args.max_memory_bytes, args.exclude or ()
+            )
+        incomplete = args.all and await _lacks_a_source(connection)
         try:
-            batch = await (_review_all if args.all else _review_one)(reviewer, args, files)
+            review = _review_all if args.all else _review_one
+            batch = await review(connection, reviewer, args, files)
         except StalePlan as refusal:
             return review_output.refuse(refusal, as_json=args.json)
+        if isinstance(connection.memory, WorkspaceRouter) and args.all and not args.dry_run:
+            with suppress(BackendError):  # The batch has said so, and the next run tries again.
+                await connection.memory.remember()
     _show(batch, args)
     if files:
         files.report()
     if args.json:
         output.print_json(review_output.batch_json(batch, dry_run=args.dry_run))
-    review_output.note_skipped(batch.skipped)
-    return output.FAILED if files and files.failed else _status(batch)
+    review_output.note_skipped(batch.skipped, advice_for(connection.source))
+    return output.FAILED if incomplete or (files and files.failed) else _status(batch)
+
+
+async def _lacks_a_source(connection: Connection) -> bool:
+    if len(connection.sources) == 1:  # Then its failure is the batch's.
+        return False
+    catalog = await connection.catalog.list()
+    note_unavailable(catalog)
+    return bool(catalog.unavailable)
 
 
 async def _review_one(
-    reviewer: Reviewer, args: argparse.Namespace, files: InstructionFiles | None
+    connection: Connection,
+    reviewer: Reviewer,
+    args: argparse.Namespace,
+    files: InstructionFiles | None,
 ) -> Batch:
+    session_id = await complete_session(connection, args.session_id)
+    redo: Literal["all", True] = "all" if args.redo else True
     if args.dry_run:
-        return Batch(previews=(await reviewer.preview(args.session_id, redo=True),))
+        return Batch(previews=(await reviewer.preview(session_id, redo=redo),))
     meter = _Meter()
     try:
         with meter.shown("Turns"):
-            plan = await reviewer.propose(args.session_id, redo=True, on_progress=meter)
+            plan = await reviewer.propose(session_id, redo=redo, on_progress=meter)
     except ReviewFailed as failure:
         return Batch(receipts=(failure.receipt,), usage=meter.usage)
     if plan.receipt:
-        output.note("This Session has not changed since its last review.")
+        output.note("This Session has not changed since its last review. --redo sends it again.")
     if not plan.changes or await _approve(plan, args):
         receipt = await reviewer.commit(plan, allow_empty=args.allow_empty)
     else:
@@ -116,8 +123,12 @@ async def _review_one(
 
 
 async def _review_all(
-    reviewer: Reviewer, args: argparse.Namespace, files: InstructionFiles | None
+    connection: Connection,
+    reviewer: Reviewer,
+    args: argparse.Namespace,
+    files: InstructionFiles | None,
 ) -> Batch:
+    note_absent_exclusions(args)
     meter = _Meter()
     asks = not (args.yes or args.dry_run)
     with meter.shown("Sessions", bar=not asks):  # A bar would draw over the questions.
@@ -128,6 +139,8 @@ async def _review_all(
             max_failures=args.max_failures,
             allow_empty=args.allow_empty,
             dry_run=args.dry_run,
+            skip=skip_from(args, connection),
+            since=args.since,
             approve=(lambda plan: _approve(plan, args)) if asks else None,
             on_progress=meter,
             on_receipt=files.follow if files else None,
@@ -144,10 +157,7 @@ async def _approve(plan: Plan, args: argparse.Namespace) -> bool:
     review_output.show_plan(plan, output.say if on_screen else review_output.to_stderr)
     if plan.empties_workspace and not args.allow_empty:
         return True  # The commit refuses it and says why, and the plan is kept for a second run.
-    sys.stdout.flush()
-    print("Commit this? [y/N] ", end="", file=sys.stderr, flush=True)
-    await anyio.wait_readable(sys.stdin.fileno())  # Not input(), which Ctrl-C could not end.
-    return os.read(sys.stdin.fileno(), 4096).strip().lower() in (b"y", b"yes")
+    return (await output.ask("Commit this? [y/N]") or "").lower() in ("y", "yes")
 
 
 class _Meter:
@@ -178,12 +188,13 @@ def _show(batch: Batch, args: argparse.Namespace) -> None:
             review_output.show_receipt(receipt)
             if args.yes and receipt.state == "committed":
                 review_output.show_changes(receipt.changes)
-        if receipt.detail:
-            output.note(f"{receipt.session_id}: {receipt.detail}")
+    review_output.note_outcomes(batch)
     if not args.json:
         for preview in batch.previews:
             review_output.show_preview(preview)
     if args.dry_run:
+        (output.note if args.json else output.say)(review_output.total_in_words(batch.previews))
+        review_output.note_growth(batch.previews, args.max_request_bytes)
         output.note("Nothing was sent. `coldsnap prepare ID --evidence` prints a Session's turns.")
     elif args.all or batch.usage != Usage():
         spent = f"; {_tokens(batch.usage)}" if batch.usage != Usage() else ""
@@ -192,6 +203,7 @@ def _show(batch: Batch, args: argparse.Namespace) -> None:
 
 def _status(batch: Batch) -> int:
     states = {receipt.state for receipt in batch.receipts}
-    if states & {"provider-failed", "internal-error"} or any(s.failed for s in batch.skipped):
+    failed = states & {"provider-failed", "internal-error"} or any(s.failed for s in batch.skipped)
+    if failed or batch.stopped:
         return output.FAILED
     return output.DONE if states <= {"committed", "no-change"} else output.REFUSED

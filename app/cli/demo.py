@@ -4,7 +4,7 @@ import argparse
 
 import anyio
 
-from coldsnap.adapters.inmemory_reviews import InMemoryReviews
+from coldsnap.adapters.inmemory import InMemoryReviews
 from coldsnap.cli import output, serve
 from coldsnap.cli.demo_host import IDLE, LONG, REVIEWED, DemoHost, open_demo_host
 from coldsnap.cli.demo_model import RuleModel
@@ -14,8 +14,8 @@ from coldsnap.cli.prepare import show_summary
 from coldsnap.consolidation import Reviewer
 from coldsnap.pipeline import Pipeline, open_pipeline
 from coldsnap.ports import SessionRefused
-from coldsnap.ports.tasks import open_tasks
 from coldsnap.ports.turns import turn_events
+from coldsnap.runtime.tasks import open_tasks
 
 _LIVE_SECONDS = 30
 _NOTICE = (

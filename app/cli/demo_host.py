@@ -11,8 +11,8 @@ import anyio
 
 from coldsnap.adapters.inmemory import InMemoryAgents, InMemoryMemory, InMemorySessions
 from coldsnap.ports import Inspection, Snapshot
-from coldsnap.ports.tasks import open_tasks
 from coldsnap.ports.turns import turn_events
+from coldsnap.runtime.tasks import open_tasks
 
 IDLE, LONG, LIVE, REVIEWED = "code-style", "migration", "flaky-test", "onboarding"
 
@@ -54,7 +54,8 @@ class DemoHost:
         created_at = int(time.time() - 60 * minutes) * 1000
         self.sessions.create(session_id, cwd=cwd, title=title, created_at=created_at)
         for user, assistant in turns:
-            self.sessions.append(session_id, turn_events(user=user, assistant=assistant))
+            turn = turn_events(user=user, assistant=assistant, time=created_at)
+            self.sessions.append(session_id, turn)
 
     async def run_agent(self, session_id: str, seconds: float) -> None:
         with self.agents.running(session_id):

@@ -16,22 +16,26 @@ from typing import NoReturn
 
 import anyio
 
-from coldsnap.cli import output
+from coldsnap.cli import config, output
+from coldsnap.cli.ids import AmbiguousPrefix
 from coldsnap.cli.options import UsageError
 from coldsnap.ports import BackendError, ColdsnapError, SessionRefused
-from coldsnap.reasons import ADVICE
-from coldsnap.wiring import as_url
+from coldsnap.sources import as_url
 
 _COMMANDS = {
+    "init": ("init", "choose the agents and the model, and print how to connect them"),
     "list": ("listing", "show which Sessions are safe to consolidate, and why the others are not"),
     "prepare": ("prepare", "freeze one Session; print a summary, its events or its evidence"),
     "consolidate": ("consolidate", "distil Sessions into memory with a model"),
+    "watch": ("watch", "keep consolidating each Session once it is idle"),
     "undo": ("undo", "take one review's changes back"),
-    "memory": ("memory", "print a Workspace's memory, or keep it in an instruction file"),
+    "memory": ("memory", "print, search, change or erase a Workspace's memory"),
+    "mcp": ("mcp", "give an agent the memory of this directory, as an MCP server"),
     "serve": ("serve", "show the Sessions page on this machine"),
-    "doctor": ("doctor", "name each file that is passed over, and say how well liveness shows"),
+    "doctor": ("doctor", "check the sources, the memory and the model, and say what to mend"),
     "demo": ("demo", "list and freeze on a built-in, running Host, or show its page"),
 }
+_WITHOUT_SETTINGS = ("demo",)
 _INTERRUPTED = 130
 
 
@@ -66,13 +70,12 @@ def _run(arguments: list[str]) -> int:
     as_json = "--json" in arguments
     try:
         args = _parse(arguments)
+        as_json = getattr(args, "json", as_json)
         gc.freeze()  # The modules are here to stay; walking them costs a tenth of a short run.
         status: int = anyio.run(args.run, args)
     except UsageError as error:
         return _report(_without_urls(error, arguments), as_json, output.WRONG_USAGE)
-    except SessionRefused as error:
-        if not hasattr(error, "__notes__"):
-            error.add_note(ADVICE[error.code].remedy)
+    except (SessionRefused, AmbiguousPrefix) as error:
         return _report(error, as_json, output.REFUSED, label=f"refused ({error.code}): ")
     except ColdsnapError as error:
         return _report(error, as_json, output.FAILED)
@@ -102,18 +105,33 @@ def _report(error: ColdsnapError, as_json: bool, status: int, label: str = "") -
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
     if arguments and arguments[0] in _COMMANDS:
-        module, summary = _COMMANDS[arguments[0]]
-        command = import_module(f"coldsnap.cli.{module}")
-        description = f"{summary[0].upper()}{summary[1:]}."
-        parser = _Parser(f"coldsnap {arguments[0]}", description=description, allow_abbrev=False)
-        parser.set_defaults(run=command.run)
-        command.configure(parser)
-        return parser.parse_args(arguments[1:])
+        parser = _parser_of(arguments[0])
+        if arguments[0] in _WITHOUT_SETTINGS:
+            return parser.parse_args(arguments[1:])
+        return config.parse(
+            parser, arguments[1:], parsers_with_settings, creates_file=arguments[0] == "init"
+        )
 
     parser = _overview()
     if arguments[:1] not in (["-h"], ["--help"], ["--version"]):
         parser.error(f"the first argument must be a command: {', '.join(_COMMANDS)}")
     return parser.parse_args(arguments[:1])  # Prints, and exits.
+
+
+def _parser_of(name: str) -> _Parser:
+    module, summary = _COMMANDS[name]
+    command = import_module(f"coldsnap.cli.{module}")
+    description = f"{summary[0].upper()}{summary[1:]}."
+    parser = _Parser(f"coldsnap {name}", description=description, allow_abbrev=False)
+    parser.set_defaults(run=command.run)
+    command.configure(parser)
+    if name not in _WITHOUT_SETTINGS:
+        config.add_config_option(parser)
+    return parser
+
+
+def parsers_with_settings() -> list[argparse.ArgumentParser]:
+    return [_parser_of(name) for name in _COMMANDS if name not in _WITHOUT_SETTINGS]
 
 
 def _overview() -> _Parser:
@@ -122,7 +140,9 @@ def _overview() -> _Parser:
     parser = _Parser(
         "coldsnap",
         description="List the agent Sessions that are safe to consolidate, and freeze one.",
-        epilog="Exit status: 0 done, 1 failed, 2 wrong usage, 3 refused.",
+        epilog="A long flag can also be set by a variable (COLDSNAP_BASE_URL for --base-url), or "
+        "in $XDG_CONFIG_HOME/coldsnap/config.toml. "
+        "Exit status: 0 done, 1 failed, 2 wrong usage, 3 refused.",
     )
     parser.add_argument("--version", action="version", version=f"coldsnap {version('coldsnap')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")

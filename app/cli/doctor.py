@@ -2,12 +2,22 @@
 
 import argparse
 from collections.abc import Sequence
-from typing import Protocol, runtime_checkable
+from contextlib import suppress
+from itertools import combinations
+from pathlib import Path
+from typing import NamedTuple, Protocol, runtime_checkable
 
-from coldsnap.adapters.dsh.home import Diagnosis, DshHome
-from coldsnap.cli import output
-from coldsnap.cli.options import add_source_options, connect_from
-from coldsnap.ports import Problem
+from coldsnap.cli import config, output
+from coldsnap.cli.dispatch import parsers_with_settings
+from coldsnap.cli.endpoint import try_endpoint
+from coldsnap.cli.into import stranded_memory
+from coldsnap.cli.model_options import add_model_options
+from coldsnap.cli.options import UsageError, add_source_options, connect_from
+from coldsnap.ports import BackendError, MissingExtra, Problem
+from coldsnap.ports.sources import Source, SourceReport
+from coldsnap.reasons import CAUSES
+from coldsnap.sources import Location, as_url
+from coldsnap.wiring import Connection
 
 
 @runtime_checkable
@@ -15,48 +25,179 @@ class _Examinable(Protocol):
     async def problems(self) -> Sequence[Problem]: ...
 
 
+@runtime_checkable
+class _KnowsItsLiveness(Protocol):
+    async def liveness(self) -> str: ...
+
+
+class _Finding(NamedTuple):
+    location: Location
+    report: SourceReport
+    error: str | None = None
+
+
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--quick", action="store_true", help="read only each log's header")
     parser.add_argument("--json", action="store_true", help="print the findings as JSON")
     add_source_options(parser)
+    add_model_options(parser)
 
 
 async def run(args: argparse.Namespace) -> int:
-    async with connect_from(args) as connection:
-        if isinstance(home := connection.sessions, DshHome):
-            with output.progress("Reading logs") as advance:
-                diagnosis = await home.diagnose(read_logs=not args.quick, progress=advance)
-            sessions, problems = diagnosis.sessions, list(diagnosis.problems)
-            liveness = _dsh_liveness(diagnosis, args.quiet_for)
+    async with connect_from(args, require_memory=False, find=True) as connection:
+        findings = await _examine_sources(connection, read_logs=not args.quick)
+        problems = [problem for finding in findings for problem in finding.report.problems]
+        problems += await _held_twice(connection, findings)
+        warnings = _sqlite_warnings([args.memory, *(each.location.place for each in findings)])
+        if connection._memory_error:
+            problems.append(_memory_problem(connection._memory_error))
         else:
-            sessions, problems = len((await connection.catalog.list()).sessions), []
-            liveness = "exact. Each Host holds a claim in this database on the Sessions it runs."
-        for store in (connection.memory, connection.reviews):
-            if isinstance(store, _Examinable):
-                problems += await store.problems()
-
+            try:
+                for store in (connection.memory, connection.reviews):
+                    problems += await _problems_of(store)
+                warnings += await stranded_memory(connection)
+            except BackendError as error:
+                problems.append(_memory_problem(error))
+    model, faults = await _examine_model(args)
+    faults += _examine_configuration(args.config)
+    problems = list(dict.fromkeys(problems + faults))  # A database can be source and memory.
     if args.json:
-        listed = [problem.model_dump() for problem in problems]
-        output.print_json({"sessions": sessions, "liveness": liveness, "problems": listed})
-        return output.DONE
-    output.say(f"Sessions: {sessions:,} listed.")
-    output.say(f"Liveness: {liveness}")
+        output.print_json(_as_json(findings, model, problems, warnings))
+    else:
+        _show(findings, model, problems, warnings)
+    return output.FAILED if connection._memory_error else output.DONE
+
+
+def _memory_problem(error: BackendError) -> Problem:
+    remedy = "Mend the store, or name another with --memory."
+    return Problem(path="The memory", cause=str(error), remedy=remedy)
+
+
+async def _examine_sources(connection: Connection, *, read_logs: bool) -> list[_Finding]:
+    """As in a catalog, a source that fails hides no other, and it is a failure if all do."""
+    findings, errors = [], []
+    for location, source in zip(connection._locations, connection.sources, strict=True):
+        try:
+            findings.append(_Finding(location, await _examine(source, read_logs)))
+        except BackendError as error:
+            errors.append(error)
+            remedy = "Mend it, or take it out of --source or the configuration."
+            problem = Problem(path=location.shown, cause=str(error), remedy=remedy)
+            liveness = "unknown, because the source is unavailable."
+            report = SourceReport(sessions=0, liveness=liveness, problems=(problem,))
+            findings.append(_Finding(location, report, error.code))
+    if len(errors) == len(findings):
+        raise errors[0]
+    return findings
+
+
+async def _examine(source: Source, read_logs: bool) -> SourceReport:
+    if source.diagnostics:
+        with output.progress("Reading logs") as advance:
+            return await source.diagnostics.report(read_logs=read_logs, progress=advance)
+    agents = source.agents
+    return SourceReport(
+        sessions=len(await source.sessions.list_snapshots()),
+        liveness=await agents.liveness()
+        if isinstance(agents, _KnowsItsLiveness)
+        else source.liveness,
+        problems=tuple(await _problems_of(agents)),
+    )
+
+
+async def _held_twice(connection: Connection, findings: Sequence[_Finding]) -> list[Problem]:
+    """A source reports its own copies, but cannot know those in another."""
+    if len(findings) == 1:
+        return []
+    held = {}
+    for finding, source in zip(findings, connection.sources, strict=True):
+        with suppress(BackendError):  # Its finding says so.
+            snapshots = await source.sessions.list_snapshots()
+            held[finding.location] = {each.header.id for each in snapshots}
+    return [
+        Problem(
+            path=other.shown,
+            cause=f"{one.shown} also holds {output.counted(len(both), 'Session')} of this source, "
+            f"such as {min(both)}. Neither copy is consolidated.",
+            remedy="Use one of the two sources at a time, or keep one copy.",
+        )
+        for one, other in combinations(held, 2)
+        if (both := held[one] & held[other])
+    ]
+
+
+async def _problems_of(port: object) -> Sequence[Problem]:
+    return await port.problems() if isinstance(port, _Examinable) else ()
+
+
+def _sqlite_warnings(places: Sequence[str | None]) -> list[str]:
+    if not any((as_url(place) or "").lower().startswith("sqlite:") for place in places):
+        return []
+    from sqlite3 import sqlite_version_info as version
+
+    # https://sqlite.org/wal.html#walresetbug
+    if version >= {(3, 44): (3, 44, 6), (3, 50): (3, 50, 7)}.get(version[:2], (3, 51, 3)):
+        return []
+    return [
+        f"This Python uses SQLite {'.'.join(map(str, version))}, in which a rare race (the "
+        "WAL-reset bug) can corrupt a database that two connections write at once. Use a Python "
+        "with SQLite 3.51.3 or later (or 3.50.7, 3.44.6), unless your system has patched it."
+    ]
+
+
+async def _examine_model(args: argparse.Namespace) -> tuple[str, list[Problem]]:
+    try:
+        trial = await try_endpoint(args)
+    except (UsageError, MissingExtra) as error:
+        remedy = "Do as it says; until then nothing can be consolidated."
+        return "unusable", [Problem(path="The model", cause=str(error), remedy=remedy)]
+    if trial is None:
+        return "not configured", []
+    if trial.cause is None:
+        return "answers", []
+    why, remedy = CAUSES[trial.cause]
+    return trial.cause, [Problem(path="The model", cause=f"{why} ({trial.detail})", remedy=remedy)]
+
+
+def _examine_configuration(path: Path) -> list[Problem]:
+    """Else a wrong `idle` would show only in the mail from cron."""
+    faults = config.faults_of(path, parsers_with_settings()) if path.exists() else []
+    remedy = "Correct it; each command that has that flag refuses to start."
+    return [Problem(path="The configuration", cause=fault, remedy=remedy) for fault in faults]
+
+
+def _as_json(
+    findings: Sequence[_Finding], model: str, problems: Sequence[Problem], warnings: Sequence[str]
+) -> dict[str, object]:
+    liveness = [f"{each.location.kind}: {each.report.liveness}" for each in findings]
+    return {
+        "sessions": sum(each.report.sessions for each in findings),
+        "liveness": " ".join(liveness) if len(findings) > 1 else findings[0].report.liveness,
+        "problems": [problem.model_dump() for problem in problems],
+        "sources": [
+            {"kind": location.kind, "place": location.shown, "error": error}
+            | report.model_dump(exclude={"problems"})
+            for location, report, error in findings
+        ],
+        "model": model,
+        "warnings": warnings,
+    }
+
+
+def _show(
+    findings: Sequence[_Finding], model: str, problems: Sequence[Problem], warnings: Sequence[str]
+) -> None:
+    for location, report, _ in findings:
+        output.say(f"Source: {location.kind}, {location.shown}", "bold")
+        output.say(f"Sessions: {report.sessions:,} listed.")
+        output.say(f"Liveness: {report.liveness}")
+        output.say()
+    output.say(f"Model: {model}.")
+    for warning in warnings:
+        output.say(f"Warning: {warning}", "yellow")
     output.say(f"Problems: {len(problems) or 'none'}.", "red" if problems else "green")
     for problem in problems:
         output.say()
         output.say(problem.path, "bold")
         output.say(f"  Cause:  {problem.cause}")
         output.say(f"  Remedy: {problem.remedy}")
-    return output.DONE
-
-
-def _dsh_liveness(diagnosis: Diagnosis, quiet_for: float) -> str:
-    guess = f"counts as live for {quiet_for:g} seconds after its last write (--quiet-for)."
-    if diagnosis.locks_hidden:
-        return f"uncertain, because {diagnosis.locks_hidden}. So a Session also {guess}"
-    if diagnosis.lockless:
-        return (
-            f"exact from /proc/locks, except for {output.counted(diagnosis.lockless, 'Session')} "
-            f"in format v0, whose writers take no lock. Each of those {guess}"
-        )
-    return "exact. /proc/locks shows every lock that DSH holds here."

@@ -1,16 +1,22 @@
-"""`consolidate --into NAME`: the instruction file in each Workspace's directory."""
+"""`--into NAME` of `consolidate` and `watch`: the instruction files of each Workspace."""
 
 import argparse
+import os
+from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
-import anyio
-
-from coldsnap.adapters.instruction_file import update_block
+from coldsnap.adapters._git_index import checkout_of
+from coldsnap.blocks import Blocks, block_at, located, stranded_advice
 from coldsnap.cli import output
-from coldsnap.consolidation import Receipt, render_memory
+from coldsnap.cli.memory_options import add_budget_option
+from coldsnap.consolidation import Receipt
+from coldsnap.memory import MemoryManager
+from coldsnap.memory.git import main_checkout, worktrees_of
 from coldsnap.ports import ColdsnapError, Workspace, WorkspaceUnavailable
-from coldsnap.ports.identity import normal_cwd
+from coldsnap.ports._internal.paths import normal_cwd
+from coldsnap.runtime.threads import run_blocking
 from coldsnap.wiring import Connection
 
 
@@ -23,58 +29,152 @@ def file_name(text: str) -> str:
     return text
 
 
-class InstructionFiles:
-    """Updates a file right after each commit, so that a batch which is cut short owes none."""
+def add_into_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--into",
+        type=file_name,
+        action="append",
+        metavar="NAME",
+        help="keep the memory in this instruction file of each Workspace; may be repeated",
+    )
+    add_budget_option(parser)
 
-    def __init__(self, connection: Connection, name: str, max_bytes: int) -> None:
-        self._connection, self._name, self._max_bytes = connection, name, max_bytes
+
+class InstructionFiles:
+    """Updates the files right after each commit, and makes up for those that a run missed."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        names: Sequence[str],
+        max_bytes: int,
+        exclude: Sequence[str] = (),
+    ) -> None:
+        self._connection, self._names, self._max_bytes = connection, names, max_bytes
+        self._exclude = exclude
+        self._manager = MemoryManager(connection.memory, connection.reviews, global_memory=True)
+        self._blocks = Blocks(self._manager, connection.reviews)
+        self._cwds: dict[str, list[str]] = {}
         self._workspaces: dict[str, Workspace] = {}
-        self._notes: list[str] = []
-        self._changed: set[str] = set()
-        self.failed = False
+        self._followed: set[str] = set()
+        self._warned: set[str] = set()
+
+    @property
+    def failed(self) -> bool:
+        return self._blocks.failed
 
     async def follow(self, receipt: Receipt) -> None:
-        if receipt.state != "committed":
-            return
-        self._changed.add(receipt.workspace_id)
-        if not any(each.id == receipt.workspace_id for each in self._workspaces.values()):
-            await self._find_workspaces()
-        for cwd, workspace in list(self._workspaces.items()):
-            if workspace.id == receipt.workspace_id:
-                await self._update(cwd, workspace, changed=True)
+        committed = receipt.state == "committed"
+        if committed or receipt.workspace_id not in self._followed:
+            self._followed.add(receipt.workspace_id)
+            if receipt.workspace_id not in self._workspaces:
+                await self._find_workspaces()
+            if workspace := self._workspaces.get(receipt.workspace_id):
+                await self._update(workspace, committed=committed)
 
     async def refresh_others(self) -> None:
-        """Blocks that exist in unchanged Workspaces catch up too, as after an undo."""
+        """Every Workspace that has Sessions catches up, also with a person's edits."""
         await self._find_workspaces()
-        for cwd, workspace in self._workspaces.items():
-            if workspace.id not in self._changed:
-                await self._update(cwd, workspace, changed=False)
+        for workspace in self._workspaces.values():
+            await self._update(workspace, committed=False)
+        self._followed.clear()
 
     def report(self) -> None:
-        for note in dict.fromkeys(self._notes):
+        for note in self.take_notes():
             output.note(note)
 
-    async def _find_workspaces(self) -> None:
-        try:
-            snapshots = await self._connection.sessions.list_snapshots()
-            cwds = {normal_cwd(each.header.cwd) for each in snapshots if each.header.cwd}
-            for cwd in sorted(cwds.difference(self._workspaces)):
-                with suppress(WorkspaceUnavailable):
-                    self._workspaces[cwd] = await self._connection.memory.resolve(cwd)
-        except ColdsnapError as error:
-            self._notes.append(f"coldsnap: cannot tell where {self._name} belongs: {error}")
-            self.failed = True
+    def take_notes(self) -> list[str]:
+        """What happened since the last call. A warning is given once."""
+        blocks = self._blocks
+        fresh = [warning for warning in blocks.warnings if warning not in self._warned]
+        notes = list(dict.fromkeys([*blocks.notes, *fresh]))
+        self._warned.update(fresh)
+        blocks.notes.clear()
+        blocks.warnings.clear()
+        return notes
 
-    async def _update(self, cwd: str, workspace: Workspace, *, changed: bool) -> None:
-        path = anyio.Path(cwd, self._name)
+    async def _find_workspaces(self) -> None:
+        cwds, workspaces = defaultdict(list), {}
         try:
-            if changed and not await anyio.Path(cwd).is_dir():
-                self._notes.append(f"{cwd} does not exist, so it gets no {self._name}.")
-            elif changed or await path.is_file():
-                records = (await self._connection.memory.read(workspace)).records
-                text = render_memory(records, max_bytes=self._max_bytes)
-                if await update_block(path, text, inside=cwd, create=changed):
-                    self._notes.append(f"Updated {path}.")
+            for cwd in await _session_cwds(self._connection):
+                with suppress(WorkspaceUnavailable):
+                    workspace = await self._manager.resolve(cwd)
+                    workspaces[workspace.id] = workspace
+                    cwds[workspace.id].append(cwd)
+        except ColdsnapError as error:
+            self._fail(f"cannot tell where {', '.join(self._names)} belongs: {error}")
+        else:
+            self._cwds, self._workspaces = cwds, workspaces
+
+    async def _update(self, workspace: Workspace, *, committed: bool) -> None:
+        try:
+            directories = await self._directories(workspace)
+            if committed and not directories:
+                cwd, names = self._cwds[workspace.id][0], " or ".join(self._names)
+                self._blocks.notes.append(f"{cwd} does not exist, so it gets no {names}.")
+            blocks = [
+                block_at(os.path.join(top, name), workspace, max_bytes=self._max_bytes, inside=top)
+                for top in directories
+                if not any(Path(top).is_relative_to(each) for each in self._exclude)
+                for name in dict.fromkeys(self._names)
+            ]
+            if blocks:
+                cwds = [cwd for each in self._cwds.values() for cwd in each]
+                await self._blocks.write(blocks, directories[0], cwds)
+            if committed:  # Those that `memory --into` wrote, or that have moved.
+                await self._blocks.refresh([workspace])
         except (ColdsnapError, OSError) as error:
-            self._notes.append(f"coldsnap: {error}")
-            self.failed |= changed
+            self._fail(str(error))
+
+    async def _directories(self, workspace: Workspace) -> list[str]:
+        """Agents read from the top of a checkout down, so its subfolders need no file."""
+        found: list[str] = []
+        for cwd, top, others in await run_blocking(_checkouts, self._cwds[workspace.id]):
+            if top and await self._resolves_to(workspace, top):
+                found += [each for each in others if await self._resolves_to(workspace, each)]
+                found.append(top)
+            else:
+                found.append(cwd)
+        return await run_blocking(_distinct, found)
+
+    async def _resolves_to(self, workspace: Workspace, directory: str) -> bool:
+        with suppress(WorkspaceUnavailable):
+            return (await self._manager.resolve(directory)).id == workspace.id
+        return False
+
+    def _fail(self, why: str) -> None:
+        self._blocks.notes.append(f"coldsnap: {why}")
+        self._blocks.failed = True
+
+
+async def stranded_memory(connection: Connection) -> list[str]:
+    """A sentence for each Workspace whose records no agent is given."""
+    cwds: list[str] = []
+    with suppress(ColdsnapError):  # They only fill in directories; a failing source is told apart.
+        cwds = await _session_cwds(connection)
+    infos = await located(MemoryManager(connection.memory, connection.reviews), cwds)
+    return [stranded_advice(info) for info in infos if info.stranded]
+
+
+async def _session_cwds(connection: Connection) -> list[str]:
+    snapshots = await connection.sessions.list_snapshots()
+    cwds = {normal_cwd(each.header.cwd) for each in snapshots if each.header.cwd}
+    # The plugin's own reviews run there, and must not be given memory.
+    return sorted(cwd for cwd in cwds if os.path.basename(cwd) != "consolidator-workspace")
+
+
+def _checkouts(cwds: list[str]) -> list[tuple[str, str | None, list[str]]]:
+    """Each cwd that exists, with the top of its checkout and that repository's worktrees."""
+    tops = {cwd: checkout_of(Path(cwd).resolve()) for cwd in cwds if os.path.isdir(cwd)}
+    return [
+        (cwd, str(top), _siblings(top)) if top else (cwd, None, []) for cwd, top in tops.items()
+    ]
+
+
+def _siblings(top: Path) -> list[str]:
+    main, _ = main_checkout(str(top), {})
+    return [each for each in (main, *worktrees_of(main)) if os.path.exists(f"{each}/.git")]
+
+
+def _distinct(directories: list[str]) -> list[str]:
+    return list({os.path.realpath(each): each for each in directories}.values())

@@ -1,73 +1,171 @@
 """`coldsnap list`"""
 
 import argparse
+import re
 import time
+import unicodedata
 from collections import Counter
+from collections.abc import Mapping, Sequence
 
-from coldsnap.adapters.dsh import DshHome
 from coldsnap.cli import output
-from coldsnap.cli.options import add_source_options, connect_from
+from coldsnap.cli.config import per_run
+from coldsnap.cli.directories import Folders, cwds_of, workspace_labels
+from coldsnap.cli.ids import shortened
+from coldsnap.cli.options import add_source_options, connect_from, count, directory
 from coldsnap.ports import Catalog, CatalogRow
-from coldsnap.reasons import ADVICE
+from coldsnap.ports._internal.text import printable
+from coldsnap.ports.sources import Source
+from coldsnap.reasons import advice_for_kind
+from coldsnap.sources import KINDS
+from coldsnap.wiring import Connection
 
 _STATUS_STYLES = {None: "green", "live": "cyan", "unstable": "yellow"}
+_ACCENTS = re.compile("[\u0300-\u036f]")
+_SETTLED = ("committed", "no-change", "undone", "forgotten")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the catalog's wire form")
+    only = parser.add_argument_group("only Sessions")
+    for action in (
+        only.add_argument(
+            "--kind", action="append", choices=list(KINDS), help="of this kind of source"
+        ),
+        only.add_argument(
+            "--cwd", type=directory, metavar="DIR", help="that ran in or below this directory"
+        ),
+        only.add_argument(
+            "--query", metavar="TEXT", help="with these words in the title, Workspace name or id"
+        ),
+        only.add_argument(
+            "--needs-review",
+            action="store_true",
+            help="that are eligible, no subagent's, and not reviewed since their last write",
+        ),
+        only.add_argument("--limit", type=count, metavar="N", help="that are the newest N"),
+    ):
+        per_run(action)
     add_source_options(parser)
 
 
 async def run(args: argparse.Namespace) -> int:
-    async with connect_from(args) as connection:
+    async with connect_from(args, find=True) as connection:
         catalog = await connection.catalog.list()
+        labelled = args.query or not args.json
+        labels = await workspace_labels(connection, catalog.sessions) if labelled else {}
+        rows = await _chosen(connection, catalog.sessions, labels, args)
     if args.json:
-        output.print_json_lines([catalog.model_dump_json(by_alias=True).encode()])
+        shown = catalog.model_copy(update={"sessions": tuple(rows)})
+        output.print_json_lines([shown.model_dump_json(by_alias=True).encode()])
     elif not catalog.sessions:
         output.note("There are no Sessions here. Another place can be named with --source.")
     else:
-        if output.is_terminal():
-            show_table(catalog)
-        else:
-            _show_lines(catalog)
-        eligible = sum(row.eligible for row in catalog.sessions)
-        output.note(f"{output.counted(len(catalog.sessions), 'Session')}, {eligible:,} eligible.")
-    if isinstance(connection.sessions, DshHome) and (skipped := connection.sessions.passed_over):
-        output.note(f"Passed over {output.counted(len(skipped), 'file')}: see `coldsnap doctor`.")
+        if not output.is_terminal():
+            _show_lines(rows, connection.sources, labels)
+        elif rows:
+            show_table(catalog, connection.sources, rows, labels)
+        part = f"{len(rows):,} of " if len(rows) < len(catalog.sessions) else ""
+        eligible = sum(row.eligible for row in rows)
+        total = output.counted(len(catalog.sessions), "Session")
+        output.note(f"{part}{total}, {eligible:,} eligible.")
+    note_unavailable(catalog)
+    reports = (source.diagnostics for source in connection.sources)
+    if skipped := sum(len(report.passed_over()) for report in reports if report):
+        output.note(f"Passed over {output.counted(skipped, 'file')}: see `coldsnap doctor`.")
     return output.DONE
 
 
-def show_table(catalog: Catalog) -> None:
+def note_unavailable(catalog: Catalog) -> None:
+    for source in catalog.unavailable:
+        output.note(
+            f"A {source.kind} source is unavailable ({source.code}), so its Sessions are "
+            "missing: see `coldsnap doctor`."
+        )
+
+
+async def _chosen(
+    connection: Connection,
+    rows: Sequence[CatalogRow],
+    labels: Mapping[str, str],
+    args: argparse.Namespace,
+) -> Sequence[CatalogRow]:
+    if args.kind:
+        rows = [row for row in rows if row.source in args.kind]
+    if args.needs_review:
+        rows = [row for row in rows if _needs_review(row)]
+    if args.query:
+        words = _folded(args.query).split()
+        texts = (_folded(f"{r.title or ''} {_workspace(r, labels)} {r.session_id}") for r in rows)
+        rows = [r for r, text in zip(rows, texts, strict=True) if all(w in text for w in words)]
+    if args.cwd:
+        folder, cwds = Folders(connection, [args.cwd]), await cwds_of(connection)
+        rows = [row for row in rows if await folder.hold(row, cwds.get(row.session_id))]
+    return rows[: args.limit]
+
+
+def _needs_review(row: CatalogRow) -> bool:
+    receipt = row.latest_receipt
+    reviewed = receipt is not None and receipt.current and receipt.state in _SETTLED
+    return row.eligible and not row.subagent and not reviewed
+
+
+def _folded(text: str) -> str:
+    """Without case and accents."""
+    return _ACCENTS.sub("", unicodedata.normalize("NFKD", text)).casefold()
+
+
+def show_table(
+    catalog: Catalog,
+    sources: Sequence[Source] = (),
+    rows: Sequence[CatalogRow] | None = None,
+    labels: Mapping[str, str] | None = None,
+) -> None:
+    """`rows` are those to show. A short id is unique in the whole catalog."""
+    rows = catalog.sessions if rows is None else rows
+    short = shortened(row.session_id for row in catalog.sessions)
+    several = len(sources) > 1
     output.table(
-        ["SESSION", "STATUS", "WORKSPACE", "AGE", "TITLE"],
+        ["SESSION", *["SOURCE"] * several, "STATUS", "WORKSPACE", "AGE", "TITLE"],
         (
             [
-                (row.session_id, None),
+                (short[row.session_id], None),
+                *[(row.source, "dim")] * several,
                 (row.reason or "eligible", _STATUS_STYLES.get(row.reason, "red")),
-                (row.workspace_name or "-", None),
+                (_workspace(row, labels or {}), None),
                 (_age(row), "dim"),
                 (_title(row), None),
             ]
-            for row in catalog.sessions
+            for row in rows
         ),
     )
-    for reason, number in Counter(row.reason for row in catalog.sessions).items():
-        if reason is not None:
-            label = output.styled(f"{reason} ({number:,})", _STATUS_STYLES.get(reason, "red"))
-            print(f"\n{label}: {ADVICE[reason].why}\n  {ADVICE[reason].remedy}")
+    reasons = Counter(
+        (row.reason, advice_for_kind(sources, row.source)[row.reason]) for row in rows if row.reason
+    )
+    for (reason, advice), number in reasons.items():
+        label = output.styled(f"{reason} ({number:,})", _STATUS_STYLES.get(reason, "red"))
+        print(f"\n{label}: {advice.why}\n  {advice.remedy}")
 
 
-def _show_lines(catalog: Catalog) -> None:
-    for row in catalog.sessions:
-        status, advice = row.reason or "eligible", ADVICE[row.reason] if row.reason else ()
-        fields = (row.session_id, status, row.workspace_name or "-", _age(row), _title(row))
-        print(*map(output.printable, fields), " ".join(advice), sep="\t")
+def _show_lines(
+    rows: Sequence[CatalogRow], sources: Sequence[Source], labels: Mapping[str, str]
+) -> None:
+    for row in rows:
+        status = row.reason or "eligible"
+        words = advice_for_kind(sources, row.source)[row.reason] if row.reason else ()
+        fields = (row.session_id, status, _workspace(row, labels), _age(row), _title(row))
+        print(*map(printable, fields), " ".join(words), sep="\t")
+
+
+def _workspace(row: CatalogRow, labels: Mapping[str, str]) -> str:
+    return labels.get(row.workspace_id or "") or row.workspace_name or "-"
 
 
 def _title(row: CatalogRow) -> str:
     marks = ["subagent"] * row.subagent + ["archived"] * row.archived
     if receipt := row.latest_receipt:
-        marks.append(receipt.state if receipt.current else f"{receipt.state}, changed since")
+        # A Session that was forgotten before any review has no revision to compare with.
+        changed = not receipt.current and receipt.state != "forgotten"
+        marks.append(f"{receipt.state}, changed since" if changed else receipt.state)
     return " ".join([*(f"({mark})" for mark in marks), row.title or "-"])
 
 

@@ -1,7 +1,9 @@
 """The options that choose a model and shape a review, for `consolidate` and `serve`."""
 
 import argparse
+import json
 import os
+from typing import Any
 
 from coldsnap.cli.options import UsageError, count, duration, size_of_at_least
 from coldsnap.consolidation import Model, Reviewer
@@ -41,17 +43,23 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         type=count,
         default=100,
         metavar="N",
-        help="do not send a Session that needs more requests (default: 100)",
+        help="requests for one Session in one run; the next run goes on from there (default: 100)",
     )
     group.add_argument(
         "--max-output-tokens", type=count, metavar="N", help="(default: the endpoint's own limit)"
+    )
+    group.add_argument(
+        "--extra-body",
+        metavar="JSON",
+        help="an object of fields to add to each request; null removes one "
+        "(default: $COLDSNAP_EXTRA_BODY)",
     )
 
 
 def model_from(args: argparse.Namespace) -> Model | None:
     """None if neither an endpoint nor a model is named. Raises UsageError or MissingExtra."""
-    base_url = args.base_url or os.environ.get("COLDSNAP_BASE_URL", "").strip()
-    name = args.model or os.environ.get("COLDSNAP_MODEL", "").strip()
+    base_url = args.base_url
+    name = args.model
     if not base_url and not name:
         return None
     if not base_url or not name:
@@ -66,9 +74,20 @@ def model_from(args: argparse.Namespace) -> Model | None:
             api_key=os.environ.get("COLDSNAP_API_KEY"),
             timeout=args.timeout,
             max_output_tokens=args.max_output_tokens,
+            extra_body=_extra_body(args.extra_body or ""),
         )
     except ValueError as error:
         raise UsageError(str(error)) from None
+
+
+def _extra_body(text: str) -> dict[str, Any]:
+    try:
+        fields = json.loads(text.strip() or "{}")
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"--extra-body is not JSON: {error}") from None
+    if not isinstance(fields, dict):
+        raise UsageError('--extra-body must be a JSON object, such as {"temperature": 0}')
+    return fields
 
 
 def reviewer_from(

@@ -1,14 +1,21 @@
 """The options that commands share."""
 
 import argparse
+import os
 import re
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from typing import get_args
 
-from coldsnap.ports import ColdsnapError, Limits, SourceNotFound
-from coldsnap.wiring import Connection, connect
+from coldsnap.cli import output
+from coldsnap.ports import ColdsnapError, Limits, MemoryStore, SessionRefused, SourceNotFound
+from coldsnap.ports._internal.paths import absolute
+from coldsnap.ports.reviews import ReviewStore
+from coldsnap.reasons import advice_for_kind
+from coldsnap.sources import KINDS, Location, default_home, found_homes, homes_near
+from coldsnap.wiring import Connection, WorkspaceBy, connect, open_memory
 
-_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _BYTES = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 
 
@@ -20,7 +27,7 @@ class UsageError(ColdsnapError):
 
 def duration(text: str) -> float:
     """Seconds, from `90`, `30s`, `10m`, `1.5h` or `7d`."""
-    if not (match := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhd]?)", text.strip().lower())):
+    if not (match := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw]?)", text.strip().lower())):
         raise argparse.ArgumentTypeError(f"{text!r} is not a duration such as 30s, 10m or 2h")
     return float(match[1]) * _SECONDS[match[2]]
 
@@ -48,18 +55,40 @@ def count(text: str) -> int:
     return int(text)
 
 
-def add_source_options(parser: argparse.ArgumentParser) -> None:
+def directory(text: str) -> str:
+    if not text:  # An unset shell variable, not the current directory.
+        raise argparse.ArgumentTypeError("must not be empty")
+    return absolute(text)
+
+
+def add_source_options(
+    parser: argparse.ArgumentParser, workspace_by: WorkspaceBy = "directory"
+) -> None:
     places = parser.add_argument_group("where")
     places.add_argument(
         "--source",
-        metavar="PATH|URL",
-        help="a DSH home or Session root, sqlite:///... or postgresql://... "
-        "(default: $DSH_HOME, else ~/.dsh)",
+        action="append",
+        metavar="PATH|KIND|URL",
+        help="an agent's home; dsh, claude-code or codex for its default home; KIND:PATH; "
+        "sqlite:///... or postgresql://...; may be repeated (default: $DSH_HOME, else ~/.dsh)",
     )
     places.add_argument(
         "--memory",
         metavar="PATH|URL",
-        help="a folder of Markdown memory, or a database (default: the source's own)",
+        help="a folder of Markdown memory, or a database (default: that of the first DSH home "
+        "or database among the sources, else $XDG_DATA_HOME/coldsnap/memory)",
+    )
+    places.add_argument(
+        "--workspace-by",
+        choices=get_args(WorkspaceBy),
+        default=workspace_by,
+        help="with git, a repository's worktrees and subfolders share one memory "
+        f"(default: {workspace_by})",
+    )
+    places.add_argument(
+        "--direct-url",
+        metavar="URL",
+        help="PostgreSQL without the pooler, where --memory or --source is a transaction pooler",
     )
     places.add_argument(
         "--quiet-for",
@@ -87,13 +116,29 @@ def limits_from(args: argparse.Namespace) -> Limits:
 
 @asynccontextmanager
 async def connect_from(
-    args: argparse.Namespace, *, create_memory: bool = False
+    args: argparse.Namespace,
+    *,
+    create_memory: bool = False,
+    require_memory: bool = True,
+    find: bool = False,
 ) -> AsyncIterator[Connection]:
-    """Connect as the options of `add_source_options` say."""
+    """Connect as the options of `add_source_options` say. A refusal gains the source's advice.
+
+    Args:
+        find: With no source named and no DSH home, use the other agents' homes. Only for a
+            command that cannot reach a model with what it reads.
+    """
+    sources = args.source or None
+    if sources is None and find and (found := _homes_in_place_of_dsh()):
+        sources = [str(home) for home in found]
+        output.note(f"Found {_named(found)}. `coldsnap init` chooses what to consolidate.")
     opening = connect(
-        args.source,
+        sources,
         memory=args.memory,
         create_memory=create_memory,
+        require_memory=require_memory,
+        workspace_by=args.workspace_by,
+        direct_url=args.direct_url,
         quiet_for=args.quiet_for,
         limits=limits_from(args),
     )
@@ -101,7 +146,71 @@ async def connect_from(
         try:
             connection = await stack.enter_async_context(opening)
         except SourceNotFound as error:
-            options = "--source" if args.memory is None else "--source and --memory"
-            error.add_note(f"Name the right place with {options}.")
+            if sources is None and (found := _homes_in_place_of_dsh()):
+                error.add_note(
+                    f"Found {_named(found)}, but a model is sent only what you choose: "
+                    "run `coldsnap init`, or pass --source."
+                )
+            else:
+                if sources is None:
+                    error.add_note("No home of Claude Code or Codex was found either")
+                options = "--source" if args.memory is None else "--memory or --source"
+                error.add_note(
+                    f"Name the right place with {options}. "
+                    "A source is a path, a database's URL, `dsh`, `claude-code` or `codex`."
+                )
             raise
-        yield connection
+        note_misplaced(connection._locations)
+        try:
+            yield connection
+        except SessionRefused as refusal:
+            if not hasattr(refusal, "__notes__"):
+                kind = refusal.session_id.partition(":")[0]
+                refusal.add_note(advice_for_kind(connection.sources, kind)[refusal.code].remedy)
+            raise
+
+
+@asynccontextmanager
+async def open_memory_from(
+    args: argparse.Namespace, *, create: bool = False
+) -> AsyncIterator[tuple[MemoryStore, ReviewStore]]:
+    """The memory that `connect_from` would use, for a command that reads no Session."""
+    opening = open_memory(
+        args.source or _dsh_if_in_use(),
+        memory=args.memory,
+        create=create,
+        workspace_by=args.workspace_by,
+        direct_url=args.direct_url,
+        limits=limits_from(args),
+    )
+    async with AsyncExitStack() as stack:
+        try:
+            stores = await stack.enter_async_context(opening)
+        except SourceNotFound as error:
+            error.add_note("Name the right place with --memory or --source.")
+            raise
+        yield stores
+
+
+def note_misplaced(locations: Iterable[Location]) -> None:
+    """A folder next to an agent's home passes for an empty DSH home, which would puzzle anyone."""
+    for location in locations:
+        for home in homes_near(location):
+            output.note(
+                f"{location.place} is read as a DSH home. For {KINDS[home.kind].title}, "
+                f"the source is {home.place}."
+            )
+
+
+def _dsh_if_in_use() -> list[str]:
+    """A $DSH_HOME that is absent is an error: another memory must not take its place."""
+    dsh = default_home("dsh")
+    return [str(dsh)] if os.environ.get("DSH_HOME", "").strip() or os.path.exists(dsh.place) else []
+
+
+def _homes_in_place_of_dsh() -> list[Location]:
+    return [] if os.path.exists(default_home("dsh").place) else found_homes()
+
+
+def _named(homes: Sequence[Location]) -> str:
+    return " and ".join(f"{KINDS[home.kind].title} in {home.place}" for home in homes)

@@ -12,20 +12,14 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Protocol, TextIO
 
-from coldsnap.ports import jsontext
+import anyio
+
+from coldsnap.ports._internal import jsontext
+from coldsnap.ports._internal.text import UNPRINTABLE, printable
 
 DONE, FAILED, WRONG_USAGE, REFUSED = 0, 1, 2, 3
 
-# Controls, line separators, marks that reorder text, and lone surrogates.
-_UNPRINTABLE = re.compile(
-    "[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
-)
 _STYLES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
-
-
-def printable(text: str) -> str:
-    """One line that shows as it is: anything else is written as an escape."""
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def is_terminal(stream: TextIO | None = None) -> bool:
@@ -51,6 +45,15 @@ def note(text: str) -> None:
     print(printable(text), file=sys.stderr)
 
 
+async def ask(question: str) -> str | None:
+    """One line from the terminal, or None if the input has ended."""
+    sys.stdout.flush()
+    print(printable(question), end=" ", file=sys.stderr, flush=True)
+    await anyio.wait_readable(sys.stdin.fileno())  # Not input(), which Ctrl-C could not end.
+    line = os.read(sys.stdin.fileno(), 4096)
+    return os.fsdecode(line).strip() if line else None
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
@@ -64,7 +67,7 @@ def print_json_lines(lines: Iterable[bytes]) -> None:
     sys.stdout.flush()
     remaining = iter(lines)
     while batch := list(islice(remaining, 256)):
-        texts = (_UNPRINTABLE.sub(_json_escape, line.decode("utf-8", "replace")) for line in batch)
+        texts = (UNPRINTABLE.sub(_json_escape, line.decode("utf-8", "replace")) for line in batch)
         sys.stdout.buffer.write("\n".join(texts).encode() + b"\n")
 
 

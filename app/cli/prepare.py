@@ -2,15 +2,18 @@
 
 import argparse
 
-from coldsnap.adapters.dsh import DshHome
 from coldsnap.cli import output
+from coldsnap.cli.ids import complete_session
 from coldsnap.cli.options import add_source_options, connect_from
-from coldsnap.pipeline.evidence import project_evidence
+from coldsnap.evidence.projection import project_evidence
 from coldsnap.ports import FrozenInput, SessionRefused
+from coldsnap.ports._internal.text import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("session_id", metavar="ID", help="as `coldsnap list` shows it")
+    parser.add_argument(
+        "session_id", metavar="ID", help="as `coldsnap list` shows it, or its start"
+    )
     parser.add_argument(
         "--json", action="store_true", help="print the summary, or an error, as JSON"
     )
@@ -21,13 +24,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 async def run(args: argparse.Namespace) -> int:
-    async with connect_from(args) as connection:
+    async with connect_from(args, find=True) as connection:
+        session_id = await complete_session(connection, args.session_id)
         try:
-            frozen = await connection.consolidator.prepare(args.session_id)
+            frozen = await connection.consolidator.prepare(session_id)
         except SessionRefused as refusal:
-            if refusal.code == "not-found" and isinstance(connection.sessions, DshHome):
-                for problem in await connection.sessions.problems_of(args.session_id):
-                    refusal.add_note(f"{problem.path} was passed over: {problem.cause}")
+            for source in connection.sources:
+                if refusal.code == "not-found" and source.diagnostics:
+                    for problem in await source.diagnostics.problems_of(session_id):
+                        refusal.add_note(f"{problem.path} was passed over: {problem.cause}")
             raise
     if args.events:
         output.print_json_lines(frozen.events.lines)
@@ -62,4 +67,4 @@ def show_summary(frozen: FrozenInput) -> None:
         "Workspace": f"{frozen.workspace.name} ({frozen.workspace.key})",
         "Memory": f"{records} at {frozen.generation.revision}",
     }.items():
-        print(output.styled(f"{label:16}", "bold"), output.printable(value))
+        print(output.styled(f"{label:16}", "bold"), printable(value))

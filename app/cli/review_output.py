@@ -5,13 +5,16 @@ from collections.abc import Callable, Iterable, Sequence
 
 from coldsnap.cli import output
 from coldsnap.consolidation import Batch, Change, Plan, Preview, Receipt, Skipped
-from coldsnap.consolidation.recall import visible
 from coldsnap.ports import ColdsnapError
-from coldsnap.reasons import ADVICE
+from coldsnap.ports._internal.text import visible
+from coldsnap.ports.sources import AdviceTable
+from coldsnap.reasons import CAUSES
 
 Write = Callable[[str, str | None], None]
 
 _LISTED_IDS = 5
+# English takes about 4 bytes a token, but code, JSON and other scripts fewer: better too high.
+_BYTES_PER_TOKEN = 3
 _WHY = {
     "subagent": "a subagent's, whose prompts no human wrote",
     "not-idle": "written to within --idle, or at an unknown time",
@@ -19,9 +22,17 @@ _WHY = {
     "no-evidence": "no turns yet",
     "undone": "the review was undone; name the Session to review it again",
     "in-doubt": "an interrupted commit may have landed; name the Session to review it again",
-    "keeps-failing": "paid for in vain too often; name the Session, or wait a day",
+    "keeps-failing": "too many failures were paid for; name the Session, or wait a day",
+    "empties-workspace": "its plan would delete every record; --allow-empty permits that",
+    "forgotten": "its turns were erased with `coldsnap memory forget`, and are not sent again",
+    "stopped": "the batch ended early; the next run takes them up",
+    "too-old": "nothing new since --since",
+    "archived": "left out by --no-archived",
+    "excluded": "in a directory that --exclude names",
     "limit": "past --limit",
 }
+# Expected in their thousands, and nothing to act on.
+_UNLISTED = ("already-reviewed", "too-old", "archived", "excluded", "stopped")
 _LINE_STYLES = {"+": "green", "-": "red"}
 
 
@@ -32,7 +43,8 @@ def to_stderr(text: str, style: str | None) -> None:
 def show_changes(changes: Iterable[Change], write: Write = output.say) -> None:
     for change in changes:
         turns = ", ".join(f"{turn.from_seq}-{turn.to_seq}" for turn in change.evidence)
-        write(f"{change.action} {change.name}  (from events {turns})", "bold")
+        origin = f"  (from events {turns})" if turns else ""
+        write(f"{change.action} {change.name}{origin}", "bold")
         for line in change.diff():
             write(visible(line.expandtabs(4)), _LINE_STYLES.get(line[:1]))
         write("", None)
@@ -43,6 +55,12 @@ def show_plan(plan: Plan, write: Write) -> None:
     write(f"Session {plan.session_id}: {changes} to the memory of {plan.workspace_name}", "cyan")
     write("", None)
     show_changes(plan.changes, write)
+    if plan.held_back:
+        write(_held_back(plan.held_back), "yellow")
+
+
+def _held_back(names: Sequence[str]) -> str:
+    return f"Left as they are, because memory holds something newer: {', '.join(names)}"
 
 
 def show_receipt(receipt: Receipt) -> None:
@@ -52,9 +70,7 @@ def show_receipt(receipt: Receipt) -> None:
 
 def show_preview(preview: Preview) -> None:
     turns = output.counted(preview.turns, "turn")
-    if preview.too_large:
-        what = f"nothing: its {turns} would need more requests than --max-parts"
-    elif not preview.turns:
+    if not preview.turns:
         what = f"nothing: {'no turn is new' if preview.reviewed_turns else 'it has no turns'}"
     else:
         what = (
@@ -62,23 +78,96 @@ def show_preview(preview: Preview) -> None:
             f"in {output.counted(preview.requests, 'request')} "
             f"of about {preview.request_bytes:,} bytes in all"
         )
+    if preview.too_large:
+        what += "; that reaches --max-parts, and later runs send the rest"
     output.say(f"{preview.session_id}: would send {what}")
 
 
-def note_skipped(skipped: Sequence[Skipped]) -> None:
-    by_reason: dict[str, list[str]] = defaultdict(list)
+def _total(previews: Sequence[Preview]) -> dict[str, int]:
+    size = sum(preview.request_bytes for preview in previews)
+    return {
+        "sessions": sum(preview.requests > 0 for preview in previews),
+        "requests": sum(preview.requests for preview in previews),
+        "requestBytes": size,
+        "estimatedTokens": -(-size // _BYTES_PER_TOKEN),
+    }
+
+
+def total_in_words(previews: Sequence[Preview]) -> str:
+    total = _total(previews)
+    words = (
+        f"Total: {output.counted(total['requests'], 'request')} for "
+        f"{output.counted(total['sessions'], 'Session')}, "
+        f"about {total['estimatedTokens']:,} input tokens."
+    )
+    if unfinished := sum(preview.too_large for preview in previews):
+        words += f" Later runs send more of {output.counted(unfinished, 'Session')}."
+    return words
+
+
+def note_growth(previews: Sequence[Preview], max_request_bytes: int) -> None:
+    """On a first run memory is empty, so the total alone would promise too little."""
+    if (requests := _total(previews)["requests"]) > 1:
+        most = requests * max_request_bytes // _BYTES_PER_TOKEN
+        output.note(
+            "Each request also carries the memory, which grows during the run. If all of them "
+            f"reach --max-request-bytes, that is about {most:,} tokens."
+        )
+
+
+def note_outcomes(batch: Batch) -> None:
+    """Why each review ended as it did. Those that ended alike share one message."""
+    alike: dict[str, list[Receipt]] = defaultdict(list)
+    for receipt in batch.receipts:
+        if receipt.held_back:
+            output.note(f"{receipt.session_id}: {_held_back(receipt.held_back)}")
+        if receipt.cause and receipt.cause in CAUSES:
+            alike[receipt.cause].append(receipt)
+        elif receipt.detail:
+            # The words of an error differ by the path that they name.
+            failed = receipt.state == "internal-error" and receipt.cause is None
+            alike[receipt.state if failed else receipt.detail].append(receipt)
+    for key, receipts in alike.items():
+        last = receipts[-1]
+        who = last.session_id if len(receipts) == 1 else output.counted(len(receipts), "Session")
+        words = last.detail
+        if advice := CAUSES.get(key):
+            words = f"{advice.why} {advice.remedy} ({key}: {last.detail})"
+        output.note(f"{who}: {words}")
+
+
+def note_skipped(skipped: Sequence[Skipped], advice: AdviceTable) -> None:
+    groups: dict[tuple[bool, str], list[Skipped]] = defaultdict(list)
     for skip in skipped:
-        if skip.failed:
-            output.note(f"Failed on {skip.session_id} ({skip.reason}): {skip.detail}")
-        else:
-            by_reason[skip.reason].append(skip.session_id)
-    advice = {str(code): words.remedy for code, words in ADVICE.items()} | _WHY
-    for reason, ids in by_reason.items():
-        why = f": {advice[reason]}" if reason in advice else ""
-        output.note(f"Skipped {len(ids):,} as {reason}{why}")
-        if reason != "already-reviewed":
-            more = f" and {len(ids) - _LISTED_IDS:,} more" if len(ids) > _LISTED_IDS else ""
-            output.note(f"  {', '.join(ids[:_LISTED_IDS])}{more}")
+        groups[skip.failed, skip.reason].append(skip)
+    remedies = {str(code): words.remedy for code, words in advice.items()} | _WHY
+    for (failed, reason), skips in groups.items():
+        if failed:
+            _note_failed(reason, skips)
+            continue
+        why = f": {remedies[reason]}" if reason in remedies else ""
+        output.note(f"Skipped {len(skips):,} as {reason}{why}")
+        if reason not in _UNLISTED:
+            output.note(f"  {_some_ids(skips)}")
+
+
+def _note_failed(reason: str, skips: Sequence[Skipped]) -> None:
+    details = {skip.detail for skip in skips}
+    remedy = f" ({_WHY[reason]})" if reason in _WHY else ""
+    if len(details) == 1:
+        output.note(f"Failed on {_some_ids(skips)} ({reason}): {skips[0].detail}{remedy}")
+    elif len(skips) <= _LISTED_IDS:
+        for skip in skips:
+            _note_failed(reason, [skip])
+    else:
+        output.note(
+            f"Failed on {_some_ids(skips)} ({reason}). The first: {skips[0].detail}{remedy}"
+        )
+
+
+def _some_ids(skips: Sequence[Skipped]) -> str:
+    more = f" and {len(skips) - _LISTED_IDS:,} more" if len(skips) > _LISTED_IDS else ""
+    return ", ".join(skip.session_id for skip in skips[:_LISTED_IDS]) + more
 
 
 def refuse(refusal: ColdsnapError, *, as_json: bool) -> int:
@@ -90,6 +179,7 @@ def refuse(refusal: ColdsnapError, *, as_json: bool) -> int:
 
 def receipt_json(receipt: Receipt) -> dict[str, object]:
     fields = {"review_id", "session_id", "state", "attempt"}
+    fields |= {name for name in ("cause", "held_back") if getattr(receipt, name)}
     return receipt.model_dump(by_alias=True, include=fields)
 
 
@@ -102,4 +192,5 @@ def batch_json(batch: Batch, *, dry_run: bool) -> dict[str, object]:
     }
     if dry_run:
         fields["previews"] = [preview.model_dump(by_alias=True) for preview in batch.previews]
+        fields["total"] = _total(batch.previews)
     return fields

@@ -2,16 +2,20 @@
 
 import argparse
 import logging
+import os
 import signal
 import sys
 import traceback
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager
+from functools import partial
 from typing import TYPE_CHECKING
 
 import anyio
 
+from coldsnap.blocks import Blocks
 from coldsnap.cli import output
+from coldsnap.cli.memory_options import OpenMemory
 from coldsnap.cli.model_options import (
     HOW_TO_NAME_A_MODEL,
     add_model_options,
@@ -20,9 +24,12 @@ from coldsnap.cli.model_options import (
 )
 from coldsnap.cli.options import add_source_options, connect_from
 from coldsnap.consolidation import Reviewer
+from coldsnap.memory import MemoryManager
 from coldsnap.pipeline import Pipeline
-from coldsnap.ports import MissingExtra
+from coldsnap.ports import MissingExtra, Workspace
+from coldsnap.ports.errors import InstructionFileError
 from coldsnap.web import create_app
+from coldsnap.web.memory import AroundChange
 
 if TYPE_CHECKING:
     from coldsnap.web.loopback import Loopback
@@ -51,8 +58,22 @@ async def run(args: argparse.Namespace) -> int:
         model = model_from(args)
         async with connect_from(args, create_memory=model is not None) as connection:
             hint = None if model else f"To review as well, {HOW_TO_NAME_A_MODEL}."
-            await show_page(server, connection, reviewer_from(args, connection, model), hint=hint)
+            reviewer = reviewer_from(args, connection, model)
+            around_change = partial(_refreshing_blocks, reviewer)
+            await show_page(server, connection, reviewer, around_change=around_change, hint=hint)
     return output.DONE
+
+
+@asynccontextmanager
+async def _refreshing_blocks(reviewer: Reviewer, changed: Workspace) -> AsyncIterator[None]:
+    """All blocks, so that one which an earlier change could not update catches up."""
+    manager = MemoryManager(reviewer.memory, reviewer.reviews, global_memory=True)
+    blocks, cwd = Blocks(manager, reviewer.reviews), os.getcwd()
+    memory = OpenMemory(manager, reviewer.reviews, blocks, cwd, await manager.resolve(cwd))
+    async with memory.changing(changed, everywhere=True):
+        yield
+    if memory.report() != output.DONE:
+        raise InstructionFileError("an instruction file could not be updated")
 
 
 def listening(port: int) -> "closing[Loopback]":
@@ -68,11 +89,19 @@ async def show_page(
     pipeline: Pipeline,
     reviewer: Reviewer,
     *,
+    around_change: AroundChange | None = None,
     notice: str | None = None,
     hint: str | None = None,
 ) -> None:
     """Print the URL, and serve until Ctrl-C or SIGTERM."""
-    app = create_app(pipeline, authorize=server.authorize, reviewer=reviewer, notice=notice)
+    app = create_app(
+        pipeline,
+        authorize=server.authorize,
+        reviewer=reviewer,
+        global_memory=True,
+        around_change=around_change,
+        notice=notice,
+    )
     with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals, _log_to_stderr():
         output.say(server.url)
         sys.stdout.flush()

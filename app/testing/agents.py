@@ -10,10 +10,10 @@ from coldsnap.testing.rules import (
     Opener,
     Rules,
     cancel_after,
+    concurrently,
     repeat_during,
     require,
     require_equal,
-    together,
 )
 
 
@@ -90,7 +90,7 @@ async def probing_disturbs_nobody(it: AgentHarness) -> None:
                 await _require_live(it, ["s1"], {"s1"}, "while s1 runs and is probed")
 
     async def look() -> None:
-        for answer in await together(probe, probe):
+        for answer in await concurrently(probe, probe):
             require("idle" not in answer, "an id that was only probed showed as live")
 
     async with it.running("idle"):

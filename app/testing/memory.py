@@ -1,4 +1,4 @@
-"""The rules of `MemoryStore` and `CommitLedger`."""
+"""The rules of `MemoryStore` and its optional protocols."""
 
 from collections.abc import AsyncIterator, Awaitable, Collection, Iterable
 from contextlib import asynccontextmanager
@@ -13,16 +13,26 @@ from coldsnap.ports import (
     TargetConflict,
     Workspace,
 )
+from coldsnap.ports.memory import (
+    CommitCheck,
+    GlobalText,
+    RecordFiles,
+    RecordTimes,
+    Scrubbing,
+    WorkspaceListing,
+)
+from coldsnap.runtime.clock import now
 from coldsnap.testing.rules import (
+    CLOCK_SKEW,
     ODD_TEXT,
     NotApplicable,
     Opener,
     Rules,
     cancel_after,
+    concurrently,
     repeat_during,
     require,
     require_equal,
-    together,
 )
 
 
@@ -140,7 +150,7 @@ async def one_racing_commit_wins(it: _Subject) -> None:
     for lap in range(3):  # The first makes the Workspace, which is often another path.
         expected = await it.revision()
         racers = [partial(race, f"lap {lap}, racer {number}", expected) for number in range(6)]
-        winners = [content for content in await together(*racers) if content]
+        winners = [content for content in await concurrently(*racers) if content]
         require(len(winners) == 1, f"{len(winners)} of 6 landed")
         require_equal(await it.records(), _records(winners[0]), "the list of records")
 
@@ -206,6 +216,79 @@ async def ledger_tells_what_landed(it: _Subject) -> None:
     await it.put(_records("three"))
     for token in ("first", "third"):
         require(await ledger.landed(it.workspace, token), f"the {token} token was forgotten")
+
+
+@RULES.add
+async def lists_written_workspaces(it: _Subject) -> None:
+    """`workspace_keys` gives each Workspace that was written, and none that was only read."""
+    if not isinstance(port := it.port, WorkspaceListing):
+        raise NotApplicable
+    await it.port.read(await it.port.resolve(it.cwds[1]))
+    for content in ("one", "two"):
+        await it.put(_records(content))
+        require_equal(list(await port.workspace_keys()), [it.workspace.key], "the list of keys")
+
+
+@RULES.add
+async def tells_when_records_were_saved(it: _Subject) -> None:
+    """`modified_times` gives epoch milliseconds, for none but the names that were asked about."""
+    if not isinstance(port := it.port, RecordTimes):
+        raise NotApplicable
+    began = now()
+    await it.put(_records("one"))
+    for name, time in (await port.modified_times(it.workspace, ["api"])).items():
+        require_equal(name, "api", "a name in the answer")
+        require(began - CLOCK_SKEW <= time <= now() + CLOCK_SKEW, f"a save at {began} gave {time}")
+
+
+@RULES.add
+async def check_commit_changes_nothing(it: _Subject) -> None:
+    """`check_commit` passes where a commit would land, and leaves the generation alone."""
+    if not isinstance(port := it.port, CommitCheck):
+        raise NotApplicable
+    for content in ("one", "two"):
+        before = await it.port.read(it.workspace)
+        await port.check_commit(it.workspace)
+        require_equal(await it.port.read(it.workspace), before, "the generation")
+        await it.put(_records(content))
+
+
+@RULES.add
+async def commit_files_is_a_commit(it: _Subject) -> None:
+    """`commit_files` keeps the rules of `commit_once`, and the store's own files are not saved."""
+    if not (isinstance(port := it.port, RecordFiles) and isinstance(port, CommitLedger)):
+        raise NotApplicable
+    expected = await it.revision()
+    commit = partial(port.commit_files, it.workspace, expected=expected, files={"api": ""})
+    await commit(_records("one"), token="first")
+    require(not await _lands(commit(_records("two"), token="second")), "`expected` was ignored")
+    require_equal(await it.records(), _records("one"), "the list of records")
+    landed = [await port.landed(it.workspace, token) for token in ("first", "second")]
+    require_equal(landed, [True, False], "what `landed` says of the commit and the conflict")
+    saved = await port.saved_files(it.workspace, ["api", "absent"])
+    require_equal(dict(saved), {}, "the answer of `saved_files`")
+
+
+@RULES.add
+async def global_text_is_no_workspaces(it: _Subject) -> None:
+    """A new store has no `global_text`, and a commit to a Workspace gives it none."""
+    if not isinstance(port := it.port, GlobalText):
+        raise NotApplicable
+    await it.put(_records("one"))
+    require_equal(await port.global_text(), None, "the global text")
+
+
+@RULES.add
+async def scrub_keeps_the_present(it: _Subject) -> None:
+    """`scrub` erases only old copies: the present generation stays."""
+    if not isinstance(port := it.port, Scrubbing):
+        raise NotApplicable
+    await it.put(_records("one", ["a", "b"]))
+    await it.put(_records("two", ["b", "c"]))
+    before = await it.port.read(it.workspace)
+    for names in (["a", "b"], None):
+        await port.scrub(it.workspace, names)
+        require_equal(await it.port.read(it.workspace), before, "the generation")
 
 
 async def check_memory(

@@ -7,15 +7,23 @@ from functools import partial
 import anyio
 
 from coldsnap.ports import workspace_for
-from coldsnap.ports.reviews import ReviewStore, StoredReview, summarize
+from coldsnap.ports.reviews import (
+    ReviewLockAttempt,
+    ReviewLookup,
+    ReviewPruning,
+    ReviewStore,
+    StoredReview,
+    summarize,
+)
 from coldsnap.testing.rules import (
     ODD_TEXT,
+    NotApplicable,
     Opener,
     Rules,
     cancel_after,
+    concurrently,
     require,
     require_equal,
-    together,
 )
 
 _SHOP, _BLOG = workspace_for("/srv/shop").id, workspace_for("/srv/blog").id
@@ -100,7 +108,7 @@ async def lock_excludes(port: ReviewStore) -> None:
             require(holders == {number}, f"{len(holders)} tasks held it at once")
             holders.remove(number)
 
-    await together(*(partial(hold, number) for number in range(4)))
+    await concurrently(*(partial(hold, number) for number in range(4)))
 
 
 @RULES.add
@@ -136,7 +144,56 @@ async def locks_leave_the_store_usable(port: ReviewStore) -> None:
                 everybody.set()
             await everybody.wait()
 
-    await together(*(partial(hold, number) for number in range(32)))
+    await concurrently(*(partial(hold, number) for number in range(32)))
+
+
+@RULES.add
+async def finds_by_session(port: ReviewStore) -> None:
+    """`of_session` gives a Session's reviews in every Workspace, each once."""
+    if not isinstance(port, ReviewLookup):
+        raise NotApplicable
+    reviews = [_review(1), _review(2, workspace_id=_BLOG), _review(3, session_id=ODD_TEXT)]
+    for review in [*reviews, *reviews, _review(4, session_id="s10")]:
+        await port.put(review)
+    for session_id, expected in {"s1": reviews[:2], ODD_TEXT: reviews[2:], "s%": []}.items():
+        found = _sorted(await port.of_session(session_id))
+        require_equal(found, expected, f"the list of {session_id!r}")
+
+
+@RULES.add
+async def delete_removes_one(port: ReviewStore) -> None:
+    """`delete` takes that review out of every answer, and does nothing for any other text."""
+    if not isinstance(port, ReviewPruning):
+        raise NotApplicable
+    kept, deleted = _review(1), _review(2, unfinished=True)
+    for review in (kept, deleted):
+        await port.put(review)
+    await port.latest_receipts({"s1": "x"})  # Which a cache must not repeat.
+    for text in (deleted.review_id, deleted.review_id, "", "%", ODD_TEXT):
+        await port.delete(text)
+    require_equal(await port.get(deleted.review_id), None, "the deleted review")
+    require_equal(list(await port.find(_SHOP)), [kept], "the Workspace's list")
+    require_equal(list(await port.unfinished()), [], "the list of unfinished reviews")
+    found = dict(await port.latest_receipts({"s1": "x"}))
+    require_equal(found, summarize([kept], {"s1": "x"}), "the latest receipt")
+
+
+@RULES.add
+async def try_lock_is_the_same_lock(port: ReviewStore) -> None:
+    """`try_lock` takes a name that is free, and gives False at once for one that is held."""
+    if not isinstance(port, ReviewLockAttempt):
+        raise NotApplicable
+
+    async def attempt() -> bool:
+        async with port.try_lock("name") as taken:
+            return taken
+
+    async with port.lock("name"):
+        require(not any(await concurrently(attempt, attempt)), "it took a name that `lock` held")
+    async with port.try_lock("name") as taken:
+        require(taken, "it did not take a free name")
+        require(not any(await concurrently(attempt)), "it took a name twice")
+    require(await attempt(), "the name was still held after the block")
 
 
 async def check_reviews(

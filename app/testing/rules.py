@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 import anyio
 import anyio.lowlevel
 
-from coldsnap.ports.tasks import open_tasks
+from coldsnap.runtime.tasks import open_tasks
 
 Subject = TypeVar("Subject")
 Result = TypeVar("Result")
@@ -19,6 +19,8 @@ Opener = Callable[[], AbstractAsyncContextManager[Subject]]
 Rule = Callable[[Subject], Awaitable[None]]
 
 ODD_TEXT = "nul \0, quotes '\"`, 100% \\n, 见 🧊, \u2028 and\r\nlines"
+# In milliseconds. A database server has a clock of its own.
+CLOCK_SKEW = 60_000
 
 
 class ConformanceError(AssertionError):
@@ -54,7 +56,7 @@ def require_equal(found: object, expected: object, subject: str) -> None:
         raise Broken(f"{subject} is {brief.repr(found)}, not {brief.repr(expected)}")
 
 
-async def together(*calls: Callable[[], Awaitable[Result]]) -> list[Result]:
+async def concurrently(*calls: Callable[[], Awaitable[Result]]) -> list[Result]:
     """Run the calls side by side. The results are in the order in which they ended."""
     results: list[Result] = []
 

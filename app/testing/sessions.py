@@ -6,23 +6,25 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import anyio
 
 from coldsnap.ports import EventLog, Inspection, SessionPersistence, Snapshot, SnapshotLookup
 from coldsnap.ports.events import event_json
+from coldsnap.runtime.clock import now
 from coldsnap.testing.rules import (
+    CLOCK_SKEW,
     ODD_TEXT,
     Broken,
     NotApplicable,
     Opener,
     Rules,
     cancel_after,
+    concurrently,
     repeat_during,
     require,
     require_equal,
-    together,
 )
 
 # File times move in ticks of up to 10 ms, so no revision that is made from them can do better.
@@ -42,6 +44,14 @@ class SessionHarness(Protocol):
         """Put such events in place of the whole log, in the quickest way that your store has."""
 
     async def delete(self, session_id: str, /) -> None: ...
+
+
+@runtime_checkable
+class PendingWrites(Protocol):
+    """An optional method of a `SessionHarness` whose store has more than one way to be written."""
+
+    async def append_pending(self, session_id: str, text: str, /) -> None:
+        """Store `text` for an existing Session as an unfinished step does, and stop there."""
 
 
 @dataclass(frozen=True)
@@ -161,6 +171,63 @@ async def revision_never_returns(it: _Subject) -> None:
 
 
 @RULES.add
+async def revision_follows_pending_writes(it: _Subject) -> None:
+    """A pending write gives a new revision, or does not show in an inspection."""
+    if not isinstance(host := it.host, PendingWrites):
+        raise NotApplicable
+    await it.host.append("s1", "message 0")
+    logs: dict[str, list[str]] = {}
+    await _note_log(it, logs)
+    for number in (1, 2):
+        await anyio.sleep(_TICK)
+        await host.append_pending("s1", f"message {number}")
+        await _note_log(it, logs)
+
+
+@RULES.add
+async def revision_covers_unfinished_writes(it: _Subject) -> None:
+    """For as long as a revision is listed, inspections give one log, even in mid-write."""
+    await it.host.append("s1", "message 0")
+    logs: dict[str, list[str]] = {}
+    await _note_log(it, logs)
+
+    async def write() -> None:
+        for number in range(1, 6):
+            await it.host.append("s1", f"message {number}")
+
+    async def look() -> None:
+        try:
+            await _note_log(it, logs)
+        except Broken:
+            raise
+        except Exception:  # A log that is caught in mid-write may be refused.
+            return
+
+    await repeat_during(write, look)
+    await _note_log(it, logs)
+
+
+async def _note_log(it: _Subject, logs: dict[str, list[str]]) -> None:
+    """Read as a freeze does, and require that a revision always stands for the same log."""
+    revision = await it.revision("s1")
+    found = _messages(await it.port.inspect("s1"))
+    if await it.revision("s1") == revision:
+        require_equal(found, logs.setdefault(revision, found), f"the log, still at {revision!r},")
+
+
+@RULES.add
+async def modified_at_follows_writes(it: _Subject) -> None:
+    """`modified_at` is the last write's time in epoch milliseconds, or no batch finds it idle."""
+    for number in range(2):
+        began = now()
+        await it.host.append("s1", f"message {number}")
+        time = (await it.snapshot("s1")).modified_at
+        if time is None:
+            raise Broken("the Snapshot has none")
+        require(began - CLOCK_SKEW <= time <= now() + CLOCK_SKEW, f"a write at {began} gave {time}")
+
+
+@RULES.add
 async def revision_names_its_store(it: _Subject) -> None:
     """Two stores never give equal revisions."""
     async with it.open_another() as other:
@@ -274,7 +341,7 @@ async def reads_are_independent(it: _Subject) -> None:
     for steps in (0, 1, 2, 4, 8, 16):
         await cancel_after(steps, it.port.list_snapshots)
         await cancel_after(steps, partial(it.port.inspect, "s0"))
-    await together(*(partial(read, number % 4) for number in range(12)))
+    await concurrently(*(partial(read, number % 4) for number in range(12)))
 
 
 async def check_sessions(

@@ -3,15 +3,20 @@
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
+from coldsnap.consolidation import Reviewer, Service
 from coldsnap.pipeline import Pipeline
 from coldsnap.ports import MissingExtra
-from coldsnap.web.viewer import Viewer
+from coldsnap.reasons import ADVICE, advice_for
+from coldsnap.web.access import Viewer
+from coldsnap.web.memory import AroundChange, MemoryService
+from coldsnap.web.overview import Overview
+from coldsnap.web.service import ReviewService
+from coldsnap.wiring import Connection
 
 if TYPE_CHECKING:
     from starlette.requests import Request
     from starlette.types import ASGIApp
 
-    from coldsnap.consolidation import Reviewer
 
 __all__ = ["Viewer", "create_app"]
 
@@ -20,7 +25,10 @@ def create_app(
     pipeline: Pipeline,
     *,
     authorize: "Callable[[Request], Awaitable[Viewer | None] | Viewer | None]",
-    reviewer: "Reviewer | None" = None,
+    reviewer: Reviewer | None = None,
+    global_memory: bool = False,
+    service: Service | None = None,
+    around_change: AroundChange | None = None,
     notice: str | None = None,
     max_proposals: int = 4,
     max_plans: int = 64,
@@ -34,6 +42,10 @@ def create_app(
         authorize: Asked on each request, without its body. None refuses the request. It is
             called on the loop, so a plain function must not block.
         reviewer: Adds memory, receipts and undo; and proposals, if it has a model.
+        global_memory: Show global memory to viewers of all Workspaces.
+        service: From `open_service`. Its status is shown to viewers of all Workspaces.
+        around_change: Gives an async context manager for a Workspace. It is entered around each
+            change to memory, so that copies can be renewed. If it fails, the change stands.
         notice: One line of text for the top of the page.
         max_proposals: How many proposals run at once. Another is refused as `busy`.
         max_plans: How many plans are held for approval. The oldest is let go.
@@ -51,9 +63,20 @@ def create_app(
             raise ValueError(f"{name} must be 1 or more, not {value!r}")
     try:
         from coldsnap.web.app import App
+        from coldsnap.web.memory_routes import MemoryApi
+        from coldsnap.web.routes import Api
     except ImportError as error:
         raise MissingExtra("web") from error
-    from coldsnap.web.desk import Desk
-
-    desk = Desk(pipeline, reviewer, max_proposals=max_proposals, max_plans=max_plans)
-    return App(desk, authorize, notice=notice, max_body_bytes=max_body_bytes)
+    sources = pipeline.sources if isinstance(pipeline, Connection) else ()
+    advice = advice_for(pipeline.source) if isinstance(pipeline, Connection) else ADVICE
+    memory = None
+    if reviewer:
+        memory = MemoryService(
+            pipeline, reviewer, global_memory=global_memory, around_change=around_change
+        )
+    reviews = ReviewService(
+        pipeline, reviewer, memory, max_proposals=max_proposals, max_plans=max_plans
+    )
+    overview = Overview(reviews, memory, sources, advice=advice, service=service, notice=notice)
+    routes = Api(reviews, overview, max_body_bytes).routes()
+    return App([*routes, *MemoryApi(memory, max_body_bytes).routes()], authorize, advice)

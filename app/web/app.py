@@ -1,6 +1,6 @@
 """The ASGI app: finds the route, asks the Host who is there, and lets no exception's words out."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from importlib.resources import files
 from inspect import isawaitable
 from urllib.parse import quote
@@ -9,11 +9,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
-from coldsnap.web.desk import Desk
-from coldsnap.web.errors import Refusal
-from coldsnap.web.exchange import Exchange
-from coldsnap.web.routes import Routes
-from coldsnap.web.viewer import Viewer
+from coldsnap.ports.sources import AdviceTable
+from coldsnap.web.access import Refusal, Viewer
+from coldsnap.web.exchange import Exchange, ExchangeRoute, router_of
 
 Authorize = Callable[[Request], Awaitable[Viewer | None] | Viewer | None]
 
@@ -27,12 +25,17 @@ _TYPES = {
 
 class App:
     def __init__(
-        self, desk: Desk, authorize: Authorize, *, notice: str | None, max_body_bytes: int
+        self, api: Sequence[ExchangeRoute], authorize: Authorize, advice: AdviceTable
     ) -> None:
-        self._desk = desk
         self._authorize = authorize
-        self._notice = notice
-        self._max_body_bytes = max_body_bytes
+        self._advice = advice
+        self._api = router_of(api)
+        self._pages = router_of(
+            [
+                ExchangeRoute("GET", "/", self._show_page),
+                ExchangeRoute("GET", "/static/{name}", self._show_file),
+            ]
+        )
         # Held in memory, so that no path from a request ever reaches the file system.
         self._files = {
             file.name: (file.read_bytes(), {"content-type": kind})
@@ -43,7 +46,7 @@ class App:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
-            exchange = Exchange(scope, receive, send)
+            exchange = Exchange(scope, receive, send, self._advice)
             try:
                 await self._answer(exchange)
             except Exception as error:
@@ -56,22 +59,22 @@ class App:
 
     async def _answer(self, exchange: Exchange) -> None:
         request = exchange.request
-        match _own_path(request.scope).split("/")[1:]:
-            case ["api", *segments]:
-                exchange.require_same_origin()
-                if (viewer := await self._viewer(request)) is None:
-                    raise Refusal("unauthorized")
-                routes = Routes(self._desk, viewer, exchange, self._notice, self._max_body_bytes)
-                await routes.dispatch(segments)
-            case _ if request.method not in ("GET", "HEAD"):
-                await exchange.fail(Refusal("wrong-method"), {"allow": "GET"})
-            case [] | [""]:
-                await self._show_page(exchange)
-            case ["static", name] if name in self._files:
-                body, headers = self._files[name]
-                await exchange.reply(body, 200, headers)
-            case _:
-                raise Refusal("no-route")
+        path = _own_path(request.scope) or "/"
+        if f"{path}/".startswith("/api/"):  # Before routing, so that no route can forget it.
+            exchange.require_same_origin()
+            if (viewer := await self._viewer(request)) is None:
+                raise Refusal("unauthorized")
+            await exchange.route(self._api, path, viewer)
+        elif request.method in ("GET", "HEAD"):
+            await exchange.route(self._pages, path)
+        else:
+            await exchange.fail(Refusal("wrong-method"), {"allow": "GET"})
+
+    async def _show_file(self, exchange: Exchange, name: str) -> None:
+        if name not in self._files:
+            raise Refusal("no-route")
+        body, headers = self._files[name]
+        await exchange.reply(body, 200, headers)
 
     async def _show_page(self, exchange: Exchange) -> None:
         scope = exchange.request.scope

@@ -1,18 +1,24 @@
 """One request and its reply: a bounded body in, guarded bytes out, and a client that may leave."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import TypeVar
 from urllib.parse import urlsplit
 
 from anyio.lowlevel import checkpoint
 from pydantic import BaseModel, ValidationError
+from starlette.convertors import StringConvertor, register_url_convertor
 from starlette.requests import Request
+from starlette.routing import Route, Router
 from starlette.types import Message, Receive, Scope, Send
 
-from coldsnap.ports.tasks import open_tasks
+from coldsnap.ports._internal.values import WireValue
+from coldsnap.ports.sources import AdviceTable
+from coldsnap.reasons import ADVICE
+from coldsnap.runtime.tasks import open_tasks
 from coldsnap.web import wire
-from coldsnap.web.errors import Refusal, explain
+from coldsnap.web.access import Refusal
+from coldsnap.web.errors import explain
 
 Body = TypeVar("Body", bound=BaseModel)
 Result = TypeVar("Result")
@@ -34,12 +40,32 @@ _ON_EVERY_REPLY = {
 _STREAM = {"content-type": "application/x-ndjson", "x-accel-buffering": "no"}
 
 
+class Nothing(WireValue):
+    """The body of a request that has no fields."""
+
+
+class _Id(StringConvertor):
+    regex = "[^/]*"  # An empty id is an unknown one, not an unknown route.
+
+
+register_url_convertor("coldsnap_id", _Id())
+
+
 class Exchange:
-    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def __init__(
+        self, scope: Scope, receive: Receive, send: Send, advice: AdviceTable = ADVICE
+    ) -> None:
         self.request = Request(scope)  # Without `receive`: only `body` reads, and it counts.
         self._receive = receive
         self._send = send
+        self._advice = advice
         self._started = False
+
+    async def route(self, router: Router, path: str, *arguments: object) -> None:
+        """Call the endpoint for `path` with this exchange, `arguments` and the path's ids."""
+        # A scope of its own: the router writes to it, and would mix in the Host's path parameters.
+        scope = {"type": "http", "method": self.request.method, "path": path}
+        await router({**scope, "exchange": self, "arguments": arguments}, self._receive, self._send)
 
     def require_same_origin(self) -> None:
         """A cookie rides on any site's requests, so the browser's word on their source decides."""
@@ -52,6 +78,11 @@ class Exchange:
             )
         if not allowed:
             raise Refusal("foreign-origin")
+
+    def parameter(self, name: str) -> str:
+        if (value := self.request.query_params.get(name)) is None:
+            raise Refusal("bad-request")
+        return value
 
     async def body(self, form: type[Body], limit: int) -> Body:
         headers = self.request.headers
@@ -108,7 +139,7 @@ class Exchange:
             await self._put({"type": "http.response.body", "body": text + b"\n", "more_body": True})
 
     async def fail(self, error: Exception, headers: Mapping[str, str] | None = None) -> None:
-        status, body = explain(error)
+        status, body = explain(error, self._advice)
         if self._started:
             await self.line(wire.encode(body), last=True)
         else:
@@ -135,6 +166,27 @@ class Exchange:
     async def _discard_input(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             await checkpoint()
+
+
+class ExchangeRoute(Route):
+    """A route whose endpoint answers through an `Exchange`, as does its refusal of a method."""
+
+    def __init__(self, method: str, path: str, endpoint: Callable[..., Awaitable[None]]) -> None:
+        super().__init__(path, endpoint, methods=[method])
+        self._method = method
+
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["method"] in (self.methods or ()):
+            await self.endpoint(scope["exchange"], *scope["arguments"], **scope["path_params"])
+        else:
+            await scope["exchange"].fail(Refusal("wrong-method"), {"allow": self._method})
+
+
+def router_of(routes: Sequence[ExchangeRoute]) -> Router:
+    async def no_route(scope: Scope, receive: Receive, send: Send) -> None:
+        raise Refusal("no-route")
+
+    return Router(routes, redirect_slashes=False, default=no_route)
 
 
 def _host_of(origin: str) -> str | None:

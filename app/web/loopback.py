@@ -14,13 +14,13 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from coldsnap.ports import ColdsnapError
-from coldsnap.ports.tasks import open_tasks
-from coldsnap.web.errors import Refusal, log
+from coldsnap.runtime.tasks import open_tasks
+from coldsnap.web.access import Refusal, Viewer
+from coldsnap.web.errors import log
 from coldsnap.web.exchange import Exchange
-from coldsnap.web.viewer import Viewer
 
 _ADDRESS = "127.0.0.1"
-_OWNER = Viewer(workspaces="all", may_review=True)
+_OWNER = Viewer(workspaces="all", may_review=True, may_edit=True, may_forget=True)
 
 
 class PortUnavailable(ColdsnapError):

@@ -1,15 +1,19 @@
-"""Values as a Browser gets them. Memory may have been edited by hand, so it is redacted too."""
+"""Values as a Browser gets them."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from hashlib import sha256
 
 from anyio.lowlevel import checkpoint
 from pydantic import TypeAdapter
 
-from coldsnap.consolidation import Change, Plan, Receipt, WorkspaceMemory
-from coldsnap.pipeline.redaction import redact
-from coldsnap.ports import CatalogRow, MemoryRecord
+from coldsnap.consolidation import Change, Plan, Receipt
+from coldsnap.evidence.values import Turn
+from coldsnap.memory import Forgotten, Found, LogEntry, WorkspaceInfo
+from coldsnap.ports import Catalog, CatalogRow
+from coldsnap.ports._internal.dates import to_time
+from coldsnap.web.masking import masked, tag_of, tag_of_erasure
+from coldsnap.web.memory import Shelf
 
 _ROWS = TypeAdapter(list[CatalogRow])
 _SLICE = 256  # Rows between two checkpoints: under a millisecond.
@@ -20,38 +24,94 @@ def encode(value: object) -> bytes:
     return json.dumps(value, separators=(",", ":")).encode()
 
 
-async def catalog(rows: Sequence[CatalogRow]) -> tuple[bytes, str]:
+async def catalog(value: Catalog) -> tuple[bytes, str]:
     """The catalog's wire form, byte for byte, and its entity tag."""
-    pieces, digest = [], sha256()
+    rows, pieces = value.sessions, []
+    rest = value.model_dump_json(by_alias=True, exclude={"sessions"}).encode()[1:]
+    digest = sha256(rest)
     for start in range(0, len(rows), _SLICE):
         await checkpoint()
         pieces.append(_ROWS.dump_json(list(rows[start : start + _SLICE]), by_alias=True)[1:-1])
         digest.update(pieces[-1])
-    return b'{"sessions":[%b]}' % b",".join(pieces), f'"{digest.hexdigest()[:32]}"'
+    return b'{"sessions":[%b],%b' % (b",".join(pieces), rest), f'"{digest.hexdigest()[:32]}"'
 
 
-def plan(value: Plan) -> bytes:
+def plan(value: Plan, unreadable: Sequence[str]) -> bytes:
     fields = value.model_dump(by_alias=True, exclude={"changes", "receipt"})
     fields["changes"] = [_change(change) for change in value.changes]
     fields["receipt"] = _receipt(value.receipt) if value.receipt else None
-    return encode({"plan": fields})
+    return encode({"plan": fields | {"unreadable": unreadable}})
 
 
 def receipt(value: Receipt) -> bytes:
     return encode({"receipt": _receipt(value)})
 
 
-def memory(value: WorkspaceMemory, receipts: Sequence[Receipt]) -> bytes:
-    fields = value.model_dump(by_alias=True, exclude={"records"})
-    fields["records"] = [
-        each.model_dump(by_alias=True) | {"record": _redacted(each.record).model_dump()}
-        for each in value.records
+def turns(values: Sequence[Turn]) -> bytes:
+    return encode({"turns": [each.model_dump(by_alias=True) for each in values]})
+
+
+def workspaces(listed: Sequence[WorkspaceInfo] | None) -> bytes:
+    shown = [
+        {
+            "workspaceId": each.workspace.id,
+            "workspaceName": each.workspace.name,
+            "records": each.records,
+        }
+        for each in listed or ()
     ]
-    fields["reviews"] = [
+    return encode({"workspaces": shown, "complete": listed is not None})
+
+
+def memory(shelf: Shelf) -> bytes:
+    reviews = [
         each.model_dump(by_alias=True, exclude={"changes"}) | {"changeCount": len(each.changes)}
-        for each in receipts[:_LISTED_REVIEWS]
+        for each in shelf.receipts[:_LISTED_REVIEWS]
     ]
+    fields = {
+        "workspaceId": shelf.memory.workspace.id,
+        "workspaceName": shelf.memory.workspace.name,
+        "records": [_record(each) for each in shelf.memory.records],
+        "unreadable": shelf.unreadable,
+        "history": [_entry(each, _summary) for each in shelf.history],
+        "reviews": reviews,
+    }
     return encode(fields)
+
+
+def entry(value: LogEntry | None) -> bytes:
+    return encode({"entry": value and _entry(value, _change)})
+
+
+def forgotten(value: Forgotten) -> bytes:
+    names = value.model_dump(include={"removed", "restored", "later"})
+    tag = tag_of_erasure(value)
+    return encode({"forgotten": names | {"entryCount": len(value.entries), "tag": tag}})
+
+
+def _record(found: Found) -> dict[str, object]:
+    shown = masked(found.record)
+    return {
+        "record": shown.model_dump(),
+        "tag": tag_of(shown),
+        "date": found.date and to_time(found.date),
+        "entryId": found.entry_id,
+        "reviewId": found.entry_id if found.session_id is not None else None,
+        "sessionId": found.session_id,
+        "evidence": [citation.model_dump(by_alias=True) for citation in found.evidence],
+    }
+
+
+def _entry(value: LogEntry, show: Callable[[Change], dict[str, object]]) -> dict[str, object]:
+    return value.model_dump(by_alias=True, exclude={"changes"}) | {
+        "workspaceId": value.workspace.id,
+        "date": value.date and to_time(value.date),
+        "changes": [show(change) for change in value.changes],
+    }
+
+
+def _summary(change: Change) -> dict[str, object]:
+    return {"name": change.name, "action": change.action}
 
 
 def _receipt(value: Receipt) -> dict[str, object]:
@@ -60,15 +120,10 @@ def _receipt(value: Receipt) -> dict[str, object]:
 
 
 def _change(change: Change) -> dict[str, object]:
-    before, after = (record and _redacted(record) for record in (change.before, change.after))
+    before, after = (record and masked(record) for record in (change.before, change.after))
     shown = change.model_copy(update={"before": before, "after": after})
     diff = shown.diff()
     if not diff:  # The two differ only in what is hidden.
         diff = [f" {line[1:]}" for line in shown.model_copy(update={"before": None}).diff()]
     evidence = [citation.model_dump(by_alias=True) for citation in change.evidence]
-    return {"name": change.name, "action": change.action, "diff": diff, "evidence": evidence}
-
-
-def _redacted(record: MemoryRecord) -> MemoryRecord:
-    update = {"description": redact(record.description), "content": redact(record.content)}
-    return record.model_copy(update=update)
+    return _summary(change) | {"diff": diff, "evidence": evidence}

@@ -17,7 +17,7 @@ from coldsnap import ColdsnapError, Pipeline
 
 THINK_SECONDS = 0.05
 CANCEL_SHARE = 0.05
-CATALOG_EVERY = 2.0  # Seconds, on average, among all callers.
+CATALOG_EVERY = 2.0  # Seconds, among all callers. Not random: each strategy must pay for as many.
 
 
 class Phase(NamedTuple):
@@ -41,7 +41,7 @@ class Tally:
     cancelled_calls: Counter[str] = field(default_factory=Counter)
     latencies: list[float] = field(default_factory=list)
     stalls: list[float] = field(default_factory=list)
-    collections: list[float] = field(default_factory=list)
+    collections: dict[int, float] = field(default_factory=dict)
     # Plain tuples of `oracle.Accepted`: the collector stops tracking those.
     accepted: list[tuple[Any, ...]] = field(default_factory=list)
 
@@ -57,7 +57,7 @@ async def call(
         while time.monotonic() - start < phase.seconds and len(tally.latencies) < phase.freezes:
             await anyio.sleep(rng.expovariate(1 / THINK_SECONDS))
             if time.monotonic() >= next_catalog:
-                next_catalog += rng.expovariate(1 / CATALOG_EVERY)
+                next_catalog += CATALOG_EVERY
                 with anyio.move_on_after(start + phase.seconds - time.monotonic()):
                     await pipeline.catalog.list()
                     tally.catalogs += 1
@@ -81,7 +81,7 @@ async def call(
         tally.accepted.append((key, revision, checksum(each.data for each in events), began, ended))
 
     ports.calls, ports.cancelled = tally.calls, tally.cancelled_calls
-    with watch_collections(tally.collections):
+    with watch_collections(tally.collections, tally.stalls):
         async with watch_stalls(tally.stalls), anyio.create_task_group() as tasks:
             for number in range(callers):
                 tasks.start_soon(caller, random.Random(f"{seed} {phase} {number}"))

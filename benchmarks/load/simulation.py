@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import anyio
 
 import coldsnap
+from benchmarks.agent_load import open_agent
 from benchmarks.load import oracle
 from benchmarks.load.callers import Phase, Tally, call
 from benchmarks.load.media import DshFiles, SqlRows
@@ -23,8 +24,10 @@ from coldsnap.adapters.markdown import MarkdownMemory
 from coldsnap.adapters.sql import open_store
 
 SIMULATED = {"list-only": ListOnly, "lookup": WithLookup}
-BACKENDS = (*SIMULATED, "dsh", "sqlite", "postgresql")
-SQL_HOSTS, DSH_WRITERS = 4, 2
+AGENTS, ENGINES = ("claude-code", "codex"), ("sqlite", "postgresql")
+BACKENDS = (*SIMULATED, "dsh", *AGENTS, *ENGINES)
+# Processes. A step in SQL is several transactions, so it takes more of them to keep up a rate.
+FILE_WRITERS, SQL_WRITERS = 2, 4
 
 
 class Load(NamedTuple):
@@ -50,6 +53,9 @@ async def _open(load: Load, place: str) -> AsyncIterator[tuple[Medium, Counted]]
     elif load.backend == "dsh":
         home = DshHome(place, quiet_for=0)
         yield DshFiles(place), Counted(home, home, MarkdownMemory(f"{place}/memory"))
+    elif load.backend in AGENTS:
+        files, named = open_agent(load.backend, place)
+        yield files, Counted(named, named, MarkdownMemory(f"{place}/memory"))
     else:
         async with open_store(place) as store:
             yield SqlRows(store), Counted(store.sessions, store.agents, store.memory)
@@ -70,7 +76,8 @@ async def _take_part(
         writer = Writer(medium, owned, seed)
         await writer.populate()
         tasks = await stack.enter_async_context(anyio.create_task_group())
-        tasks.start_soon(writer.run)
+        if owned:
+            tasks.start_soon(writer.run)
         await anyio.to_thread.run_sync(barrier.wait)
         if callers:
             await pipeline.catalog.list()
@@ -94,12 +101,10 @@ def simulate(load: Load, loop: str, url: str | None = None) -> list[dict[str, An
     """One row for each phase. `url` is that of an empty PostgreSQL database."""
     if load.backend in SIMULATED:
         roles = [(range(load.sessions), load.callers)]
-    elif load.backend == "dsh":
-        roles = [(range(n, load.sessions, DSH_WRITERS), 0) for n in range(DSH_WRITERS)]
-        roles.append((range(0), load.callers))
     else:
-        share = load.callers // SQL_HOSTS
-        roles = [(range(n, load.sessions, SQL_HOSTS), share) for n in range(SQL_HOSTS)]
+        writers = SQL_WRITERS if load.backend in ENGINES else FILE_WRITERS
+        roles = [(range(n, load.sessions, writers), 0) for n in range(writers)]
+        roles.append((range(0), load.callers))
     with tempfile.TemporaryDirectory() as folder, SPAWN.Manager() as manager:
         place = url or (f"sqlite:///{folder}/load.db" if load.backend == "sqlite" else folder)
         barrier = manager.Barrier(len(roles))
@@ -127,6 +132,8 @@ def _row(
     accepted = (oracle.Accepted(*freeze) for tally in tallies for freeze in tally.accepted)
     faults = Counter(filter(None, (oracle.fault(freeze, histories) for freeze in accepted)))
     planned = sum(tally.reading_planned for tally in tallies)
+    calling = tallies[-1]  # A writer's stalls are its own.
+    between = (stall for at, stall in enumerate(calling.stalls) if at not in calling.collections)
     return {
         "strategy": phase.strategy,
         "rate": phase.rate,
@@ -142,6 +149,7 @@ def _row(
         "calls_per_freeze": sum(tally.calls.total() for tally in tallies) / outcomes.total(),
         "inspections_cancelled": sum(tally.cancelled_calls["inspect"] for tally in tallies),
         "reading_saved": sum(t.reading_saved for t in tallies) / planned if planned else None,
-        "collection_worst_ms": max((s for t in tallies for s in t.collections), default=0) * 1e3,
-        **stall_summary([stall for tally in tallies for stall in tally.stalls]),
+        "collection_worst_ms": max(calling.collections.values(), default=0) * 1e3,
+        "stall_between_collections_ms": max(between, default=0) * 1e3,
+        **stall_summary(calling.stalls),
     }

@@ -4,11 +4,14 @@ import subprocess
 
 import pytest
 
-from coldsnap import turn_events, workspace_for
-from coldsnap.reasons import ADVICE
-from tests.commands import COMMAND, on_terminal, run
+from coldsnap import reasons, turn_events, workspace_for
+from coldsnap.adapters.dsh import source as dsh
+from coldsnap.cli import main, output
+from tests import commands
+from tests.commands import COMMAND, on_terminal
 from tests.dsh.homes import Home, append, fingerprint, numbered, rows
 
+ADVICE = {**reasons.ADVICE, **dsh.ADVICE}
 HOSTILE = "\x1b]0;owned\x07\x9b2J[bold red]x[/]\u202e\u2028\t\0é"
 
 
@@ -20,18 +23,40 @@ def home(tmp_path):
     return home
 
 
+@pytest.fixture
+def run(coldsnap):
+    def run(*arguments, status=0):
+        outcome = coldsnap(*arguments)
+        assert outcome.status == status, outcome.err
+        return outcome
+
+    return run
+
+
+@pytest.fixture
+def as_on_terminal(coldsnap, monkeypatch):
+    def run(*arguments):
+        with monkeypatch.context() as patch:
+            patch.setattr(output, "is_terminal", lambda stream=None: True)
+            patch.setenv("COLUMNS", "300")
+            outcome = coldsnap(*arguments)
+        return outcome.out + outcome.err
+
+    return run
+
+
 def at(home):
     return ["--source", home.path, "--quiet-for", "0"]
 
 
-def test_list_says_why_and_what_to_do(home):
+def test_list_says_why_and_what_to_do(run, home):
     home.write("busy")
     home.write("nowhere", cwd=None)
     home.write("relative", cwd="srv")
     home.write("twice"), home.write("twice", cwd="/b")
     with home.holding("busy"):
         piped, shown = run("list", *at(home)), on_terminal("list", *at(home))
-    table = [line.split("\t") for line in piped.stdout.splitlines()]
+    table = [line.split("\t") for line in piped.out.splitlines()]
     assert [row[:2] for row in table] == [
         ["idle", "eligible"],
         ["busy", "live"],
@@ -43,14 +68,14 @@ def test_list_says_why_and_what_to_do(home):
     for row in table[1:]:
         assert row[5] == " ".join(ADVICE[row[1]])
         assert all(sentence in shown for sentence in ADVICE[row[1]])
-    assert piped.stderr == "5 Sessions, 1 eligible.\n"
+    assert piped.err == "5 Sessions, 1 eligible.\n"
     assert "\x1b[32meligible" in shown
     assert "\x1b" not in on_terminal("list", *at(home), NO_COLOR="1")
 
 
-def test_prepare_prints_a_summary_events_or_evidence_and_writes_nothing(home):
+def test_prepare_prints_a_summary_events_or_evidence_and_writes_nothing(run, home):
     before = fingerprint(home.path)
-    summary = json.loads(run("prepare", "idle", "--json", *at(home)).stdout)
+    summary = json.loads(run("prepare", "idle", "--json", *at(home)).out)
     empty = "sha256:e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
     workspace = workspace_for("/srv/shop").model_dump() | {"revision": empty, "records": []}
     assert summary.pop("workspace") == workspace
@@ -61,10 +86,10 @@ def test_prepare_prints_a_summary_events_or_evidence_and_writes_nothing(home):
         "sourceRevision",
         "eventCount",
     ]
-    assert summary["reviewId"] in run("prepare", "idle", *at(home)).stdout
-    events = run("prepare", "idle", "--events", *at(home)).stdout.splitlines()
+    assert summary["reviewId"] in run("prepare", "idle", *at(home)).out
+    events = run("prepare", "idle", "--events", *at(home)).out.splitlines()
     assert [json.loads(event)["seq"] for event in events] == list(range(summary["eventCount"]))
-    [turn] = json.loads(run("prepare", "idle", "--evidence", *at(home)).stdout)["turns"]
+    [turn] = json.loads(run("prepare", "idle", "--evidence", *at(home)).out)["turns"]
     assert (turn["user"], turn["assistantFinal"]) == (["Use tabs."], "Noted.")
     assert fingerprint(home.path) == before
 
@@ -77,7 +102,7 @@ def test_prepare_prints_a_summary_events_or_evidence_and_writes_nothing(home):
         (["prepare", "newer"], 3, "not-found", "format v5"),
         (["prepare", "corrupt"], 1, "corrupt-session", "session.v4.jsonl.zstd: line 2"),
         (["prepare", "idle", "--max-event-bytes", "10"], 1, "limit-exceeded", "--max-event-bytes"),
-        (["list", "--source", "/absent/home"], 1, "source-not-found", "--source"),
+        (["list", "--source", ""], 1, "source-not-found", "--source"),
         (["list", "--bogus"], 2, "usage", "--bogus"),
         (["list", "--quiet-for", "soon"], 2, "usage", "'soon' is not a duration"),
         (["list", "--max-depth", "0"], 2, "usage", "--max-depth"),
@@ -86,38 +111,39 @@ def test_prepare_prints_a_summary_events_or_evidence_and_writes_nothing(home):
         (["lsit"], 2, "usage", "list, prepare"),
     ],
 )
-def test_a_fault_is_one_clear_line(home, arguments, status, code, says):
+def test_a_fault_is_one_clear_line(run, home, arguments, status, code, says):
     home.write("newer", version=5)
     home.write("corrupt", b"{nope\n")
     result = run(arguments[0], *at(home), *arguments[1:], "--json", status=status)
-    [line] = result.stderr.splitlines()
-    error = json.loads(result.stdout)["error"]
+    [line] = result.err.splitlines()
+    error = json.loads(result.out)["error"]
     assert (says in line, says in error["message"], error["code"]) == (True, True, code)
 
 
-def test_a_missing_default_home_points_to_source(tmp_path):
-    result = run("list", status=1, HOME=str(tmp_path), DSH_HOME=" ")
-    assert (result.stdout, result.stderr.count("\n")) == ("", 1)
-    assert re.search(r"\.dsh.*--source", result.stderr)
+def test_a_missing_default_home_points_to_source(run, monkeypatch):
+    monkeypatch.setenv("DSH_HOME", " ")
+    result = run("list", status=1)
+    assert (result.out, result.err.count("\n")) == ("", 1)
+    assert re.search(r"\.dsh.*--source", result.err)
 
 
-def test_list_counts_what_it_passed_over_and_doctor_names_it(home):
+def test_list_counts_what_it_passed_over_and_doctor_names_it(run, home):
     newer = home.write("newer", version=5)
     append(corrupt := home.write("corrupt", rows(2)), rows(1, 5))
     home.write("old", version=0)
     record = home.path / "memory/workspaces" / workspace_for("/srv/shop").key / "broken.md"
     record.parent.mkdir(parents=True)
     record.write_text("no front matter")
-    assert "Passed over 1 file: see `coldsnap doctor`" in run("list", "--json", *at(home)).stderr
-    report = run("doctor", *at(home)).stdout
+    assert "Passed over 1 file: see `coldsnap doctor`" in run("list", "--json", *at(home)).err
+    report = run("doctor", *at(home)).out
     for path in (newer, corrupt, record):
         assert re.search(f"{re.escape(str(path))}\n  Cause: +\\S.*\n  Remedy: \\S", report)
     assert re.search("Liveness: (uncertain|exact .* 1 Session in format v0)", report)
-    quick = json.loads(run("doctor", "--quick", "--json", *at(home)).stdout)
+    quick = json.loads(run("doctor", "--quick", "--json", *at(home)).out)
     assert [problem["path"] for problem in quick["problems"]] == [str(newer), str(record)]
 
 
-def test_no_text_drives_the_terminal(home):
+def test_no_text_drives_the_terminal(as_on_terminal, home):
     stored = numbered(turn_events(user=HOSTILE + "\ud800"))
     session_id = HOSTILE.replace("\0", "")
     home.write(session_id, stored)
@@ -130,14 +156,14 @@ def test_no_text_drives_the_terminal(home):
         ["prepare", session_id + "?"],
         *(["prepare", session_id, *flag] for flag in ([], ["--events"], ["--evidence"])),
     ):
-        shown = on_terminal(*arguments, *at(home), COLUMNS="300")
+        shown = as_on_terminal(*arguments, *at(home))
         assert "owned" in shown
         assert not re.search("\x1b]|[\x07\x9b\u202e\u2028\0]", shown), arguments
-    assert "[bold red]x[/]" in on_terminal("list", *at(home), COLUMNS="300")
+    assert "[bold red]x[/]" in as_on_terminal("list", *at(home))
     ascii_only = {"PYTHONIOENCODING": "ascii"}
-    printed = run("prepare", session_id, "--events", *at(home), **ascii_only).stdout
+    printed = commands.run("prepare", session_id, "--events", *at(home), **ascii_only).stdout
     assert list(map(json.loads, printed.splitlines())) == stored
-    assert len(run("list", *at(home), **ascii_only).stdout.splitlines()) == 2
+    assert len(commands.run("list", *at(home), **ascii_only).stdout.splitlines()) == 2
 
 
 def test_a_reader_that_leaves_early_is_no_error_to_report(home):
@@ -149,20 +175,22 @@ def test_a_reader_that_leaves_early_is_no_error_to_report(home):
         assert process.stderr.read() == b""
 
 
-def test_the_demo_shows_every_reason_a_freeze_and_a_drift():
-    shown = run("demo").stdout
+def test_the_demo_shows_every_reason_a_freeze_and_a_drift(run):
+    shown = run("demo").out
     for status in ("live", "missing-cwd", "workspace-unavailable", "unstable", "eligible"):
         assert f"  {status}  " in shown
     assert len(set(re.findall("review-[0-9a-f]{64}", shown))) == 2
     assert "Refused (unstable)" in shown
 
 
-def test_every_command_has_help():
-    commands = re.findall(r"^    (\w+)", run("--help").stdout, re.MULTILINE)
-    assert len(commands) == 8
-    for command in commands:
-        assert f"usage: coldsnap {command}" in run(command, "--help").stdout
-    assert re.fullmatch(r"coldsnap \d\S+\n", run("--version").stdout)
+def test_every_command_has_help(capfd):
+    names = re.findall(r"^    (\w+)", commands.run("--help").stdout, re.MULTILINE)
+    assert len(names) == 11
+    for command in names:
+        with pytest.raises(SystemExit, match=r"^0$"):
+            main([command, "--help"])
+        assert f"usage: coldsnap {command}" in capfd.readouterr().out
+    assert re.fullmatch(r"coldsnap \d\S+\n", commands.run("--version").stdout)
 
 
 @pytest.mark.parametrize(
@@ -176,11 +204,12 @@ def test_every_command_has_help():
         (["--memory", " postgresql://u:hunter2@127.0.0.1/db"], 1),
     ],
 )
-def test_a_misplaced_or_mistyped_url_keeps_its_password(home, arguments, status):
-    result = run("list", "--json", *at(home), *arguments, status=status)
-    assert "hunter2" not in result.stdout + result.stderr
+def test_a_misplaced_or_mistyped_url_keeps_its_password(home, arguments, status, capfd):
+    where = [] if "--source" in arguments else ["--source", str(home.path)]
+    assert main(["list", "--json", *where, *arguments]) == status
+    assert "hunter2" not in "".join(capfd.readouterr())
 
 
-def test_a_file_is_not_taken_for_an_empty_memory(home, tmp_path):
+def test_a_file_is_not_taken_for_an_empty_memory(run, home, tmp_path):
     (tmp_path / "host.db").touch()
-    assert "sqlite:///" in run("list", *at(home), "--memory", tmp_path / "host.db", status=1).stderr
+    assert "sqlite:///" in run("list", *at(home), "--memory", tmp_path / "host.db", status=1).err

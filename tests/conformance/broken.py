@@ -8,8 +8,12 @@ from hashlib import sha256
 
 import anyio
 
-from coldsnap.adapters.inmemory import InMemoryAgents, InMemoryMemory, InMemorySessions
-from coldsnap.adapters.inmemory_reviews import InMemoryReviews
+from coldsnap.adapters.inmemory import (
+    InMemoryAgents,
+    InMemoryMemory,
+    InMemoryReviews,
+    InMemorySessions,
+)
 from coldsnap.ports import Inspection, SessionHeader, workspace_for
 
 BROKEN = []
@@ -267,3 +271,70 @@ class LeaksASmallPool(InMemoryReviews):
         await self.pool.acquire()
         yield
         self.pool.release()
+
+
+@breaks("finds-by-session")
+class LooksInOneWorkspace(InMemoryReviews):
+    async def of_session(self, session_id):
+        return (await super().of_session(session_id))[:1]
+
+
+@breaks("delete-removes-one")
+class DeletesByPrefix(InMemoryReviews):
+    async def delete(self, review_id):
+        self._reviews = {k: v for k, v in self._reviews.items() if not k.startswith(review_id)}
+
+
+@breaks("try-lock-is-the-same-lock")
+class TriesAnotherLock(InMemoryReviews):
+    def try_lock(self, name):
+        return super().try_lock(f"try-{name}")
+
+
+@breaks("lists-written-workspaces")
+@breaks("tells-when-records-were-saved")
+@breaks("check-commit-changes-nothing")
+@breaks("commit-files-is-a-commit")
+@breaks("global-text-is-no-workspaces")
+@breaks("scrub-keeps-the-present")
+class CarelessExtras(InMemoryMemory):
+    async def workspace_keys(self):
+        return []
+
+    async def modified_times(self, workspace, names):
+        return dict.fromkeys(names, int(time.time()))
+
+    async def check_commit(self, workspace):
+        await self.commit(workspace, [], expected=(await self.read(workspace)).revision)
+
+    async def saved_files(self, workspace, names):
+        return {}
+
+    async def commit_files(self, workspace, records, *, expected, token, files):
+        return await self.commit(workspace, records, expected=expected)
+
+    async def global_text(self):
+        return "", 0
+
+    async def scrub(self, workspace, names):
+        await self.check_commit(workspace)
+        return []
+
+
+@breaks("modified-at-follows-writes")
+class HasNoModifiedAt(InMemorySessions):
+    async def list_snapshots(self):
+        listing = await super().list_snapshots()
+        return [each.model_copy(update={"modified_at": None}) for each in listing]
+
+
+@breaks("revision-follows-pending-writes")
+@breaks("revision-covers-unfinished-writes")
+class ShowsPendingWrites(InMemorySessions):
+    """As a LangGraph thread that is read with `aget_state`, under its newest checkpoint's id."""
+
+    pending = ()
+
+    async def inspect(self, session_id):
+        inspection = await super().inspect(session_id)
+        return inspection.model_copy(update={"events": [*inspection.events, *self.pending]})

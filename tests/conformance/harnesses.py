@@ -3,6 +3,8 @@
 import os
 from contextlib import asynccontextmanager
 
+import anyio
+
 from coldsnap.adapters.dsh import DshHome
 from coldsnap.adapters.handles import HandleSessions
 from coldsnap.adapters.inmemory import InMemoryAgents, InMemorySessions
@@ -36,6 +38,19 @@ class InMemoryHarness:
     async def running(self, session_id):
         with self.agents.running(session_id):
             yield
+
+
+class TwoStepHarness(InMemoryHarness):
+    """Each text is pending for a while before it is appended."""
+
+    async def append_pending(self, session_id, text):
+        self.store.pending = note(text)
+
+    async def append(self, session_id, text):
+        await self.append_pending(session_id, text)
+        await anyio.sleep(0.01)
+        self.store.pending = ()
+        await super().append(session_id, text)
 
 
 class Handle:

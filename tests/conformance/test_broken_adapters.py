@@ -9,7 +9,7 @@ from coldsnap import testing
 from coldsnap.adapters.inmemory import InMemoryAgents, InMemoryMemory, InMemorySessions
 from coldsnap.testing import agents, memory, reviews, sessions
 from tests.conformance import broken
-from tests.conformance.harnesses import InMemoryHarness
+from tests.conformance.harnesses import InMemoryHarness, TwoStepHarness
 
 ALL_RULES = [
     name for module in (sessions, agents, memory, reviews) for name in module.RULES.by_name
@@ -23,6 +23,8 @@ def with_agents(registry):
 
 
 def check_of(adapter):
+    if adapter is broken.ShowsPendingWrites:
+        return testing.check_sessions, sessions, TwoStepHarness
     if issubclass(adapter, InMemorySessions):
         return testing.check_sessions, sessions, InMemoryHarness
     if issubclass(adapter, InMemoryAgents):

@@ -4,8 +4,7 @@ from contextlib import asynccontextmanager, nullcontext
 import pytest
 
 from coldsnap import testing
-from coldsnap.adapters.inmemory import InMemoryMemory
-from coldsnap.adapters.inmemory_reviews import InMemoryReviews
+from coldsnap.adapters.inmemory import InMemoryMemory, InMemoryReviews
 from coldsnap.adapters.markdown import MarkdownMemory
 from coldsnap.adapters.markdown.reviews import MarkdownReviews
 from coldsnap.adapters.sql import open_store
@@ -40,7 +39,18 @@ def open_sql(request, new_path):
     return open_sql
 
 
+# The rules of optional methods, and who is expected to have those.
+FILES = [
+    "tells-when-records-were-saved",
+    "commit-files-is-a-commit",
+    "global-text-is-no-workspaces",
+    "check-commit-changes-nothing",
+]
+STORED = ["scrub-keeps-the-present"]
+
+
 def every_rule(module, *, but=()):
+    but = [*but, "revision-follows-pending-writes"]  # None of these stores has any.
     return tuple(name for name in module.RULES.by_name if name not in but)
 
 
@@ -53,7 +63,8 @@ async def test_sql_agents(open_sql):
 
 
 async def test_sql_memory(open_sql):
-    assert await testing.check_memory(lambda: open_sql("memory")) == every_rule(memory)
+    kept = await testing.check_memory(lambda: open_sql("memory"))
+    assert kept == every_rule(memory, but=FILES)
 
 
 async def test_sql_reviews(open_sql):
@@ -66,7 +77,8 @@ async def test_in_memory():
 
     assert await testing.check_sessions(open_harness) == every_rule(sessions)
     assert await testing.check_agents(open_harness) == every_rule(agents)
-    assert await testing.check_memory(lambda: nullcontext(InMemoryMemory())) == every_rule(memory)
+    kept = await testing.check_memory(lambda: nullcontext(InMemoryMemory()))
+    assert kept == every_rule(memory, but=FILES + STORED)
     kept = await testing.check_reviews(lambda: nullcontext(InMemoryReviews()))
     assert kept == every_rule(reviews)
 

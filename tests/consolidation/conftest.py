@@ -5,7 +5,6 @@ from coldsnap.pipeline import open_pipeline
 from tests.consolidation.endpoint import serve_model
 from tests.consolidation.host import Host
 from tests.consolidation.sites import Site
-from tests.postgres import postgres_or_skip
 
 
 @pytest.fixture
@@ -27,12 +26,6 @@ def endpoint(monkeypatch):
         monkeypatch.setenv("COLDSNAP_BASE_URL", server.url)
         monkeypatch.setenv("COLDSNAP_MODEL", "scripted")
         monkeypatch.delenv("COLDSNAP_API_KEY", raising=False)
-        yield server
-
-
-@pytest.fixture(scope="package")
-def postgres():
-    with postgres_or_skip() as server:
         yield server
 
 

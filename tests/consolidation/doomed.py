@@ -1,33 +1,31 @@
-"""`python -m tests.consolidation.doomed STEP ARGUMENTS...`: coldsnap, killed just after a step."""
+"""coldsnap, killed just after a step. For a process of its own."""
 
 import os
 import signal
 import sys
 
 from coldsnap.cli import main
-from coldsnap.consolidation.archive import Archive
-from coldsnap.consolidation.landing import Landing
+from coldsnap.journal.store import Journal
+from coldsnap.memory.writer import MemoryWriter
 
-step, *arguments = sys.argv[1:]
-save, swap = Archive.save, Landing._compare_and_swap
-
-
-def passed(name):
-    if name == step:
-        os.kill(os.getpid(), signal.SIGKILL)
+_STEPS = {"PLANNED": "plan", "COMMITTED": "receipt"}
 
 
-async def save_and_die(self, review):
-    await save(self, review)
-    passed("intent" if review.write else "plan" if review.draft else "receipt")
-    return review
+def run_until(step, arguments):
+    save, swap = Journal.save, MemoryWriter._compare_and_swap
 
+    def passed(name):
+        if name == step:
+            os.kill(os.getpid(), signal.SIGKILL)
 
-async def swap_and_die(self, workspace, write):
-    await swap(self, workspace, write)
-    passed("swap")
+    async def save_and_die(self, review):
+        await save(self, review)
+        passed("intent" if review.write else _STEPS.get(review.phase.name))
+        return review
 
+    async def swap_and_die(self, workspace, write):
+        await swap(self, workspace, write)
+        passed("swap")
 
-if __name__ == "__main__":
-    Archive.save, Landing._compare_and_swap = save_and_die, swap_and_die
+    Journal.save, MemoryWriter._compare_and_swap = save_and_die, swap_and_die
     sys.exit(main(arguments))

@@ -5,8 +5,7 @@ import json
 import re
 from dataclasses import dataclass, field
 
-from coldsnap.adapters.inmemory import InMemoryAgents, InMemorySessions
-from coldsnap.adapters.inmemory_reviews import InMemoryReviews
+from coldsnap.adapters.inmemory import InMemoryAgents, InMemoryReviews, InMemorySessions
 from coldsnap.consolidation import ModelReply, Reviewer, Usage
 from coldsnap.ports import Generation, MemoryRecord, TargetConflict, workspace_for
 from coldsnap.ports.turns import turn_events
@@ -33,11 +32,11 @@ def proposal(*changes):
 
 
 def obey(data):
-    """Follows the orders `set NAME=TEXT;` and `drop NAME;` in what the user said."""
+    """Follows the orders `set NAME=TEXT;` and `drop NAME;` in user text and summaries."""
     changes = {}
     for turn in data["turns"]:
         for verb, name, text in re.findall(
-            r"(set|drop) ([a-z0-9-]+)=?(.*?);", " ".join(turn["user"])
+            r"(set|drop) ([a-z0-9-]+)=?(.*?);", " ".join(turn["summaries"] + turn["user"])
         ):
             changes[name] = put(name, text, turn) if verb == "set" else delete(name, turn)
     return proposal(*changes.values())
@@ -109,14 +108,24 @@ class Host:
     def reviewer(self, **options):
         return Reviewer(self.pipeline, self.memory, self.model, self.reviews, **options)
 
-    def start(self, session_id, *said, cwd=CWD, **options):
+    def start(self, session_id, *said, cwd=CWD, at=None, **options):
         self.created += 1
         self.sessions.create(session_id, cwd=cwd, created_at=self.created, **options)
-        self.say(session_id, *said)
+        self.say(session_id, *said, at=at)
 
-    def say(self, session_id, *said):
-        turns = (turn_events(user=text, assistant="Noted.") for text in said)
+    def say(self, session_id, *said, at=None):
+        turns = (turn_events(user=text, assistant="Noted.", time=at) for text in said)
         self.sessions.append(session_id, [event for turn in turns for event in turn])
+
+    async def compact(self, session_id, summary):
+        """Put a summary in place of every message, as DSH does."""
+        events = (await self.sessions.inspect(session_id)).events
+        messages = [event for event in events if event.type.endswith("/message")]
+        summaries = [each for each in messages if each.to_dict()["surfaceOp"] != "append"]
+        first = summaries[-1] if summaries else messages[0]
+        data = {"source": {"kind": "compact-checkpoint"}, "content": summary}
+        op = {"op": "replace", "startSeq": first.seq, "endSeq": messages[-1].seq}
+        self.sessions.append(session_id, [{"type": "user/message", "data": data, "surfaceOp": op}])
 
     def touch(self, session_id):
         self.sessions.append(session_id, [{"type": "session/resumed", "data": {}}])

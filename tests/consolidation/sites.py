@@ -81,7 +81,7 @@ class Site:
     def consolidate(self, *arguments):
         return self.run("consolidate", *arguments, "--yes", "--json")
 
-    def spawn(self, *arguments, module="coldsnap", **options):
-        command = [sys.executable, "-m", module, *arguments, *self.where]
+    def spawn(self, *arguments, **options):
+        command = [sys.executable, "-m", "coldsnap", *arguments, *self.where]
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
         return subprocess.Popen(command, cwd=ROOT, env=os.environ, text=True, **streams)

@@ -51,6 +51,10 @@ async def test_a_recent_or_unknown_write_is_not_idle(host, monkeypatch):
         [("old", "no-change")],
         {"recent": "not-idle", "unknown": "not-idle"},
     )
+    batch = await host.reviewer().review_all()
+    assert [each.session_id for each in batch.skipped if "modified_at" in each.detail] == [
+        "unknown"
+    ]
 
 
 async def test_a_session_that_wakes_while_it_waits_is_left_alone(host):
@@ -97,9 +101,9 @@ async def test_a_session_that_always_fails_stops_costing_until_it_has_new_turns(
 
 
 async def test_a_plan_that_can_never_land_is_not_bought_again_for_ever(host):
-    host.start("s", "drop only;")
+    host.start("s", "drop a; drop b; drop c;")
     for edit in range(5):
-        await host.write(record("only", f"Edit {edit}."))
+        await host.write(*(record(name, f"Edit {edit}.") for name in "abc"))
         outcome = await run(host)
     assert (outcome, len(host.model.requests)) == (([], {"s": "keeps-failing"}), 3)
 

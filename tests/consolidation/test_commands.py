@@ -22,29 +22,25 @@ def test_every_failure_is_a_state_that_can_be_retried(any_site, endpoint):
         site.remembered(replace_with=[record("mine", "Edited.")])
         return obey(data)
 
+    def say_more(data):
+        site.say("s", "Also.")
+        return obey(data)
+
     busy = Raw(429, {"error": {"message": "slow down"}}, {"Retry-After": "0"})
-    for attempt, (script, status, state, words) in enumerate(
-        [
-            ([busy] * 3, 1, "provider-failed", "HTTP 429: slow down"),
-            ([completion('{"outcome": "cha', finish="length")], 1, "provider-failed", "cut off"),
-            ([completion()], 1, "provider-failed", "without calling"),
-            (["{", "{"], 3, "invalid-proposal", "Invalid JSON"),
-            ([edit_memory], 3, "target-conflict", "memory changed"),
-            (
-                [lambda data: site.say("s", "Also.") or obey(data)],
-                3,
-                "source-changed",
-                "Session changed",
-            ),
-        ],
-        1,
-    ):
+    for script, status, state, attempt, words in [
+        ([busy] * 3, 1, "provider-failed", 1, "HTTP 429: slow down"),
+        ([completion('{"outcome": "cha', finish="length")], 1, "provider-failed", 2, "cut off"),
+        ([completion()], 1, "provider-failed", 3, "without calling"),
+        (["{", "{"], 3, "invalid-proposal", 4, "Invalid JSON"),
+        ([say_more], 3, "source-changed", 5, "Session changed"),
+        ([edit_memory], 3, "target-conflict", 1, "memory changed"),
+    ]:
         endpoint.script = script
         outcome = site.consolidate("s")
         assert (outcome.states, endpoint.script) == ((status, [(state, attempt)]), [])
         assert words in outcome.err
         assert "a" not in site.remembered()
-    assert site.consolidate("s").states == (0, [("committed", 1)])
+    assert site.consolidate("s").states == (0, [("committed", 2)])
     site.say("s", "Thanks.")
     assert site.consolidate("s").states == (0, [("no-change", 1)])
     assert b"set a" not in endpoint.bodies[-1]

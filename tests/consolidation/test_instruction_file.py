@@ -48,6 +48,11 @@ class TestBlock:
             ),
             (b"\xef\xbb\xbf" + BEGIN + END, b"\xef\xbb\xbf" + BEGIN + b"new\n" + END),
             (b"a\r\n", b"a\r\n\r\n" + (BEGIN + b"new\n" + END).replace(b"\n", b"\r\n")),
+            (b"a\r", b"a\r\r" + (BEGIN + b"new\n" + END).replace(b"\n", b"\r")),
+            (
+                (b"a\n" + BEGIN + b"old\n" + END + b"\nz").replace(b"\n", b"\r"),
+                (b"a\n" + BEGIN + b"new\n" + END + b"\nz").replace(b"\n", b"\r"),
+            ),
         ],
     )
     async def test_every_other_byte_stays(self, file, before, after):

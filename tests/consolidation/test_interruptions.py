@@ -7,8 +7,9 @@ import anyio
 import pytest
 
 from coldsnap.adapters.inmemory import InMemoryMemory
-from coldsnap.consolidation import UndoConflict, _tasks
+from coldsnap.consolidation import UndoConflict
 from coldsnap.ports import BackendError
+from coldsnap.runtime import tasks as runtime_tasks
 from tests.consolidation.host import PlainMemory, record
 
 pytestmark = pytest.mark.anyio
@@ -31,7 +32,7 @@ def before_and_after_each_call(host, monkeypatch, hook):
 
         monkeypatch.setattr(port, name, watched)
 
-    for name in "put", "get", "find", "unfinished":
+    for name in "put", "get", "find", "of_session", "unfinished":
         watch(host.reviews, name)
     watch(host.memory, "read")
     watch(host.memory, "commit")
@@ -94,7 +95,7 @@ async def test_a_hung_store_holds_a_cancelled_commit_only_for_the_grace(host, mo
         scope.cancel()
         await anyio.sleep_forever()
 
-    monkeypatch.setattr(_tasks, "GRACE_SECONDS", 0.01)
+    monkeypatch.setattr(runtime_tasks, "GRACE_SECONDS", 0.01)
     monkeypatch.setattr(host.memory, "commit", hang)
     host.start("s", "set a=1;")
     with anyio.CancelScope() as scope:

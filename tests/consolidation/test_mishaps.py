@@ -13,7 +13,7 @@ import pytest
 from coldsnap.adapters.openai import OpenAIModel
 from coldsnap.consolidation import ModelError, ModelRequest, ReviewFailed, StalePlan
 from coldsnap.consolidation.prompt import TOOL
-from coldsnap.ports.clock import now
+from coldsnap.runtime.clock import now
 from tests.consolidation.endpoint import HANG, Raw
 from tests.consolidation.host import obey
 
@@ -41,7 +41,7 @@ async def test_a_models_stray_cancellation_does_not_end_the_batch(host):
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_a_stores_stray_cancellation_is_a_failure_and_not_silence(host, monkeypatch):
     host.start("s", "set a=1;")
-    monkeypatch.setattr(host.reviews, "find", await_a_cancelled_future)
+    monkeypatch.setattr(host.reviews, "of_session", await_a_cancelled_future)
     batch = await host.reviewer().review_all(idle=0)
     assert [(each.reason, each.failed) for each in batch.skipped] == [("backend-error", True)]
 
@@ -64,7 +64,7 @@ async def test_a_spell_of_timeouts_condemns_a_session_only_for_a_day(host, monke
     for _ in range(4):
         batch = await host.reviewer().review_all(idle=0)
     assert [each.reason for each in batch.skipped] == ["keeps-failing"]
-    monkeypatch.setattr("coldsnap.consolidation.situation.now", lambda: now() + 86_400_001)
+    monkeypatch.setattr("coldsnap.consolidation.pending.now", lambda: now() + 86_400_001)
     await host.reviewer().review_all(idle=0)
     assert await host.remembered() == {"a": "1"}
 
@@ -121,7 +121,7 @@ def test_finishing_an_undo_does_not_make_all_look_refused(site, monkeypatch):
     site.say("s", "set a=1;")
     review_id = site.consolidate("s").json["receipts"][0]["reviewId"]
     with monkeypatch.context() as patch:
-        patch.setattr("coldsnap.consolidation.landing.Landing._swap", fail)
+        patch.setattr("coldsnap.memory.writer.MemoryWriter._swap", fail)
         assert site.run("undo", review_id).status == 1
     outcome = site.consolidate(*ALL)
     assert (outcome.states, site.remembered()) == ((0, []), {})
@@ -141,17 +141,6 @@ def test_a_plan_that_another_process_replaced_is_a_refusal(site, monkeypatch):
 def test_a_diff_shows_text_that_a_terminal_would_hide(site):
     site.say("s", "set a=fine\U000e0041;")
     assert "+fine\\U000e0041" in site.run("consolidate", "s", "--yes").out
-
-
-@pytest.mark.anyio
-async def test_a_client_that_cannot_be_built_costs_nothing(endpoint, monkeypatch):
-    def unusable(**_):
-        raise ImportError("a SOCKS proxy needs another package")
-
-    monkeypatch.setattr("openai.DefaultAsyncHttpxClient", unusable)
-    with pytest.raises(ModelError, match="SOCKS") as failure:
-        await OpenAIModel(base_url=endpoint.url, model="m").complete(REQUEST)
-    assert not failure.value.billed
 
 
 @pytest.mark.anyio

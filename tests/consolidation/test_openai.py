@@ -1,7 +1,10 @@
 """The model client, on both loops, against a real socket."""
 
 import json
+import select
 import socket
+import socketserver
+import sys
 
 import anyio
 import pytest
@@ -27,9 +30,10 @@ async def test_the_request_is_one_unstreamed_call_with_one_tool(endpoint):
     reply = await ask(endpoint, corrected, max_output_tokens=50)
     assert reply.usage == Usage(input_tokens=100, output_tokens=10)
     body = json.loads(endpoint.bodies[0])
-    assert set(body) == {"model", "messages", "tools", "tool_choice", "max_completion_tokens"}
+    assert set(body) == {"model", "messages", "tools", "tool_choice", "max_tokens"}
     assert [tool["function"]["name"] for tool in body["tools"]] == ["memory_review_propose"]
-    assert [each["role"] for each in body["messages"]] == ["system", "user", "assistant", "tool"]
+    assert [each["role"] for each in body["messages"]] == ["system", "user", "user"]
+    assert body["messages"][2]["content"].endswith("{}\n\nNo.")
 
 
 @pytest.mark.parametrize("key", [None, KEY])
@@ -84,7 +88,7 @@ async def test_replies_of_every_shape(endpoint):
 
 @pytest.mark.anyio
 async def test_only_what_is_free_is_retried(endpoint):
-    endpoint.script = [Raw(status, headers={"Retry-After": "0"}) for status in (429, 503)]
+    endpoint.script = [Raw(status, headers={"Retry-After": "0"}) for status in (429, 529)]
     endpoint.script += [Raw(400, {"error": {"message": "tool_choice is not supported"}})]
     assert (await ask(endpoint)).arguments
     assert [b"tool_choice" in body for body in endpoint.bodies] == [True, True, True, False]
@@ -131,3 +135,61 @@ def test_lone_surrogates_from_an_endpoint_are_survived(site, endpoint):
     assert site.consolidate("s").states == (1, [("provider-failed", 1)])
     assert site.consolidate("s").states == (0, [("committed", 2)])
     assert site.remembered() == {"a": "x\ufffd"}
+
+
+@pytest.mark.anyio
+async def test_a_client_that_cannot_be_built_costs_nothing(endpoint, monkeypatch):
+    monkeypatch.setitem(sys.modules, "httpx2", None)
+    monkeypatch.setattr("coldsnap.adapters.openai.find_spec", lambda name: True)
+    with pytest.raises(ModelError, match="cannot set up a client") as failure:
+        await ask(endpoint)
+    assert (failure.value.cause, failure.value.billed) == ("unreachable", False)
+
+
+@pytest.mark.anyio
+async def test_check_makes_one_tiny_request(endpoint):
+    usage = {"prompt_tokens": 60, "completion_tokens": 10}
+    endpoint.script = [completion("{}", tool="confirm", usage=usage), completion("{}")]
+    model = OpenAIModel(base_url=endpoint.url, model="m")
+    assert (await model.check()).input_tokens == 60
+    assert [len(body) < 600 for body in endpoint.bodies] == [True]
+    with pytest.raises(ModelError) as failure:
+        await model.check()
+    assert failure.value.cause == "no-usable-reply"
+
+
+def test_the_identity_holds_no_credential():
+    model = OpenAIModel(base_url="http://me:pw@127.0.0.1:1/v1/?key=k", model="m", api_key="k")
+    assert model.identity == "m at http://127.0.0.1:1/v1/chat/completions"
+
+
+class _Socks(socketserver.BaseRequestHandler):
+    def handle(self):
+        client = self.request
+        assert client.recv(64)[0] == 5
+        client.sendall(b"\5\0")
+        wanted = client.recv(512)
+        self.server.names.append(wanted[5:-2].decode())
+        with socket.create_connection(("127.0.0.1", int.from_bytes(wanted[-2:]))) as target:
+            client.sendall(b"\5\0\0\1" + bytes(6))
+            other = {client: target, target: client}
+            while data := (ready := select.select(list(other), [], [])[0][0]).recv(65536):
+                other[ready].sendall(data)
+
+
+@pytest.mark.anyio
+async def test_a_socks_proxy_is_used_under_each_of_its_names(endpoint, monkeypatch):
+    monkeypatch.setattr("coldsnap.adapters._openai_http._is_loopback", lambda host: False)
+    for name in "http_proxy", "no_proxy":
+        monkeypatch.setenv(name, "")
+    model = OpenAIModel(base_url=endpoint.url.replace("127.0.0.1", "localhost"), model="m")
+    with socketserver.TCPServer(("127.0.0.1", 0), _Socks) as proxy:
+        proxy.names, proxy.timeout = [], 30
+        for scheme in "socks5", "socks5h", "socks":
+            monkeypatch.setenv("all_proxy", f"{scheme}://127.0.0.1:{proxy.server_address[1]}/")
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(anyio.to_thread.run_sync, proxy.handle_request)
+                assert (await model.complete(REQUEST)).arguments
+    monkeypatch.setenv("no_proxy", "localhost")
+    assert (await model.complete(REQUEST)).arguments
+    assert proxy.names == ["localhost"] * 3

@@ -6,14 +6,15 @@ import threading
 
 import pytest
 
+from tests.consolidation.doomed import run_until
 from tests.consolidation.endpoint import HANG
 from tests.consolidation.host import obey
+from tests.forks import forked
 
 
 def killed_after(site, step, *arguments):
-    process = site.spawn(step, *arguments, module="tests.consolidation.doomed")
-    _, errors = process.communicate()
-    assert process.returncode == -signal.SIGKILL, errors
+    with forked(run_until, step, [*arguments, *site.where]) as process:
+        assert process.wait() == -signal.SIGKILL
 
 
 @pytest.mark.parametrize("step", ["plan", "intent", "swap", "receipt"])
@@ -56,15 +57,15 @@ def test_two_processes_pay_once(any_site, endpoint):
     site.say("s", "set a=1;")
     asked, answer = threading.Event(), threading.Event()
     endpoint.script = [lambda data: asked.set() or (answer.wait(60) and obey(data))]
-    first = site.spawn("consolidate", "s", "--yes", "--json")
-    assert asked.wait(60)
-    # However long the second takes to reach the lock, it must end with the first one's receipt.
-    timer = threading.Timer(0.5, answer.set)
-    timer.start()
-    second = site.consolidate("s")
-    timer.join()
-    assert json.loads(first.communicate()[0]) == second.json
-    assert (first.returncode, second.states) == (0, (0, [("committed", 1)]))
+    with forked(run_until, "end", ["consolidate", "s", "--yes", "--json", *site.where]) as first:
+        assert asked.wait(60)
+        # However long the second takes to reach the lock, it must end with the first one's receipt.
+        timer = threading.Timer(0.5, answer.set)
+        timer.start()
+        second = site.consolidate("s")
+        timer.join()
+        assert json.load(first.stdout) == second.json
+        assert (first.wait(), second.states) == (0, (0, [("committed", 1)]))
     assert len(endpoint.bodies) == 1
 
 

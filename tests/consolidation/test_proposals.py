@@ -5,6 +5,7 @@ import json
 import pytest
 
 from coldsnap.consolidation import ReviewFailed
+from coldsnap.consolidation.prompt import INSTRUCTIONS
 from tests.consolidation.host import delete, proposal, put, record
 
 pytestmark = pytest.mark.anyio
@@ -79,3 +80,13 @@ async def test_a_record_given_back_as_shown_is_no_change(host):
     host.model.script = [proposal(put("a", "Use [REDACTED]", TURN))]
     assert (await host.review("s")).state == "no-change"
     assert await host.remembered() == {"a": f"Use {SECRET}"}
+
+
+async def test_the_prompts_example_has_the_right_shape_but_cannot_be_copied_into_memory(host):
+    example = json.loads(next(line for line in INSTRUCTIONS.splitlines() if '"put"' in line))
+    copied = put("NAME", "THE TEXT", TURN, description="ONE LINE", type="feedback")
+    assert example["changes"][0] | {"evidence": [TURN]} == copied
+    host.start("s", "Hello.")
+    host.model.script = [proposal(copied)] * 2
+    with pytest.raises(ReviewFailed, match="single hyphens"):
+        await host.review("s")

@@ -88,7 +88,7 @@ async def test_empty_evidence_costs_nothing_says_why_and_is_not_final(host):
 @pytest.mark.parametrize(
     ("step", "words"),
     [
-        (ModelError("HTTP 429"), "429"),
+        (ModelError("HTTP 429"), "HTTP 429"),
         (KeyError("a Host's own bug"), "KeyError"),
         (ModelReply(arguments='{"outcome":"no-change","changes":[]}', cut_off=True), "cut off"),
         (ModelReply(arguments=None), "without calling"),
@@ -128,7 +128,7 @@ async def test_a_session_that_was_only_opened_keeps_its_paid_plan(host):
     assert await host.remembered() == {}
 
 
-async def test_a_target_that_changes_during_the_call_is_asked_about_again(host):
+async def test_a_target_that_changes_during_the_call_is_kept_and_the_retry_is_free(host):
     async def edit(data):
         await host.write(record("mine", "Edited."))
         return obey(data)
@@ -138,17 +138,17 @@ async def test_a_target_that_changes_during_the_call_is_asked_about_again(host):
     assert (await host.review("s")).state == "target-conflict"
     assert await host.remembered() == {"mine": "Edited."}
     assert (await host.review("s")).attempt == 2
-    assert "Edited." in host.model.requests[1].data
+    assert len(host.model.requests) == 1
     assert await host.remembered() == {"a": "1", "mine": "Edited."}
 
 
 async def test_emptying_a_workspace_needs_permission_but_no_second_payment(host):
-    await host.write(record("only", "One."))
-    host.start("s", "drop only;")
+    await host.write(*(record(name, "1") for name in "abc"))
+    host.start("s", "drop a; drop b; drop c;")
     reviewer = host.reviewer()
     refused = await host.review("s")
     assert (refused.state, refused.cause) == ("invalid-proposal", "empties-workspace")
-    assert await host.remembered() == {"only": "One."}
+    assert await host.remembered() == dict.fromkeys("abc", "1")
     plan = await reviewer.propose("s")
     assert plan.empties_workspace
     assert (await reviewer.commit(plan, allow_empty=True)).state == "committed"

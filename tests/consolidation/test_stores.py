@@ -84,7 +84,7 @@ async def test_a_lock_excludes_and_leaves_nothing(store, tmp_path):
 
 async def test_a_newer_document_stops_only_its_own_session(host):
     receipts = {}
-    for name, document in ("newer", '{"format":2}'), ("damaged", '{"format":1}'):
+    for name, document in ("newer", '{"format":99}'), ("damaged", '{"format":1}'):
         host.start(name, "Hi.")
         receipts[name] = await host.review(name)
         review = await host.reviews.get(receipts[name].review_id)

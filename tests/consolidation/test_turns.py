@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from coldsnap import ToolUse, Turn
 from coldsnap.adapters.openai import OpenAIModel
-from coldsnap.consolidation import ModelError, ReviewFailed, situation
-from coldsnap.consolidation.packing import MIN_REQUEST_BYTES, Packer
-from coldsnap.ports.evidence import ToolUse, Turn
+from coldsnap.consolidation import ModelError, ReviewFailed, pending
+from coldsnap.consolidation.packing import MIN_REQUEST_BYTES, Packer, length, piece
 from coldsnap.ports.turns import turn_events
 from tests.consolidation.host import obey, proposal, put, record
 
@@ -69,14 +69,14 @@ class TestReviewedTurns:
         await host.review("s")
         assert host.model.sent == [["go"], ["go"]]
 
-    async def test_compaction_adds_only_its_summary_and_hides_no_repetition(self, host):
+    async def test_a_summary_of_reviewed_turns_is_not_new_and_hides_no_repetition(self, host):
         host.start("s", "yes", "two")
         await host.review("s")
         later = [{**event, "time": 1} for event in turn("yes")]
         host.sessions.append("s", [summary("So far.", 1, 5), *later])  # Leaves half of "two".
         await host.review("s")
         turns = json.loads(host.model.requests[1].data)["turns"]
-        assert [(t["summaries"], t["user"]) for t in turns] == [(["So far."], []), ([], ["yes"])]
+        assert [(t["summaries"], t["user"]) for t in turns] == [([], ["yes"])]
 
     async def test_undone_turns_come_back_only_on_request(self, host):
         host.start("s", "kept")
@@ -119,13 +119,16 @@ class TestParts:
         assert [texts[0][4] for texts in host.model.sent] == list("abbc")
         assert list(await host.remembered()) == list("abc")
 
-    async def test_a_turn_cut_short_by_a_failure_is_sent_again_whole(self, host):
+    async def test_a_turn_cut_short_by_a_failure_goes_on_where_it_stopped(self, host):
         host.start("s", text := "start" + FILLER * 3 + " end")
         host.model.script = [obey, ModelError("429")]
         with pytest.raises(ReviewFailed):
             await host.review("s", max_request_bytes=BUDGET)
         await host.review("s", max_request_bytes=BUDGET)
-        assert "".join(piece for texts in host.model.sent[2:] for piece in texts) == text
+        assert (
+            "".join(each for texts in host.model.sent[:1] + host.model.sent[2:] for each in texts)
+            == text
+        )
 
     async def test_memory_past_the_budget_is_abridged_and_kept_safe(self, host):
         records = [record(f"r{n}", FILLER[:1500]) for n in range(200)]
@@ -154,13 +157,13 @@ class TestParts:
         self, host, monkeypatch
     ):
         host.start("s", *["hello"] * 200)
-        project, ended = situation.project_evidence, []
+        project, ended = pending.read_turns, []
 
         def project_once_cancelled(frozen):
             anyio.from_thread.run_sync(scope.cancel)  # Raises unless this is a worker thread.
             ended.append(project(frozen))
 
-        monkeypatch.setattr(situation, "project_evidence", project_once_cancelled)
+        monkeypatch.setattr(pending, "read_turns", project_once_cancelled)
         with anyio.CancelScope() as scope:
             await host.review("s")
         assert (scope.cancelled_caught, ended) == (True, [])
@@ -191,10 +194,12 @@ def test_every_character_is_sent_once_and_in_order(shapes, contents):
     records = [record(f"r{n}", f"x{content}") for n, content in enumerate(contents)]
     packer, rest, pieces = Packer(MIN_REQUEST_BYTES), turns, []
     while rest:
-        part = packer.next_part(rest, records)
+        part = packer.next_part(rest, records, lambda name: None)
         assert part.size <= MIN_REQUEST_BYTES
         pieces += map(Turn.model_validate, json.loads(part.request.data)["turns"])
-        rest = part.rest
+        *whole, last = part.turns
+        cut, *later = rest[len(whole) :]
+        rest = [piece(cut, length(last), length(cut))] * (length(last) < length(cut)) + later
 
     def flat(turns):
         return [

@@ -7,6 +7,7 @@ import pytest
 
 import coldsnap
 from coldsnap import SourceNotFound
+from coldsnap.adapters import _stamps
 from coldsnap.adapters.dsh import DshHome, scan
 from tests.dsh.homes import append, fingerprint, frame, header, line, rows
 
@@ -15,7 +16,9 @@ pytestmark = pytest.mark.anyio
 
 async def listed(source):
     """By id, having checked that lookup agrees, for few ids and for many."""
+    revisions = [(each.header, each.revision) for each in await source.list_revisions()]
     snapshots = await source.list_snapshots()
+    assert revisions == [(each.header, each.revision) for each in snapshots]
     ids = {each.header.id for each in snapshots}
     for asked in (ids | {"bad", "", ".."}, ids | {"bad", *map(str, range(30))}):
         assert sorted(await source.snapshots_of(asked), key=repr) == sorted(snapshots, key=repr)
@@ -40,7 +43,7 @@ async def test_a_snapshot_has_the_header_the_revision_and_the_labels(home):
 @pytest.mark.parametrize("settled", [False, True])
 async def test_each_observation_asks_the_file_system(home, monkeypatch, settled):
     if settled:  # As if every folder had been left alone for long, so that its stamp is trusted.
-        monkeypatch.setattr(scan, "_SETTLED_NS", -(10**12))
+        monkeypatch.setattr(_stamps, "_TICK_NS", -(10**12))
     log, source = home.write("s", version=3), DshHome(home.path)
     revisions = {(await listed(source))["s"].revision}
     for change in (
@@ -59,6 +62,28 @@ async def test_each_observation_asks_the_file_system(home, monkeypatch, settled)
     assert (await listed(source))["s"].archived
     home.delete("s")
     assert (await listed(source), source._known) == ({}, {})
+
+
+async def test_a_catalog_checks_each_log_twice_and_each_title_once(home, monkeypatch):
+    log, title, asked = home.write("s"), home.set_title("s", "First"), []
+
+    def stamp(path):
+        if path == str(log) and path in asked:
+            append(log, rows(1))
+        asked.append(path)
+        return _stamps.file_stamp(path)
+
+    async with coldsnap.connect(home.path, quiet_for=0) as pipeline:
+        await pipeline.catalog.list()
+        home.set_title("s", "The second")
+        with monkeypatch.context() as patch:
+            patch.setattr(scan, "file_stamp", stamp)
+            [row] = (await pipeline.catalog.list()).sessions
+            assert (row.title, row.reason) == ("The second", "unstable")
+            patch.setattr(scan, "file_stamp", lambda p: asked.append(p) or _stamps.file_stamp(p))
+            asked.clear()
+            await pipeline.catalog.list()
+    assert asked == [str(log), str(title), str(log)]
 
 
 @pytest.mark.parametrize(
@@ -231,7 +256,7 @@ async def test_threads_are_not_the_hosts(home):
         limiter.total_tokens = tokens
 
 
-async def test_a_cancelled_listing_stops_its_thread(home, monkeypatch):
+async def test_a_cancelled_listing_stops_its_thread_and_keeps_what_it_read(home, monkeypatch):
     for number in range(200):
         home.write(f"s{number}")
     opened, real_open = [], scan.read_start
@@ -242,11 +267,13 @@ async def test_a_cancelled_listing_stops_its_thread(home, monkeypatch):
         return real_open(*arguments)
 
     monkeypatch.setattr(scan, "read_start", cancel_on_open)
+    source = DshHome(home.path)
     with anyio.CancelScope() as scope:
-        await DshHome(home.path).list_snapshots()
+        await source.list_snapshots()
     assert scope.cancelled_caught
     assert 0 < len(opened) < 100
     assert opened[0] is not threading.main_thread()
+    assert len(await source.list_snapshots()) == len(opened) == 200
 
 
 async def test_the_operational_cwd_is_known_through_a_link_to_the_home(home, tmp_path):
@@ -260,6 +287,7 @@ async def test_the_operational_cwd_is_known_through_a_link_to_the_home(home, tmp
 async def test_a_folder_that_changes_within_one_tick_is_not_missed(home, monkeypatch):
     folder, real_stat = home.write("s", version=3).parent, os.stat
     frozen = folder.stat()
+    monkeypatch.setattr(_stamps.time, "time_ns", lambda: frozen.st_ctime_ns + 10**7)
     monkeypatch.setattr(
         os, "stat", lambda p, **k: frozen if p == str(folder) else real_stat(p, **k)
     )
@@ -272,5 +300,25 @@ async def test_a_folder_that_changes_within_one_tick_is_not_missed(home, monkeyp
 async def test_a_home_that_goes_away_is_a_failure_not_an_empty_list(home):
     async with coldsnap.connect(home.path) as pipeline:
         shutil.rmtree(home.path)
-        with pytest.raises(coldsnap.BackendError, match="No such file"):
+        with pytest.raises(SourceNotFound, match="no DSH home"):
             await pipeline.catalog.list()
+
+
+async def test_a_new_project_or_copy_is_seen_although_the_old_folders_were_settled(
+    home, monkeypatch
+):
+    home.write("s", rows(1))
+    home.write("t", cwd="/srv/blog")
+    source = DshHome(home.path)
+    with monkeypatch.context() as patch:
+        patch.setattr(_stamps, "_TICK_NS", -(10**12))
+        await listed(source)
+    await anyio.sleep(0.02)  # A tick of the file system's clock.
+    home.delete("s")
+    home.write("s", rows(2), cwd="/srv/new")
+    assert len((await source.inspect("s")).events) == 2
+    home.write("s", cwd="/srv/blog")
+    for asked in (["s"], ["s", *map(str, range(30))]):
+        assert len(await source.snapshots_of(asked)) == 2
+    with pytest.raises(coldsnap.BackendError, match="has 2 logs"):
+        await source.inspect("s")

@@ -5,11 +5,13 @@ import sys
 import time
 from contextlib import ExitStack
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import anyio
 import pytest
 
-from coldsnap.adapters.dsh import DshHome, locks
+from coldsnap.adapters import _locks as locks
+from coldsnap.adapters.dsh import DshHome
 from tests.dsh.homes import fingerprint
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc/locks")
@@ -123,17 +125,36 @@ def test_a_real_pid_namespace_is_recognized(home):
         )
 
 
-def test_an_inode_on_another_device_is_another_file_unless_the_device_is_made_up():
-    held = locks.HeldLocks({7: {os.makedev(8, 1)}})
-    for device, expected in [((8, 1), True), ((8, 2), False), ((0, 47), True)]:
-        assert held.include(SimpleNamespace(st_ino=7, st_dev=os.makedev(*device))) is expected
-
-
-def test_the_file_system_is_that_of_the_deepest_mount():
-    mounts = (
+@pytest.fixture
+def mounts(tmp_path, monkeypatch):
+    (table := tmp_path / "mountinfo").write_bytes(
         b"1 0 8:1 / / rw - ext4 /dev/sda1 rw\n"
         b"2 1 0:5 / /net\\040work rw shared:1 - nfs4 server:/ rw\n"
         b"3 2 0:6 / /net\\040work/tmp rw - tmpfs tmpfs rw\n"
+        b"4 1 0:31 /@home /butter rw - btrfs /dev/sda2 rw\n"
+        b"5 1 0:32 / /layers rw - overlay overlay rw\n"
     )
+    monkeypatch.setattr(locks, "_MOUNTS", str(table))
+
+
+@pytest.mark.parametrize(
+    ("path", "by_stat", "in_table", "expected"),
+    [
+        ("/lock", (8, 1), (8, 1), True),
+        ("/lock", (8, 1), (8, 2), False),
+        ("/butter/lock", (0, 47), (0, 31), True),
+        ("/butter/lock", (0, 47), (0, 6), False),
+        ("/butter/lock", (0, 47), (8, 1), False),
+        ("/layers/lock", (0, 48), (8, 1), True),
+    ],
+)
+def test_an_inode_on_another_device_is_another_file(mounts, path, by_stat, in_table, expected):
+    held = locks.HeldLocks({7: {os.makedev(*in_table)}})
+    with patch("os.stat", return_value=SimpleNamespace(st_ino=7, st_dev=os.makedev(*by_stat))):
+        found = held.holds(path)
+    assert found is expected
+
+
+def test_the_file_system_is_that_of_the_deepest_mount(mounts):
     paths = ["/net work/dsh", "/net work/tmp", "/net workshop"]
-    assert [locks.file_system_of(path, mounts) for path in paths] == ["nfs4", "tmpfs", "ext4"]
+    assert [locks.mount_of(path).kind for path in paths] == ["nfs4", "tmpfs", "ext4"]

@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 
 import coldsnap
 from coldsnap import ColdsnapError, CorruptSession, LimitExceeded, Limits
+from coldsnap.adapters._lines import LogChanged
 from coldsnap.adapters.dsh import log as log_module
 from coldsnap.adapters.dsh.layout import newest_logs
-from coldsnap.adapters.dsh.log import LogChanged, read_log
+from coldsnap.adapters.dsh.log import read_log
 from tests.dsh.homes import append, frame, line, rows
 from tests.strategies import json_values
 
@@ -23,7 +24,7 @@ TURN_END = line({"type": "turn/end", "seq": 3, "time": 1, "data": {}})
 
 
 def read(log, checkpoint=lambda: None, **limits):
-    return read_log(str(log), newest_logs([log.name])[0], Limits(**limits), checkpoint)
+    return read_log(str(log), newest_logs(log.name)[0], Limits(**limits), checkpoint)
 
 
 def events(log, **limits):

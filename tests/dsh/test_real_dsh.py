@@ -10,6 +10,7 @@ import subprocess
 import pytest
 
 import coldsnap
+from coldsnap.cli import main
 from tests.commands import run
 from tests.dsh.homes import fingerprint
 
@@ -52,25 +53,27 @@ def test_the_command_line_gives_the_recorded_events(corpus):
         assert list(map(json.loads, printed.splitlines())) == expected[session_id]
 
 
-def test_a_session_is_live_until_the_real_dsh_is_killed(corpus, dsh_tools, tmp_path):
+def test_a_session_is_live_until_the_real_dsh_is_killed(corpus, dsh_tools, tmp_path, capsys):
     (python, tools), session_id = dsh_tools, "session-plain"
     home = shutil.copytree(
         corpus / "dsh-0.2.1rc2/home", tmp_path / "home", copy_function=shutil.copyfile
     )
     for folder in [home, *filter(os.path.isdir, home.rglob("*"))]:
         folder.chmod(0o700)
-    source = ["--source", home, "--quiet-for", "0"]
+
+    def ask(*arguments, status=0):
+        assert main([*arguments, "--json", "--source", str(home), "--quiet-for", "0"]) == status
+        return json.loads(capsys.readouterr().out)
 
     def live():
-        rows = json.loads(run("list", "--json", *source).stdout)["sessions"]
+        rows = ask("list")["sessions"]
         return {row["sessionId"]: row["reason"] for row in rows if not row["eligible"]}
 
     command = [python, tools / "hold_live.py", home, session_id, "--pid-file", tmp_path / "pid"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         assert holder.stdout.readline() == b"ready\n"
         assert live() == {session_id: "live"}
-        refusal = run("prepare", session_id, "--json", *source, status=3)
-        assert json.loads(refusal.stdout)["error"]["code"] == "live"
+        assert ask("prepare", session_id, status=3)["error"]["code"] == "live"
         os.kill(int((tmp_path / "pid").read_text()), signal.SIGKILL)
     assert live() == {}
-    run("prepare", session_id, *source)
+    ask("prepare", session_id)

@@ -1,6 +1,6 @@
 """Events as DSH spells them, and the evidence of a list of them."""
 
-from coldsnap.pipeline.evidence import project_evidence
+from coldsnap.evidence.projection import project_evidence
 from coldsnap.ports import FrozenInput, Generation, SessionHeader, workspace_for
 
 START = {"type": "turn/start", "data": {}}

@@ -171,6 +171,72 @@ Connect to postgres://ann:«hunt»
 https://«$H»@example.com/repo.git
 https://x-access-token:«abc123»@example.com/repo.git
 https://hooks.slack.com/services/«T01/B02/$R»
+PASSWORD=«Summer(2024)»
+export DB_PASSWORD=«pass(word)» && make
+API_TOKEN=«abc[12]»
+password: «Summer(24)»
+password = «summer(2024)»
+password=«Pass(word)!»
+The password is «Winter[2025]».
+user.setPassword("«tulip»");
+user.set_password('«open sesame»')
+builder().username("ann").password("«tulip»").apiKey("«abc»")
+"client.withAccessToken(\"«abc123»\")"
+props.setProperty("db.password", "«tulip»");
+smtp.login("ann@example.com", "«tulip»")
+get(url, auth=("ann", "«tulip»"))
+Passwort: «geheim»
+Passwort: «Sommer 2024»
+Password: «Blue Moon 1969!», user: ann
+Mot de passe : «Soleil 2024».
+Пароль: «Лето 2024»
+密码：«春天2024»，请记住
+パスワード: «さくら2024»
+비밀번호: «사랑해1234»
+Passwort: «geheim», Benutzer: anna
+Datenbankpasswort: «Sommer(2024)» bitte merken
+DB_PASSWORT=«geheim»
+Das Kennwort für die Datenbank lautet «hunter2».
+API-Schlüssel: «abc123def»
+Der Token ist «$H»
+Mot de passe : «soleil»
+{"motDePasse": "«soleil»"}
+Le mot de passe est «hunter2».
+CONTRASEÑA=«tulipán»
+contrasena: «hunter2»
+La contraseña de la base de datos es «hunter2»
+mi clave es «hunter2»
+A senha do banco é «hunter2»
+dbSenha = "«tulipa»"
+La password è «hunter2»
+Wachtwoord: «hunter2»
+Hasło: «hunter2»
+Şifrem «hunter2»
+Kata sandi: «hunter2»
+Mật khẩu là «hunter2»
+Пароль: «ромашка»
+пароль от базы — «hunter2»
+Пароль администратора: «hunter2»
+Токен: «$R»
+كلمة المرور: «hunter2»
+मेरा पासवर्ड «hunter2» है
+รหัสผ่านคือ«hunter2»ครับ
+パスワード: «hunter2»
+パスワード：　«tulip»
+パスワードは«hunter2»です
+パスワードは「«ひみつ»」です
+パスワードを«hunter2»に変更
+パスワード＝«ｈｕｎｔｅｒ２»
+APIキーは «$R» です
+passwordは«hunter2»です
+비밀번호: «hunter2»
+비밀번호는 «hunter2»입니다
+密碼為«hunter2»
+密码是：«123456»
+把密码改成«hunter2»吧
+账号ann密码«hunter2»
+**密码：**«hunter2»
+密钥：«abc123»
 """.strip().splitlines()
 
 MARKED += [
@@ -274,6 +340,42 @@ for name in ("API_TOKEN", "API_SECRET"): ...
 The password for the database is stored in vault
 | password | string |
 密码：请查看保险库
+password = args[1]; secret = randomBytes(32); token = tokens[0]
+password: String(128)
+password: varchar(255)
+PASSWORD=get_password() TOKEN=os.environ["T"] SECRET=token_hex(32)
+Settings(PASSWORD=read(path), DEBUG=True)
+setPassword(""); setPassword(value); setPasswordError("Too short"); setToken("$TOKEN")
+getSecret("prod/db"); getpass("Password: "); lexer.token("if"); Token("NAME")
+prompt.password("Your password"); row.get("password", "none"); login(user, password)
+Passwort: mindestens 12 Zeichen
+Passwort: 12 Zeichen oder mehr
+Passwort: erforderlich
+Passwort: geändert 2024
+Passwort: Siehe Seite 12
+Passwort: Seit 2024 im Tresor
+la contraseña PKCS#12 del certificado
+the password PKCS#8 file
+パスワード: 8文字以上
+Das Passwort ist abgelaufen, und das Kennwort ist 12-stellig.
+Passwort vergessen: Link
+Passwort: $DB_PASSWORT
+passwort = eingabe.lesen()
+Mot de passe : voir le coffre
+La contraseña es obligatoria. Palabra clave: seguridad. La clave es practicar.
+Resenha: excelente
+La parola: ciao
+Пароль: не указан
+Токен: 128000
+पासवर्ड: आवश्यक
+パスワード: 必須
+パスワードは8文字以上です。パスワードは1Passwordに保存。パスワードをconfig.yamlに書く
+最大トークン: 128000、トークンは200000まで、tokenは128000まで
+キー: user_id
+--ask-password パスワードを別途入力する。TOKEN が 'match' のとき
+비밀번호는 bcrypt로 저장합니다. 비밀번호: 필수
+密码为空，密码是SHA256加密的
+Set the password to 12345678-character strings, and send the token to 10.0.0.1
 """.strip().splitlines()
 
 ORDINARY += [

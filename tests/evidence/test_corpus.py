@@ -6,7 +6,7 @@ from operator import itemgetter
 
 import pytest
 
-from coldsnap.pipeline.redaction import redact
+from coldsnap.evidence.redaction import redact
 from tests.evidence.logs import evidence_of, turns_of
 
 

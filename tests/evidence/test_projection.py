@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from coldsnap.evidence.values import Evidence
 from coldsnap.ports import Event
-from coldsnap.ports.evidence import Evidence
 from coldsnap.ports.turns import turn_events
 from tests.evidence.logs import (
     END,
@@ -150,13 +150,13 @@ def test_a_subagents_prompt_is_not_human_text():
     assert turns_of(events, subagent=True) == [{"seqs": (0, 3), "final": "Two."}]
 
 
-def test_without_any_surface_op_every_message_counts():
+def test_a_message_without_a_surface_op_counts_beside_those_with_one():
     marked = [START, user("a"), call("a", "read"), result("a"), result("a"), assistant("b"), END]
     events = [{"type": event["type"], "data": event["data"]} for event in marked]
     assert turns_of(events) == [
         {"seqs": (0, 6), "user": ["a"], "final": "b", "tools": ["read:succeeded"]}
     ]
-    assert turns_of([*events, user("c")]) == [{"seqs": (7, 7), "user": ["c"]}]
+    assert turns_of([*events, user("c")]) == [*turns_of(events), {"seqs": (7, 7), "user": ["c"]}]
 
 
 def test_the_oldest_spellings_are_read():
@@ -229,3 +229,45 @@ EVENTS = st.fixed_dictionaries(
 def test_any_log_gives_evidence_that_reads_back(events, inherited):
     evidence = evidence_of(events, inherited=inherited)
     assert Evidence.model_validate_json(evidence.model_dump_json(by_alias=True)) == evidence
+
+
+QUESTIONS = {
+    "questions": [{"id": "db", "question": "Which database?"}, {"id": "x", "question": "?"}]
+}
+REPLY = json.dumps(
+    {"answers": [{"id": "db", "selected": ["Other"], "custom": "DuckDB"}, {"id": "x"}]}
+)
+
+
+@pytest.mark.parametrize("arguments", [QUESTIONS, json.dumps(QUESTIONS)])
+@pytest.mark.parametrize(
+    "reply",
+    [
+        result("q", content=REPLY),
+        result(
+            "q", content=[{"type": "tool-result", "content": [{"type": "text", "text": REPLY}]}]
+        ),
+        user(REPLY, kind="user-question-reply"),
+    ],
+)
+def test_an_answer_is_evidence_with_its_question(arguments, reply):
+    data = {"callId": "q", "name": "ask_user_question", "arguments": arguments}
+    events = [START, {"type": "tool/call", "data": data}, reply, END]
+    [turn] = evidence_of(events).turns
+    assert turn.model_dump()["answers"] == (
+        {"question": "Which database?", "answer": "Other\nDuckDB"},
+    )
+    assert not any(turn.answers for turn in evidence_of(events, subagent=True).turns)
+
+
+def test_another_tools_result_is_never_an_answer():
+    [turn] = evidence_of([START, call("q", "read"), result("q", content=REPLY), END]).turns
+    assert turn.answers == ()
+
+
+@pytest.mark.parametrize(
+    ("time", "date"), [(86_400_001.5, "1970-01-02T00:00:00.001Z"), (1e300, None), (None, None)]
+)
+def test_a_turn_is_dated_by_when_the_human_spoke(time, date):
+    events = [START, user("a") | {"time": time}, END | {"time": 10**12}]
+    assert evidence_of(events).turns[0].date == date

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from coldsnap.pipeline.redaction import redact
-from coldsnap.pipeline.secret_shapes import SHAPES
+from coldsnap.evidence.redaction import redact
+from coldsnap.evidence.redaction.shapes import SHAPES
 from tests.evidence.samples import HEX, JWT, MARKED, ORDINARY, PREFIXES, RANDOM, TOKENS, UPPER, pem
 
 PRIVATE = "PRIVATE " + "KEY"
@@ -16,6 +16,18 @@ PIECES = [
     *sorted({hint for shape in SHAPES for hint in shape.hints}),
     *["password", "token", "key", "auth", "secret", "Authorization", "Bearer", " is ", "value:"],
     *["--token", "密码", "AKIA", "eyJ", '"""', '\\"', "[REDACTED]", "a://b:", "curl ", " -u "],
+    *[
+        "Passwort",
+        " für ",
+        " ist ",
+        "パスワード",
+        "は",
+        "「",
+        "」",
+        "비밀번호",
+        "setPassword(",
+        "login(",
+    ],
     *["mysql ", "Cookie: ", "a=b;", ": |\n "],
     *"\"'`\\ \t\n=:;,.&@/-_|<>()[]{}$*#aZ7\ud800",
     pem(PRIVATE, closed=False),
@@ -67,6 +79,11 @@ def test_a_private_key_goes_whole(label):
     assert redact(json.dumps({"pem": block, "n": 1})) == '{"pem": "[REDACTED]", "n": 1}'
 
 
+def test_quotes_spaces_and_accents_as_other_keyboards_type_them():
+    for place in "Mot de passe\xa0: «\xa0{}\xa0»", "Passwort: „{}“", "contrasen\u0303a: {}":
+        assert redact(place.format("soleil")) == place.format("[REDACTED]")
+
+
 def test_a_private_key_without_its_last_line_leaves_the_prose_after_it():
     block = pem(PRIVATE, "Proc-Type: 4,ENCRYPTED", "", RANDOM, "ab==", closed=False)
     assert redact(f"{block}\nWhy does it fail?") == "[REDACTED]\nWhy does it fail?"
@@ -92,6 +109,8 @@ def test_redacting_twice_changes_nothing_more(text):
         *[("", unit) for unit in ("docker login ", "key for ", "token:\n a", '("TOKEN", "')],
         *[("password", unit) for unit in (" ", "a", "A", "'", ".", "\n")],
         *[("password=", unit) for unit in (" ", "\\", '"', "a.", "(", ";")],
+        *[("", unit) for unit in ("パスワードは「", 'setPassword("')],
+        *[("Passwort", unit) for unit in (" ", "ä")],
         ("", pem(PRIVATE, closed=False) + "!"),
     ],
 )

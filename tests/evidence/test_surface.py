@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coldsnap.pipeline.surface import Surface
+from coldsnap.evidence.surface import Surface
 
 
 @given(st.lists(st.none() | st.tuples(st.integers(0, 12), st.integers(0, 12)), max_size=30))

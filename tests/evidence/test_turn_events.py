@@ -1,8 +1,10 @@
+from datetime import UTC, datetime
+
 import pytest
 
-from coldsnap.ports.evidence import ToolUse
+from coldsnap import ToolUse
 from coldsnap.ports.turns import turn_events
-from tests.evidence.logs import turns_of
+from tests.evidence.logs import evidence_of, turns_of
 
 
 def test_identical_turns_can_be_concatenated():
@@ -69,3 +71,21 @@ def test_one_tool_needs_no_list(tools, expected):
 def test_bad_input_is_named(arguments, error, message):
     with pytest.raises(error, match=message):
         turn_events(**arguments)
+
+
+def test_a_turn_can_have_a_time_a_summary_and_answers():
+    moment = datetime(2025, 3, 1, tzinfo=UTC)
+    events = turn_events(summary="So far.", answers=[("Why?", "Speed.")], time=moment)
+    assert evidence_of(events).turns[0].model_dump(exclude_defaults=True) == {
+        "from_seq": 0,
+        "to_seq": 3,
+        "date": "2025-03-01T00:00:00Z",
+        "answers": ({"question": "Why?", "answer": "Speed."},),
+        "summaries": ("So far.",),
+    }
+
+
+@pytest.mark.parametrize("wrong", [{"time": "today"}, {"summary": 1}, {"answers": ["ab"]}])
+def test_a_wrong_time_summary_or_answer_is_named(wrong):
+    with pytest.raises(TypeError, match=next(iter(wrong)).removesuffix("s")):
+        turn_events(**wrong)

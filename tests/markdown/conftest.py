@@ -1,7 +1,6 @@
-import multiprocessing
-
 import pytest
 
+from tests.forks import context
 from tests.markdown.support import Site
 
 
@@ -13,10 +12,6 @@ def site(tmp_path):
 @pytest.fixture
 def start():
     """Starts a function in a process of its own, forked from one that has done the imports."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(
-        ["anyio._backends._asyncio", "coldsnap.adapters.markdown.commit", "pytest", "unittest.mock"]
-    )
     processes = []
 
     def start(function, *arguments):

@@ -7,7 +7,7 @@ from unittest import mock
 
 import anyio
 
-from coldsnap.adapters.markdown import MarkdownMemory, kernel
+from coldsnap.adapters.markdown import MarkdownMemory, syscalls
 from coldsnap.ports import MemoryRecord, workspace_for
 
 WORKSPACE = workspace_for("/srv/demo/My_App")
@@ -98,7 +98,7 @@ def before_each_step(act):
 
     calls = ("open", "fsync", "link", "mkdir", "rename", "replace", "rmdir", "unlink")
     with ExitStack() as patches:
-        for owner, name in [*((os, name) for name in calls), (kernel, "exchange")]:
+        for owner, name in [*((os, name) for name in calls), (syscalls, "exchange")]:
             patches.enter_context(mock.patch.object(owner, name, wrap(name, getattr(owner, name))))
         yield
 
@@ -106,7 +106,7 @@ def before_each_step(act):
 @contextmanager
 def around_the_exchange(before, after=lambda: None):
     """Acts in the last instant before the folders are exchanged, and the first one after."""
-    real, pending = kernel.exchange, [True]
+    real, pending = syscalls.exchange, [True]
 
     def exchange(first, second):
         if not pending:
@@ -116,6 +116,6 @@ def around_the_exchange(before, after=lambda: None):
         real(first, second)
         return after()
 
-    with mock.patch.object(kernel, "exchange", exchange):
+    with mock.patch.object(syscalls, "exchange", exchange):
         yield
     assert not pending

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from coldsnap.adapters.markdown import kernel
+from coldsnap.adapters.markdown import syscalls
 from coldsnap.ports import BackendError, LimitExceeded, TargetConflict, UnreadableRecord
 from tests.markdown import children
 from tests.markdown.support import EMPTY, WORKSPACE, Site, before_each_step, record, text, tree
@@ -195,17 +195,17 @@ def test_a_commit_restores_the_plugins_only_copy(site):
 @pytest.mark.parametrize("first", [False, True])
 def test_without_an_atomic_exchange_nothing_is_committed(site, monkeypatch, first):
     old = site.read() if first else site.commit(record("old"))
-    monkeypatch.setattr(kernel, "exchange", failing(errno.EINVAL))
+    monkeypatch.setattr(syscalls, "exchange", failing(errno.EINVAL))
     with pytest.raises(BackendError, match=r"cannot exchange two folders.*--memory"):
         site.commit_once([record("new")], old.revision, "token")
     assert (site.leftovers(), site.read(), site.landed("token")) == ([], old, False)
 
 
 def test_a_libc_without_the_wrapper_can_exchange(site, monkeypatch):
-    if not hasattr(kernel._libc, "renameat2"):
+    if not hasattr(syscalls._libc, "renameat2"):
         pytest.skip("every other test already goes this way")
     site.commit(record("old"))
-    monkeypatch.setattr(kernel, "_libc", type("Musl", (), {"syscall": kernel._libc.syscall}))
+    monkeypatch.setattr(syscalls, "_libc", type("Musl", (), {"syscall": syscalls._libc.syscall}))
     site.commit(record("new"))
     assert site.read().records == (record("new"),)
 

@@ -6,7 +6,6 @@ from itertools import count
 import anyio
 import pytest
 
-from coldsnap.adapters.markdown import locking
 from coldsnap.adapters.markdown.locking import FileLock
 from tests.markdown import children
 from tests.markdown.support import WORKSPACE, Site, around_the_exchange, before_each_step, record
@@ -62,13 +61,13 @@ def test_a_dead_holder_releases_the_lock(tmp_path, start, fork):
 @pytest.mark.anyio
 async def test_a_held_lock_stops_no_reader_and_the_wait_for_it_can_be_cancelled(site, monkeypatch):
     old = await site.replace(record("old"))
-    lock, real = FileLock(site.root / "coldsnap/commit/lock"), locking.check_cancelled
+    lock, real = FileLock(site.root / "coldsnap/commit/lock"), FileLock.acquire
 
-    def cancel_while_waiting():
+    def cancel_while_waiting(self):
         anyio.from_thread.run_sync(scope.cancel)
-        real()
+        real(self)
 
-    monkeypatch.setattr(locking, "check_cancelled", cancel_while_waiting)
+    monkeypatch.setattr(FileLock, "acquire", cancel_while_waiting)
     assert lock.try_acquire()
     with anyio.CancelScope() as scope:
         await site.replace(record("new"))

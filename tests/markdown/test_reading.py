@@ -46,7 +46,7 @@ def plugin_revision(folder):
 )
 async def test_keys_are_the_plugins(site, cwd, key):
     workspace = await site.store.resolve(cwd)
-    assert (workspace.key, workspace.name) == (key, key[:-17])
+    assert (workspace.key, workspace.name) == (key, key[:-17] if cwd.isascii() else cwd[10:])
 
 
 @pytest.mark.anyio
@@ -203,16 +203,16 @@ def test_the_plugins_leftovers_are_reported_and_not_read(site):
 def test_a_read_that_a_commit_overtakes_starts_again(site, monkeypatch, commits):
     """After two commits the folder would have its old inode number again, were it not held."""
     site.commit(record("a", "old"), record("b", "old"))
-    real = reading.open_regular
+    real = reading._read_record
 
-    def open_after_commits(path):
+    def read_after_commits(path, *rest):
         if path.endswith("b.md"):
             monkeypatch.undo()
             for number in reversed(range(commits)):
                 site.commit(record("a", f"new {number}"), record("b", f"new {number}"))
-        return real(path)
+        return real(path, *rest)
 
-    monkeypatch.setattr(reading, "open_regular", open_after_commits)
+    monkeypatch.setattr(reading, "_read_record", read_after_commits)
     assert site.read().records == (record("a", "new 0"), record("b", "new 0"))
 
 

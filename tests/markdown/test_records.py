@@ -98,9 +98,8 @@ def test_json_escapes_are_read():
         (text("other"), "its name is 'other'"),
         (text("api", " "), "content must not be blank"),
         (text("api", description=""), "description must be one line"),
-        (text("api", description="Keys: where"), "not YAML at line 3"),
-        (text("api", description="[draft]"), "description is a list"),
-        (text("api", description="*bold"), "refers to no anchor"),
+        (text("api", description="\n  - draft"), "description is a list"),
+        (with_keys("note: Keys: where"), "not YAML at line"),
         (API.replace("  type", "\ttype"), "line 5: .* indent with spaces"),
         (with_keys("loop: &a [*a]"), "refers to no anchor"),
         (with_keys("description: again"), "'description' twice"),
@@ -112,6 +111,13 @@ def test_json_escapes_are_read():
 def test_an_unreadable_record_says_why(data, cause):
     with pytest.raises(UnreadableRecord, match=cause):
         parse(data)
+
+
+@pytest.mark.parametrize(
+    "typed", ["Rule: tabs", "[draft]", "*bold", "`make` first", '"Done" means tested', "Ends in:"]
+)
+def test_a_description_that_is_not_yaml_reads_as_typed(typed):
+    assert parse(text("api", description=typed)).record.description == typed
 
 
 def test_nesting_is_limited_exactly():

@@ -9,7 +9,7 @@ import anyio
 import pytest
 
 from coldsnap import BackendError, ColdsnapError, PipelineClosed, SessionRefused
-from coldsnap.ports.tasks import open_tasks
+from coldsnap.runtime.tasks import open_tasks
 from tests.pipeline.world import FREEZE_CALLS, Gate, World, fail, refused
 
 pytestmark = pytest.mark.anyio
@@ -248,3 +248,23 @@ def test_a_host_that_cancels_all_other_tasks_closes_the_pipeline_and_goes_on(wor
             return "reached"
 
     assert asyncio.run(host()) == "reached"
+
+
+async def test_quick_freezes_start_no_task_and_make_no_cycle(world):
+    tasks = set()
+    for occurrence in range(1, 41):
+        for name in {name for name, _ in FREEZE_CALLS}:
+            world.at(
+                name, occurrence, lambda: tasks.update(t.id for t in anyio.get_running_tasks())
+            )
+    async with world.pipeline() as pipeline:
+        await pipeline.consolidator.prepare("s")
+        standing = set(tasks)
+        gc.collect(1)
+        gc.disable()
+        try:
+            for _ in range(10):
+                await pipeline.consolidator.prepare("s")
+            assert (gc.collect(0), tasks) == (0, standing)
+        finally:
+            gc.enable()

@@ -110,8 +110,10 @@ async def test_the_wire_form_holds_no_cwd_or_revision(world):
                 "eligible": True,
                 "reason": None,
                 "latestReceipt": None,
+                "source": "host",
             }
-        ]
+        ],
+        "unavailable": [],
     }
 
 

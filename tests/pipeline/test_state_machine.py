@@ -69,8 +69,7 @@ class Machine(RuleBasedStateMachine):
 
     def teardown(self):
         try:
-            for _ in range(40):
-                self.advance(0, 1)
+            self.advance(0, 40)
             self.no_call_went_wrong()
         finally:
             self.opened.__exit__(None, None, None)
@@ -175,17 +174,17 @@ def test_an_accepted_freeze_holds_exactly_the_events_of_its_revision(backend, ki
     assert len(explore(backend, kind, 60)) > 20
 
 
-async def no_first_probe(self, session_id):
+async def no_first_probe(self, source, session_id):
     pass
 
 
-async def no_second_probe(self, header, revision):
-    if [each.revision for each in await self.crew.observe(header.id)] != [revision]:
+async def no_second_probe(self, header, revision, source):
+    if [each.revision for each in await source.observe(header.id)] != [revision]:
         raise SessionRefused("unstable", header.id)
 
 
-async def no_second_observation(self, header, revision):
-    if await self._is_live(header.id):
+async def no_second_observation(self, header, revision, source):
+    if await self._is_live(source, header.id):
         raise SessionRefused("live", header.id)
 
 

@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 from coldsnap import BackendError, SessionRefused
-from coldsnap.ports.tasks import open_tasks
+from coldsnap.runtime.tasks import open_tasks
 from tests.pipeline.world import FREEZE_CALLS, LookupWorld, World, fail, refused
 
 pytestmark = pytest.mark.trio
@@ -63,7 +63,7 @@ async def test_a_hung_look_does_not_hold_up_the_last_step(world, autojump_clock)
 @pytest.mark.parametrize("freezes", [1, 40])
 async def test_watching_takes_a_tenth_of_a_slow_backends_time(freezes, autojump_clock):
     world = World(*map(str, range(freezes)))
-    world.latency.update(observe=1, inspect=HOUR)
+    world.latency.update(observe=1, inspect=1200)
     async with world.pipeline(drift_interval=0.05, max_inspections=40) as pipeline:
         async with open_tasks() as tasks:
             for number in range(freezes):
@@ -76,7 +76,7 @@ async def test_watching_takes_a_tenth_of_a_slow_backends_time(freezes, autojump_
 
 async def test_drift_is_seen_while_waiting_for_the_inspector(autojump_clock):
     world = LookupWorld("hung", "s")
-    world.latency["inspect"] = HOUR
+    world.latency["inspect"] = 60
     async with world.pipeline(drift_interval=1, max_inspections=1) as pipeline:
         async with open_tasks() as tasks:
             tasks.start_soon(pipeline.consolidator.prepare, "hung")
@@ -137,6 +137,21 @@ async def test_inspections_run_side_by_side_up_to_the_limit(autojump_clock):
     assert (world.peak["inspect"], anyio.current_time()) == (3, 2000)
 
 
+async def test_the_workers_of_a_burst_leave_and_the_next_burst_gets_as_many(autojump_clock):
+    world, rng = LookupWorld(*map(str, range(20))), random.Random(0)
+    for occurrence in range(1, 41):
+        world.at("inspect", occurrence, lambda: anyio.sleep(rng.uniform(0.01, 0.5)))
+    async with world.pipeline(max_inspections=20) as pipeline:
+        standing = len(anyio.get_running_tasks())
+        for _ in range(2):
+            world.peak.clear()
+            async with open_tasks() as tasks:
+                for number in range(20):
+                    tasks.start_soon(pipeline.consolidator.prepare, str(number))
+            await anyio.sleep(0.11)
+            assert (world.peak["inspect"], len(anyio.get_running_tasks())) == (20, standing)
+
+
 @pytest.mark.parametrize("moment", range(len(FREEZE_CALLS)))
 async def test_a_deadline_at_any_await_stops_the_work(world, moment, autojump_clock):
     world.latency.update({name: 1 for name, _ in FREEZE_CALLS})
@@ -190,3 +205,17 @@ async def test_a_stuck_backend_collects_only_so_many_calls(world, autojump_clock
                 await pipeline.catalog.list()
         assert (await pipeline.catalog.list()).sessions[0].eligible
     assert world.peak["observe"] == 32
+
+
+@pytest.mark.parametrize("slow_looks", [1, 2])
+async def test_slow_looks_do_not_blind_a_later_freeze(world, slow_looks, autojump_clock):
+    world.latency["inspect"] = slow_looks + 0.4
+    for look in range(slow_looks):
+        world.at("observe", 2 + look, lambda: anyio.sleep(0.9))
+    world.at("inspect", 2, lambda: world.append("s"))
+    async with world.pipeline(drift_interval=0.05) as pipeline:
+        await pipeline.consolidator.prepare("s")
+        began = anyio.current_time()
+        async with refused("unstable"):
+            await pipeline.consolidator.prepare("s")
+    assert anyio.current_time() - began <= 0.26

@@ -1,15 +1,7 @@
 import pytest
 
-from coldsnap.adapters.sql import open_store
-from tests.postgres import postgres_or_skip
+from coldsnap.adapters.sql import advisory, open_store
 from tests.sql.databases import PostgresDatabase, SqliteDatabase
-
-
-@pytest.fixture(scope="package")
-def postgres():
-    # The smallest lock table that a server can have, so that a lock for each Session would fill it.
-    with postgres_or_skip(max_locks_per_transaction=10, max_connections=50) as server:
-        yield server
 
 
 @pytest.fixture
@@ -24,9 +16,15 @@ def shared_database(postgres):
 
 @pytest.fixture
 def pg(shared_database):
-    shared_database.server.start()  # In case a test left it down.
     shared_database.empty()
-    return shared_database
+    yield shared_database
+    shared_database.server.start()  # In case the test left it down.
+
+
+@pytest.fixture
+def late_keeper(monkeypatch):
+    """Stores take a lost lock again only when they next need it."""
+    monkeypatch.setattr(advisory, "_BETWEEN_LOOKS", 100_000)
 
 
 @pytest.fixture(params=["lite", "pg"])

@@ -1,10 +1,11 @@
 """A test's own way into a database, past the store."""
 
 import sqlite3
-import time
 from contextlib import closing, contextmanager
 
 import anyio
+
+from tests.postgres import wait_for
 
 CWD = "/srv/shop"
 
@@ -35,7 +36,7 @@ async def until(condition, seconds=20):
     """Wait for something that happens outside this process. `condition` may be async."""
     with anyio.fail_after(seconds):
         while not (await seen if hasattr(seen := condition(), "__await__") else seen):  # noqa: ASYNC110
-            await anyio.sleep(0.005)
+            await anyio.sleep(0.02)
 
 
 async def until_nobody_is_live(store, ids=("s1",)):
@@ -89,8 +90,7 @@ class PostgresDatabase:
             f"ALTER DATABASE {self.name} RESET ALL;"
             " DROP SCHEMA IF EXISTS public, other CASCADE; CREATE SCHEMA public"
         )
-        while self.connections():  # Those of an earlier test, on their way out.
-            time.sleep(0.005)
+        wait_for(lambda: not self.connections(), "an earlier test's connections to end")
 
     @contextmanager
     def locked(self, table):

@@ -1,35 +1,25 @@
-"""Hosts in processes of their own: `python -m tests.sql.hosts JOB URL ARGUMENT...`."""
+"""Hosts in processes of their own."""
 
 import os
 import resource
-import subprocess
 import sys
 import threading
 import warnings
-from contextlib import AsyncExitStack, contextmanager, suppress
-from pathlib import Path
+from contextlib import AsyncExitStack, suppress
 
 import anyio
 
-from coldsnap.adapters.sql import open_store
+from coldsnap.adapters.sql import open_store, schema
 from coldsnap.ports import BackendError, MemoryRecord, SessionRefused, TargetConflict
+from tests.forks import forked
 from tests.sql.databases import CWD, note, write
 
+TRIAL_STEP = "ALTER TABLE coldsnap_sessions ADD trial BIGINT; CREATE TABLE trial (a {binary})"
 
-@contextmanager
+
 def host(job, url, *arguments):
     """The process, which is killed when the block ends."""
-    with subprocess.Popen(
-        [sys.executable, "-W", "error", "-m", "tests.sql.hosts", job, url, *map(str, arguments)],
-        cwd=Path(__file__).parents[2],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-    ) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
+    return forked(anyio.run, globals()[job], url, *arguments)
 
 
 async def heard(process):
@@ -51,10 +41,23 @@ def say_and_wait(word):
 async def hold(url, count):
     resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
     async with open_store(url) as store, AsyncExitStack() as stack:
-        for number in range(1, int(count) + 1):
+        for number in range(1, count + 1):
             await stack.enter_async_context(store.run(f"s{number}", cwd=CWD))
         await stack.enter_async_context(store.reviews.lock("name"))
         say_and_wait("holding")
+
+
+async def upgrade(url, stall=False):
+    def apply_and_stall(*arguments, apply=schema._apply_missing_steps):
+        apply(*arguments)
+        say_and_wait("half-way")
+
+    schema.MIGRATIONS += (TRIAL_STEP,)
+    if stall:
+        schema._apply_missing_steps = apply_and_stall
+    say_and_wait("ready")
+    async with open_store(url):
+        say_and_wait("opened")
 
 
 async def hold_and_fork(url):
@@ -100,7 +103,7 @@ async def fork_and_leave(url):
 async def fork_during_a_query(url):
     began, forked = threading.Event(), threading.Event()
     async with open_store(url) as store, anyio.create_task_group() as tasks:
-        tasks.start_soon(store._database.read, lambda link: (began.set(), forked.wait()))
+        tasks.start_soon(store._database.read, lambda connection: (began.set(), forked.wait()))
         await anyio.to_thread.run_sync(began.wait)
         _fork_a_host(url)
         forked.set()
@@ -118,7 +121,7 @@ async def compete(url, name, laps):
     say_and_wait("ready")
     async with open_store(url) as store:
         workspace = await store.memory.resolve(CWD)
-        for lap in range(int(laps)):
+        for lap in range(laps):
             await _until_done(_add_turn, store, f"{name}-{lap}")
             await _until_done(_count_up, store, workspace)
     print("done", flush=True)
@@ -142,7 +145,3 @@ async def _count_up(store, workspace):
     count = sum(int(record.content) for record in generation.records) + 1
     record = MemoryRecord(name="count", description="Laps", type="project", content=str(count))
     await store.memory.commit(workspace, [record], expected=generation.revision)
-
-
-if __name__ == "__main__":
-    anyio.run(globals()[sys.argv[1]], *sys.argv[2:])

@@ -60,13 +60,13 @@ def cancel(way):
 def statements(monkeypatch):
     """Every statement that any store has started."""
     started = []
-    for link in (sqlite.SqliteLink, postgres.PostgresLink):
+    for connection in (sqlite.SqliteConnection, postgres.PostgresConnection):
 
-        def start(self, query, values, original=link._start):
+        def start(self, query, values, original=connection._start):
             started.append(query)
             return original(self, query, values)
 
-        monkeypatch.setattr(link, "_start", start)
+        monkeypatch.setattr(connection, "_start", start)
     return started
 
 
@@ -119,9 +119,12 @@ async def test_a_cancelled_listing_stops_between_batches(store, database, cancel
 
     with monkeypatch.context() as patch:
         patch.setattr(sessions, "snapshot_of", build_slowly)
-        for module, link in ((sqlite, sqlite.SqliteLink), (postgres, postgres.PostgresLink)):
+        for module, connection in (
+            (sqlite, sqlite.SqliteConnection),
+            (postgres, postgres.PostgresConnection),
+        ):
             patch.setattr(module, "BATCH_ROWS", 1)
-            patch.setattr(link, "interrupt", interrupt)
+            patch.setattr(connection, "interrupt", interrupt)
         assert await cancel(store.sessions.list_snapshots, partial(until, lambda: built))
     assert len(built) == 1
     database.sql("DELETE FROM coldsnap_sessions")

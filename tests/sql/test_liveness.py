@@ -76,36 +76,66 @@ async def test_a_review_lock_is_not_a_session(store):
         await write(store)
 
 
-async def test_a_writer_that_lost_its_claim_cannot_append(store, database):
-    async with open_store(database.url) as other, AsyncExitStack() as stack:
-        async with store.run("s1") as old:
-            await old.append(note("old"))
-            database.cut_claims()
-            assert not await is_live(other)
-            with pytest.raises(ClaimLost):
-                await old.append(note("with nobody else there"))
-            new = await stack.enter_async_context(other.run("s1"))
-            async with store.run("s2"):  # A new claim of the same store revives no old one.
-                assert await is_live(other, "s2")
+async def test_a_writer_that_lost_its_claim_cannot_append(lite):
+    async with open_store(lite.url) as store, open_store(lite.url) as other:
+        async with AsyncExitStack() as stack:
+            async with store.run("s1") as old:
+                await old.append(note("old"))
+                lite.cut_claims()
+                assert not await is_live(other)
+                with pytest.raises(ClaimLost):
+                    await old.append(note("with nobody else there"))
+                new = await stack.enter_async_context(other.run("s1"))
+                async with store.run("s2"):  # A new claim of the same store revives no old one.
+                    assert await is_live(other, "s2")
+                    with pytest.raises(ClaimLost):
+                        await old.append(note("beside a successor"))
+            assert await is_live(store)  # Nor does the old writer's exit release its successor.
+            await new.append(note("new"))
+        assert await texts(store) == ["old", "new"]
+
+
+@pytest.mark.usefixtures("late_keeper")
+async def test_a_claim_that_was_taken_over_is_not_taken_back(pg):
+    async with open_store(pg.url) as store, open_store(pg.url) as other:
+        async with store.run("s1") as old, store.run("s2"):
+            pg.cut_claims()
+            assert await store.agents.live(["s1", "s2"]) == {"s1", "s2"}  # It knows its own.
+            async with other.run("s1") as new:
                 with pytest.raises(ClaimLost):
                     await old.append(note("beside a successor"))
-        assert await is_live(store)  # Nor does the old writer's exit release its successor.
-        await new.append(note("new"))
-    assert await texts(store) == ["old", "new"]
+                await new.append(note("new"))
+            assert not await is_live(other)
+        assert await texts(store) == ["new"]
 
 
-async def test_a_claim_that_is_lost_during_an_append_undoes_it(pg):
-    async def append(session):
-        with pytest.raises(ClaimLost):
-            await session.append(note())
+@pytest.mark.usefixtures("late_keeper")
+async def test_an_append_lands_only_once_its_lost_claim_is_seen_again(pg):
+    async with open_store(pg.url) as store, open_store(pg.url) as other:
+        async with store.run("s1") as session:
+            async with anyio.create_task_group() as tasks:
+                with pg.locked("coldsnap_events"):
+                    tasks.start_soon(session.append, note())
+                    await until(pg.waiting)
+                    pg.cut_claims()
+                    assert not await is_live(other)
+            assert await is_live(other)
+        assert await texts(store) == ["hello"]
 
-    async with open_store(pg.url) as store:
-        async with store.run("s1") as session, anyio.create_task_group() as tasks:
-            with pg.locked("coldsnap_events"):
-                tasks.start_soon(append, session)
-                await until(pg.waiting)
-                pg.cut_claims()
-        assert await texts(store) == []
+
+async def test_a_session_that_is_stored_elsewhere_can_be_marked_live(store, database):
+    many = ["t1", *map(str, range(200))]
+    async with open_store(database.url) as other, AsyncExitStack() as stack:
+        async with store.agents.running("t1"):
+            await stack.enter_async_context(other.agents.running("t1"))
+        assert await store.agents.live(["t1", "t", "t11"]) == {"t1"}
+        assert await store.agents.live(many) == {"t1"}
+        assert await store.sessions.list_snapshots() == []
+        await write(store, "t1")
+        with pytest.raises(SessionRefused, match="is live"):
+            await store.delete("t1")
+        await stack.aclose()
+        assert await store.agents.live(many) == set()
 
 
 async def test_a_delete_never_lands_under_a_running_agent(store, database):
@@ -193,7 +223,7 @@ async def test_an_idle_agent_outlasts_the_servers_timeouts(pg):
 
 async def test_the_server_watches_for_a_vanished_host(pg):
     async with open_store(pg.url) as store, store.run("s1"):
-        link = store._database.engine.presence._link
+        link = store._database.engine.claim_locks._connection
         shown = [link.rows(f"SHOW tcp_keepalives_{each}") for each in ("idle", "interval", "count")]
     assert shown == [[("10",)], [("5",)], [("3",)]]
 

@@ -1,3 +1,6 @@
+import shutil
+from types import SimpleNamespace
+
 import anyio
 import pytest
 
@@ -144,3 +147,20 @@ async def test_waiting_for_a_review_lock_uses_up_no_connection(database):
             await put(store, [record()])
             assert turns == []
         assert sorted(turns) == list(range(6))
+
+
+async def test_a_full_disk_is_a_problem(lite, monkeypatch):
+    async with open_store(lite.url) as store:
+        assert await store.memory.problems() == []
+        monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=40_000))
+        [problem] = await store.memory.problems()
+    assert "No space left" in problem.cause
+
+
+async def test_a_server_that_takes_no_writes_is_a_problem(pg):
+    async with open_store(pg.url) as store:
+        assert await store.memory.problems() == []
+    options = f"{'&' if '?' in pg.url else '?'}options=-c%20default_transaction_read_only%3Don"
+    async with open_store(pg.url + options) as store:
+        [problem] = await store.memory.problems()
+    assert "read-only" in problem.cause

@@ -185,7 +185,7 @@ async def test_a_bad_url_is_explained(url, message, tmp_path, monkeypatch):
     ],
 )
 async def test_a_malformed_url_is_never_quoted(postgres, url):
-    from coldsnap.adapters.sql.dsn import parse_url
+    from coldsnap.adapters.sql.postgres import parse_url
 
     with pytest.raises(BackendError, match="malformed") as caught:
         parse_url(url.format(secret=SECRET, port=postgres.port))

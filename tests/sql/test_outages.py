@@ -4,14 +4,17 @@ import itertools
 import os
 import signal
 import socket
-from contextlib import contextmanager
+import threading
+import time
+from contextlib import contextmanager, suppress
 
 import anyio
+import psycopg
 import pytest
 
 from coldsnap import open_pipeline
 from coldsnap.adapters.sql import advisory, open_store
-from coldsnap.ports import BackendError, ClaimLost
+from coldsnap.ports import BackendError, SessionRefused
 from tests.postgres import free_port, postgres_or_skip
 from tests.sql.databases import is_live, note, texts, until, until_nobody_is_live, write
 
@@ -54,18 +57,49 @@ async def test_a_restart_in_mid_freeze_fails_clearly_and_loses_nothing(pg, crash
         assert await pipeline.consolidator.prepare("s1") == before
 
 
-async def test_after_a_restart_every_claim_is_lost_and_the_next_call_works(pg):
-    async with open_store(pg.url) as store:
-        async with anyio.create_task_group() as tasks:  # Fills the pool.
-            for number in range(8):
-                tasks.start_soon(write, store, f"s{number}")
-        async with store.run("s1") as session:
+async def test_after_a_restart_claims_are_taken_again_though_the_loop_is_blocked(pg, monkeypatch):
+    monkeypatch.setattr(advisory, "_DOUBT_AFTER_RESTART", 0)
+    async with open_store(pg.url) as store, open_store(pg.url) as other:
+        async with store.run("s1") as session, store.agents.running("marked"):
+            async with store.run("ended"):
+                pg.server.stop()
+            pg.server.start()
+            deadline = time.monotonic() + 20
+            while not pg.sql("SELECT 1 FROM pg_locks WHERE locktype = 'advisory'"):
+                assert time.monotonic() < deadline
+            assert await other.agents.live(["s1", "marked", "ended"]) == {"s1", "marked"}
+            await session.append(note("again"))
+        assert await texts(store) == ["again"]
+    assert "coldsnap claims" not in [thread.name for thread in threading.enumerate()]
+
+
+@pytest.mark.usefixtures("late_keeper")
+@pytest.mark.parametrize("by_crash_of_a_backend", [False, True])
+async def test_the_gap_after_a_restart_reads_as_live_for_everybody(
+    pg, monkeypatch, by_crash_of_a_backend
+):
+    def is_back():
+        with suppress(psycopg.Error):
+            return not pg.sql("SELECT 1 FROM pg_locks WHERE locktype = 'advisory'")
+
+    async with open_store(pg.url) as store, store.run("s1"), store.reviews.lock("held"):
+        if by_crash_of_a_backend:
+            [(pid,)] = pg.sql("SELECT pid FROM pg_locks WHERE locktype = 'advisory'")
+            os.kill(pid, signal.SIGKILL)
+        else:
             pg.server.restart()
-            assert not await is_live(store)
-            with pytest.raises(ClaimLost):
-                await session.append(note("lost"))
-        await write(store, events=note("again"))
-        assert await texts(store) == ["hello", "again"]
+        await until(is_back)
+        async with open_store(pg.url) as other, open_store(pg.url) as third:
+            assert await is_live(other)
+            with pytest.raises(SessionRefused):
+                await write(other)
+            async with other.reviews.try_lock("held") as won:
+                assert not won
+            async with third.run("since"):  # A claim that is lost after the restart is in no doubt.
+                pg.cut_claims()
+                assert not await is_live(other, "since")
+            monkeypatch.setattr(advisory, "_DOUBT_AFTER_RESTART", 0)
+            assert not await is_live(other)
 
 
 async def test_a_server_that_is_down_is_an_error_and_never_an_answer(pg):
@@ -100,16 +134,15 @@ async def test_the_next_host_of_a_url_is_tried(pg):
 async def test_a_silent_server_counts_as_gone_though_there_are_claims(pg, monkeypatch):
     async with open_store(pg.url) as store, store.run("other") as other:
         with silenced(pg), monkeypatch.context() as patch:
-            patch.setattr(advisory, "_PATIENCE", 0.1)
+            patch.setattr(advisory, "_TIMEOUT", 0.1)
             with pytest.raises(BackendError, match="did not answer"):
                 await write(store)
-        await until_nobody_is_live(store, ["other"])
-        with pytest.raises(ClaimLost):
-            await other.append(note())
+        await other.append(note())
+        assert await store.agents.live(["s1", "other"]) == {"other"}
 
 
 async def test_a_silent_server_cannot_hold_a_cancelled_caller(pg, monkeypatch):
-    monkeypatch.setattr(advisory, "_PATIENCE", 100_000)
+    monkeypatch.setattr(advisory, "_TIMEOUT", 100_000)
     async with open_store(pg.url) as store:
         await write(store)
         with silenced(pg), anyio.move_on_after(0.05) as deadline:
@@ -130,8 +163,8 @@ async def test_a_blocked_loop_is_not_taken_for_a_silent_server(pg, monkeypatch):
         return await run(work, limiter)
 
     monkeypatch.setattr(advisory, "run_interruptibly", every_other_time_too_late)
-    monkeypatch.setattr(advisory, "_PATIENCE", 0.5)
-    monkeypatch.setattr(advisory, "_PATIENCE_FOR_THE_LAST", 0.1)
+    monkeypatch.setattr(advisory, "_TIMEOUT", 0.5)
+    monkeypatch.setattr(advisory, "_LAST_RELEASE_TIMEOUT", 0.1)
     async with open_store(pg.url) as store:
         await write(store)
         await until_nobody_is_live(store)

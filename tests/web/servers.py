@@ -45,23 +45,31 @@ def serving(home, model=None):
 
 
 @asynccontextmanager
-async def _mounted(options):
+async def _mounted(sources, options):
     listener = socket.create_server(("127.0.0.1", 0))
     origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
     config, stop = Config(), anyio.Event()
     config.bind, config.errorlog, config.graceful_timeout = [f"fd://{listener.detach()}"], None, 0
-    async with open_site() as site, anyio.create_task_group() as tasks:
+    async with open_site(*sources) as site, anyio.create_task_group() as tasks:
         site.url = f"{origin}/admin/memory"
-        app = Starlette(routes=[Mount("/admin/memory", site.app(**options))])
-        await tasks.start(partial(serve, app, config, shutdown_trigger=stop.wait))
+        site.stop, site.mount = stop.set, Mount("/admin/memory", site.app(**options))
+        app = Starlette(routes=[site.mount])
+        site.stopped = anyio.Event()
+
+        async def run(task_status):
+            await serve(app, config, shutdown_trigger=stop.wait, task_status=task_status)
+            site.stopped.set()
+
+        await tasks.start(run)
         yield site
         stop.set()
 
 
 @contextmanager
-def mounted(**options):
+def mounted(*sources, **options):
     """The Site, with its `url`. `site.do(function)` runs that in the Host's loop."""
     with start_blocking_portal("trio") as portal:
-        with portal.wrap_async_context_manager(_mounted(options)) as site:
+        with portal.wrap_async_context_manager(_mounted(sources, options)) as site:
+            site.entered = portal.wrap_async_context_manager
             site.do = lambda function, *args, **kw: portal.call(partial(function, *args, **kw))
             yield site

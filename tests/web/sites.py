@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import anyio
 import httpx
 
-from coldsnap import open_pipeline, workspace_for
+from coldsnap import connect, open_pipeline, workspace_for
 from coldsnap.adapters.inmemory import InMemoryMemory
 from coldsnap.web import Viewer, create_app
 from tests.consolidation.host import CWD, Host, obey
@@ -15,9 +15,12 @@ from tests.consolidation.host import CWD, Host, obey
 BLOG_CWD = "/srv/blog"
 SHOP, BLOG = workspace_for(CWD).id, workspace_for(BLOG_CWD).id
 NO_REVIEW = "review-" + "0" * 64
+RIGHTS = {"may_review": True, "may_edit": True, "may_forget": True}
 VIEWERS = {
-    "owner": Viewer(workspaces="all", may_review=True),
-    "shopkeeper": Viewer(workspaces=[SHOP], may_review=True),
+    "owner": Viewer(workspaces="all", **RIGHTS),
+    "shopkeeper": Viewer(workspaces=[SHOP], **RIGHTS),
+    "reviewer": Viewer(workspaces="all", may_review=True),
+    "editor": Viewer(workspaces="all", may_edit=True),
     "reader": Viewer(workspaces="all"),
 }
 ROUTES = [
@@ -29,6 +32,15 @@ ROUTES = [
     ("POST", "api/plans", {"sessionId": "s1"}),
     ("POST", "api/plans/plan-0/approve", {}),
     ("POST", "api/plans/plan-0/discard", {}),
+    ("POST", f"api/entries/{NO_REVIEW}/undo", {}),
+    ("POST", "api/memory/add", {"workspaceId": SHOP, "content": "Text."}),
+    ("POST", "api/memory/edit", {"workspaceId": SHOP, "name": "a", "tag": ""}),
+    ("POST", "api/memory/remove", {"workspaceId": SHOP, "name": "a"}),
+    ("POST", "api/memory/forget", {"workspaceId": SHOP, "all": True}),
+    ("GET", "api/status", None),
+    ("GET", "api/workspaces", None),
+    ("GET", f"api/memory/search?workspaceId={SHOP}&query=a", None),
+    ("GET", f"api/entries/{NO_REVIEW}", None),
 ]
 
 
@@ -42,6 +54,11 @@ def last_line(reply):
 
 def refusal(reply):
     return reply.status_code, last_line(reply)["error"]["code"]
+
+
+def alike(unseen, missing):
+    assert unseen.status_code == missing.status_code == 404
+    assert (unseen.headers, unseen.content) == (missing.headers, missing.content)
 
 
 class Client:
@@ -86,6 +103,12 @@ class Client:
     async def memory(self, workspace_id):
         return await self.get("api/memory", params={"workspaceId": workspace_id})
 
+    async def change(self, verb, workspace_id=SHOP, **fields):
+        return await self.ask("POST", f"api/memory/{verb}", {"workspaceId": workspace_id, **fields})
+
+    async def status(self):
+        return (await self.get("api/status")).json()
+
 
 @dataclass
 class Site(Host):
@@ -98,7 +121,13 @@ class Site(Host):
 
 
 @asynccontextmanager
-async def open_site():
+async def open_site(*sources):
+    """Over the sources, or without any, over ports in memory."""
+    if sources:
+        async with connect(sources, quiet_for=0) as connection:
+            stores = connection.memory, connection.reviews, connection.sessions, connection.agents
+            yield Site(*stores, pipeline=connection)
+        return
     site = Site(InMemoryMemory())
     ports = site.sessions, site.agents, site.memory
     async with open_pipeline(*ports, receipts=site.reviews) as site.pipeline:
@@ -132,6 +161,17 @@ class Gate:
             return await original(*arguments, **options)
 
         setattr(port, method, held)
+        return self
+
+    def after(self, port, method):
+        """Holds up nobody: `left` says that a call has ended."""
+        original = getattr(port, method)
+
+        async def watched(*arguments):
+            await original(*arguments)
+            self.left.set()
+
+        setattr(port, method, watched)
         return self
 
 

@@ -4,14 +4,9 @@ import pytest
 from starlette.exceptions import HTTPException
 
 from coldsnap.web import Viewer, create_app
-from tests.web.sites import BLOG, BLOG_CWD, NO_REVIEW, ROUTES, SHOP, VIEWERS, Client, refusal
+from tests.web.sites import BLOG, BLOG_CWD, NO_REVIEW, ROUTES, SHOP, VIEWERS, Client, alike, refusal
 
 pytestmark = pytest.mark.anyio
-
-
-def alike(unseen, missing):
-    assert unseen.status_code == missing.status_code == 404
-    assert (unseen.headers, unseen.content) == (missing.headers, missing.content)
 
 
 async def test_the_check_is_required(site):
@@ -151,6 +146,6 @@ async def test_the_own_site_is_known_behind_a_proxy_too_and_forms_are_refused(si
     proxied = {"origin": "https://public.test", "sec-fetch-site": "same-origin"}
     for headers in {"origin": "http://host.test"}, proxied:
         assert (await client.get("api/sessions", headers=headers)).status_code == 200
-    for method, path, body in ROUTES[4:]:
+    for method, path, body in (route for route in ROUTES if route[0] == "POST"):
         reply = await client.ask(method, path, body, {"content-type": "text/plain"})
         assert refusal(reply) == (415, "json-required")

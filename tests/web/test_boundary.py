@@ -10,13 +10,15 @@ from starlette.routing import Mount
 
 from coldsnap import BackendError
 from coldsnap.consolidation import Reviewer
-from coldsnap.web.errors import ERRORS
+from coldsnap.reasons import ADVICE
+from coldsnap.web.errors import errors_for
 from coldsnap.web.loopback import PortUnavailable
 from tests.consolidation.host import record
-from tests.web.sites import ROUTES, SHOP, Caller, Client, last_line, refusal
+from tests.web.sites import ROUTES, SHOP, VIEWERS, Caller, Client, last_line, refusal
 
 pytestmark = pytest.mark.anyio
 
+ERRORS = errors_for(ADVICE)
 LOCATION = "/var/lib/private/store.db"
 
 
@@ -43,7 +45,8 @@ async def test_a_failed_store_is_a_code_and_its_words_go_to_the_log(site, error,
 
 
 async def test_an_unexpected_exception_is_one_fixed_code(site, monkeypatch, caplog):
-    for method in "propose", "receipt", "memory_of":
+    site.start("s1")
+    for method in "propose", "receipt", "receipts":
         monkeypatch.setattr(Reviewer, method, raising(KeyError(LOCATION)))
     fixed = {"error": {"code": "internal-error", "message": ERRORS["internal-error"][1]}}
     for route in ROUTES[2:6]:
@@ -103,6 +106,28 @@ async def test_wrong_addresses_and_methods(site):
     assert (*refusal(reply), reply.headers["allow"]) == (405, "wrong-method", "POST")
     head = await client.ask("HEAD", "api/sessions")
     assert (head.status_code, head.content) == (200, b"")
+
+
+async def test_an_empty_id_is_unknown_and_a_slash_is_never_redirected(site):
+    client = site.client()
+    assert refusal(await client.get("api/reviews/")) == (404, "review-not-found")
+    assert refusal(await client.approve({"planId": ""})) == (404, "plan-not-found")
+    assert refusal(await client.get("api/sessions/")) == (404, "no-route")
+    assert refusal(await site.client("nobody").get("api/nothing")) == (401, "unauthorized")
+    reply = await client.ask("POST", "api/sessions")
+    assert (*refusal(reply), reply.headers["allow"]) == (405, "wrong-method", "GET")
+
+
+async def test_the_hosts_path_parameters_reach_authorize_alone(site):
+    seen = []
+
+    def authorize(request):
+        seen.append(dict(request.path_params))
+        return VIEWERS["owner"]
+
+    host = Starlette(routes=[Mount("/{tenant}", site.app(authorize=authorize))])
+    assert (await Client(host, "owner").get("/acme/api/sessions")).status_code == 200
+    assert seen == [{"tenant": "acme"}]
 
 
 async def test_every_reply_is_under_the_policy(site):

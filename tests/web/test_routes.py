@@ -57,7 +57,8 @@ async def test_a_review_is_proposed_approved_traced_and_undone(site):
     again = await client.plan("s1", redo=True)
     assert again["changes"] == [change]
     await client.discard(again)
-    assert refusal(await client.approve(plan)) == (409, "stale-plan")
+    assert (await client.approve(plan)).json()["receipt"]["state"] == "undone"
+    assert await site.remembered() == {"by-hand": "Mine."}
 
 
 @pytest.mark.parametrize("session_id", ["a/b", "..", "../api/x?y#z", " %2F+\n\0", "雪 <b>"])
@@ -137,8 +138,8 @@ async def test_a_discarded_plan_cannot_be_approved(site):
 
 
 async def test_emptying_a_workspace_needs_consent(site):
-    await site.write(record("tabs", "Use tabs."))
-    site.start("s1", "drop tabs;")
+    await site.write(*(record(name, "Kept.") for name in "abc"))
+    site.start("s1", "drop a; drop b; drop c;")
     client = site.client()
     plan = await client.plan("s1")
     assert refusal(await client.approve(plan)) == (409, "empties-workspace")

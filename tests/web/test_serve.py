@@ -12,7 +12,7 @@ import httpx
 import pytest
 
 from coldsnap import workspace_for
-from tests.commands import run
+from coldsnap.cli import main
 from tests.consolidation.endpoint import HANG, Raw, serve_model
 from tests.dsh.homes import Home, append, numbered
 from tests.web.servers import command, said, serving
@@ -22,6 +22,19 @@ from tests.web.sites import last_line, refusal
 @pytest.fixture
 def home(tmp_path):
     return Home(tmp_path / "home")
+
+
+@pytest.fixture
+def run(capfd):
+    """A command that ends by itself needs no process."""
+
+    def run(*arguments, status=0):
+        assert main([*map(str, arguments)]) == status
+        written = capfd.readouterr()
+        assert "Traceback" not in written.err
+        return written
+
+    return run
 
 
 @contextmanager
@@ -42,9 +55,9 @@ def stop(server, how=signal.SIGTERM):
     return errors
 
 
-def test_it_serves_the_catalog_to_its_token_alone(home):
+def test_it_serves_the_catalog_to_its_token_alone(home, run):
     home.write("s1", said("Hello."))
-    listed = run("list", "--json", "--source", home.path, "--quiet-for", 0).stdout
+    listed = run("list", "--json", "--source", home.path, "--quiet-for", 0).out
     with serving(home) as server, client_of(server) as client:
         assert re.fullmatch(r"http://127\.0\.0\.1:\d+/\?token=[\w-]{43}", server.url)
         assert client.get("api/sessions").text == listed.strip()
@@ -84,7 +97,7 @@ def test_a_chunked_body_is_refused_before_its_end_and_leaves_no_request_hanging(
         stop(server)
 
 
-def test_a_signal_cancels_a_proposal_and_ends_the_server(home):
+def test_a_signal_cancels_a_proposal_and_ends_the_server(home, run):
     home.write("s1", said("set tabs=Use tabs;"))
     with serve_model() as model, serving(home, model) as server, client_of(server) as client:
 
@@ -98,19 +111,19 @@ def test_a_signal_cancels_a_proposal_and_ends_the_server(home):
         assert model.hung_up.wait(60)
         assert server.wait(60) == 0
         assert "Traceback" not in server.stderr.read()
-    [row] = json.loads(run("list", "--json", "--source", home.path).stdout)["sessions"]
+    [row] = json.loads(run("list", "--json", "--source", home.path).out)["sessions"]
     assert row["latestReceipt"]["state"] == "cancelled"
 
 
-def test_what_stops_it_from_starting_is_one_line(home):
+def test_what_stops_it_from_starting_is_one_line(home, run):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         result = run("serve", "--source", home.path, "--port", port, status=1)
-    [line] = result.stderr.splitlines()
-    assert (result.stdout, f":{port}" in line, "--port" in line) == ("", True, True)
-    assert "not a port" in run("serve", "--port", 65536, status=2).stderr
-    assert run("serve", "--source", home.path / "none", status=1).stdout == ""
-    assert "--serve" in run("demo", "--port", 0, status=2).stderr
+    [line] = result.err.splitlines()
+    assert (result.out, f":{port}" in line, "--port" in line) == ("", True, True)
+    assert "not a port" in run("serve", "--port", 65536, status=2).err
+    assert run("serve", "--source", home.path / "none", status=1).out == ""
+    assert "--serve" in run("demo", "--port", 0, status=2).err
 
 
 WITHOUT_THE_EXTRA = """
@@ -143,7 +156,7 @@ def test_the_demo_can_be_reviewed():
         stop(server)
 
 
-def test_no_reply_holds_what_is_for_the_host_alone(home, tmp_path):
+def test_no_reply_holds_what_is_for_the_host_alone(home, run, tmp_path):
     cwd, replies = "/clients/confidential/shop", []
     workspace = workspace_for(cwd)
     raw = [{"type": "debug/dump", "data": {"text": "raw-event-text"}}]
@@ -155,7 +168,7 @@ def test_no_reply_holds_what_is_for_the_host_alone(home, tmp_path):
 
     def note_revisions():
         options = "--json", "--source", home.path, "--quiet-for", 0
-        frozen = json.loads(run("prepare", "s1", *options).stdout)
+        frozen = json.loads(run("prepare", "s1", *options).out)
         forbidden.update([frozen["sourceRevision"], frozen["workspace"]["revision"]])
         forbidden.add(str(log.stat().st_mtime_ns))
 
@@ -170,8 +183,10 @@ def test_no_reply_holds_what_is_for_the_host_alone(home, tmp_path):
             return last_line(client.post(f"api/{path}", json=body))
 
         def look():
-            for path in "/", "api/viewer", "api/sessions", f"api/memory?workspaceId={workspace.id}":
+            for path in "/", "api/viewer", "api/sessions", "api/status", "api/workspaces":
                 client.get(path)
+            for path in "api/memory", "api/memory/search":
+                client.get(path, params={"workspaceId": workspace.id, "query": "tabs"})
 
         note_revisions()
         stale = post("plans", sessionId="s1")["plan"]
@@ -181,8 +196,15 @@ def test_no_reply_holds_what_is_for_the_host_alone(home, tmp_path):
         plan = post("plans", sessionId="s1")["plan"]
         post(f"plans/{plan['planId']}/approve")
         note_revisions()
-        look()
+        next(home.path.rglob("workspaces/*/tabs.md")).with_stem("broken").write_text("---\nname: [")
+        look()  # The Workspace is stranded, for its directory does not exist.
+        for path in "reviews/{}/turns", "entries/{}":
+            assert client.get(f"api/{path.format(plan['reviewId'])}").status_code == 200
         post(f"reviews/{plan['reviewId']}/undo")
+        for name in "broken", "whole", "whole":
+            post("memory/add", workspaceId=workspace.id, name=name, content="Text.")
+        for target in {"name": "never"}, {"name": "broken"}, {"all": True, "dryRun": True}:
+            post("memory/forget", workspaceId=workspace.id, **target)
         model.script = [Raw(400, {"error": {"message": f"no such model in {tmp_path}"}})]
         for session_id in "failing", "relative", "damaged", "missing":
             post("plans", sessionId=session_id)
@@ -199,5 +221,6 @@ def test_no_reply_holds_what_is_for_the_host_alone(home, tmp_path):
     for outcome in (
         *("committed", "undone", "discarded", "source-changed", "provider-failed"),
         *("workspace-unavailable", "corrupt-session", "not-found", "backend-error"),
+        *("unreadable-record", "record-exists", "record-not-found", "forgotten"),
     ):
         assert f'"{outcome}"' in seen

@@ -6,7 +6,7 @@ const token = takeToken();
 /** Moves the token out of the address bar, into storage that only this tab and origin can read. */
 function takeToken() {
   const url = new URL(location.href);
-  const given = url.searchParams.get("token");
+  const given = new URLSearchParams(url.search.replaceAll("+", "%2B")).get("token"); // A + is no space.
   if (given !== null) {
     url.searchParams.delete("token");
     history.replaceState(null, "", url);
@@ -19,22 +19,31 @@ function takeToken() {
   }
 }
 
-class ApiError extends Error {
-  constructor({ code, message }) {
-    super(message);
-    this.code = code;
+/** It has a `code` and a `message`, and whatever else the server said. */
+export class ApiError extends Error {
+  constructor(fields) {
+    super(fields.message);
+    Object.assign(this, fields);
   }
 }
 
-const UNREACHABLE = { code: "unreachable", message: "The server did not answer. Is it running?" };
+const UNREACHABLE = {
+  code: "unreachable",
+  message: "The server does not answer. If `coldsnap serve` has stopped, start it again and open the new address that it prints.",
+};
+const LOCKED = {
+  code: "unauthorized",
+  message: "Each start of `coldsnap serve` has a new token. Open the whole new address that it printed, or sign in to the Host.",
+};
 
 async function send(path, { body, signal, headers = {} } = {}) {
-  if (token) headers.Authorization = `Bearer ${encodeURI(token)}`;
+  // A header is bytes, so the token goes as its UTF-8.
+  if (token) headers.Authorization = `Bearer ${String.fromCharCode(...new TextEncoder().encode(token))}`;
   if (body) headers["Content-Type"] = "application/json";
   const method = body ? "POST" : "GET";
   const response = await fetch(`api/${path}`, { method, headers, signal, body: JSON.stringify(body) });
   if (response.ok || response.status === 304) return response;
-  throw new ApiError((await response.json()).error ?? UNREACHABLE);
+  throw new ApiError(response.status === 401 ? LOCKED : ((await response.json()).error ?? UNREACHABLE));
 }
 
 /** Whatever goes wrong comes out with a code and a message. */
@@ -45,10 +54,22 @@ const route = (call) => (...given) =>
 
 const json = async (path, options) => (await send(path, options)).json();
 const receiptOf = async (path, body) => (await json(path, { body })).receipt;
+const entryOf = async (path, body) => (await json(path, { body })).entry;
 const part = encodeURIComponent;
 
 export const viewer = route((signal) => json("viewer", { signal }));
 export const memory = route((id, signal) => json(`memory?workspaceId=${part(id)}`, { signal }));
+export const status = route((signal) => json("status", { signal }));
+export const workspaces = route((signal) => json("workspaces", { signal }));
+export const search = route(async (id, query, signal) =>
+  (await json(`memory/search?${new URLSearchParams({ workspaceId: id, query })}`, { signal })).names);
+export const addRecord = route((body) => entryOf("memory/add", body));
+export const editRecord = route((body) => entryOf("memory/edit", body));
+export const removeRecord = route((body) => entryOf("memory/remove", body));
+export const forget = route(async (body) => (await json("memory/forget", { body })).forgotten);
+export const entry = route((id) => entryOf(`entries/${part(id)}`));
+export const undoEntry = route((id) => entryOf(`entries/${part(id)}/undo`, {}));
+export const turns = route(async (id, signal) => (await json(`reviews/${part(id)}/turns`, { signal })).turns);
 export const receipt = route((id) => receiptOf(`reviews/${part(id)}`));
 export const undo = route((id) => receiptOf(`reviews/${part(id)}/undo`, {}));
 export const discard = route((id) => receiptOf(`plans/${part(id)}/discard`, {}));
@@ -58,7 +79,7 @@ export const approve = route((id, allowEmpty) => receiptOf(`plans/${part(id)}/ap
 export const sessions = route(async (tag, signal) => {
   const response = await send("sessions", { signal, headers: tag ? { "If-None-Match": tag } : {} });
   if (response.status === 304) return null;
-  return { rows: (await response.json()).sessions, tag: response.headers.get("ETag") };
+  return { ...(await response.json()), tag: response.headers.get("ETag") };
 });
 
 /** Aborting `signal` hangs up, which cancels the proposal. */

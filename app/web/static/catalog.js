@@ -1,50 +1,81 @@
 // The latest list, and the questions that the views ask of it.
 
-import { stateOf } from "./words.js";
+import { folded, searchWords, stateOf } from "./words.js";
 
-export const catalog = { viewer: null, rows: [], workspaces: new Map(), byId: new Map() };
+/** `listed` once a list has come; `failure` if the latest has not. `status` is null until it has first been asked for. `workspaces` holds a label for each id. */
+export const catalog = { viewer: null, listed: false, failure: null, rows: [], unavailable: [], status: null, workspaces: new Map(), byId: new Map() };
+let stored = [];
 
-export function setRows(rows) {
-  const names = new Map();
-  for (const row of rows) {
-    row.status = row.reason ?? "eligible";
-    row.text = `${row.title ?? ""}\n${row.sessionId}\n${row.workspaceName ?? ""}`.toLowerCase();
-    if (row.workspaceId !== null) names.set(row.workspaceId, row.workspaceName);
+export function setRows(rows, unavailable) {
+  for (const row of rows) row.text = folded(`${row.title ?? ""}\n${row.sessionId}\n${row.workspaceName ?? ""}`);
+  Object.assign(catalog, { listed: true, rows, unavailable, byId: new Map(rows.map((row) => [row.sessionId, row])) });
+  setStatus(catalog.status);
+  setStored(stored);
+}
+
+/** A Session's standing replaces what its latest receipt would suggest. */
+export function setStatus(status) {
+  catalog.status = status;
+  const standings = new Map(Object.entries(status?.sessions ?? {}));
+  for (const row of catalog.rows) {
+    const receipt = row.latestReceipt;
+    const { review, newTurns, damage } = standings.get(row.sessionId) ?? { review: receipt, newTurns: receipt?.current ? false : null };
+    Object.assign(row, { review, newTurns, damage, status: row.reason ?? (damage ? "damaged" : "eligible") });
   }
-  catalog.rows = rows;
-  catalog.byId = new Map(rows.map((row) => [row.sessionId, row]));
-  catalog.workspaces = labelled(names);
+}
+
+/** The Workspaces that have memory, whether or not they have a Session. */
+export function setStored(workspaces) {
+  stored = workspaces;
+  const owned = [...stored, ...catalog.rows].filter((each) => each.workspaceId !== null);
+  catalog.workspaces = labelled(new Map(owned.map((each) => [each.workspaceId, each.workspaceName])));
+  if (catalog.viewer?.globalId) catalog.workspaces.set(catalog.viewer.globalId, "Global memory");
 }
 
 /** Two directories can have one name, and the page never learns their paths. */
 function labelled(names) {
   const uses = new Map();
   for (const name of names.values()) uses.set(name, (uses.get(name) ?? 0) + 1);
-  const labels = [...names].map(([id, name]) => [id, uses.get(name) > 1 ? `${name} · ${id.slice(-4)}` : name]);
+  // After a name that runs right to left, the mark keeps the digits from changing sides.
+  const suffixed = (name, id) => `${name}${/[^\0-\u058f]/.test(name) ? "\u200e" : ""} · ${id.slice(-4)}`;
+  const labels = [...names].map(([id, name]) => [id, uses.get(name) > 1 ? suffixed(name, id) : name]);
   const { compare } = new Intl.Collator();
   return new Map(labels.sort((one, other) => compare(one[1], other[1])));
 }
 
+/** A home that was moved may have taken the memory with it. */
+export const hasLostSource = () => [catalog.failure, ...catalog.unavailable].some((each) => each?.code === "source-not-found");
+
 export const titleOf = (sessionId) => catalog.byId.get(sessionId)?.title?.trim() || sessionId;
 
-export const isUpToDate = ({ latestReceipt: receipt }) =>
-  Boolean(receipt?.current) && ["committed", "no-change"].includes(receipt.state);
+const sourceOf = (kind) => (Object.hasOwn(catalog.viewer.sources, kind) ? catalog.viewer.sources[kind] : null);
+export const sourceTitle = (kind) => sourceOf(kind)?.title ?? kind;
+
+/** Why a row cannot be reviewed, and the remedy, in its own source's words. */
+export function adviceFor({ source, reason, damage }) {
+  return reason ? (sourceOf(source) ?? catalog.viewer).reasons[reason] : catalog.viewer.damage[damage];
+}
+
+export const isUpToDate = ({ review, newTurns }) =>
+  newTurns === false && ["committed", "no-change", "forgotten"].includes(review?.state);
 
 const TESTS = {
   "": () => true,
   due: (row) => !isUpToDate(row),
   done: isUpToDate,
-  failed: (row) => row.latestReceipt && ["warn", "bad"].includes(stateOf(row.latestReceipt).tone),
+  waiting: (row) => row.review?.state === "plan-waiting",
+  failed: (row) => row.review && ["warn", "bad"].includes(stateOf(row.review).tone),
   main: (row) => !row.subagent && !row.archived,
   subagent: (row) => row.subagent,
   archived: (row) => row.archived,
 };
 
 /** The rows that pass every filter but the status, which the counts are taken over. */
-export function matching({ search, workspace, reviewed, kind }) {
-  const words = search.toLowerCase().split(/\s+/).filter(Boolean);
+export function matching({ search, source, workspace, reviewed, kind }) {
+  const words = searchWords(search);
   return catalog.rows.filter(
     (row) =>
+      (!source || row.source === source) &&
       (!workspace || row.workspaceId === workspace) &&
       TESTS[reviewed](row) &&
       TESTS[kind](row) &&

@@ -1,14 +1,14 @@
 // A change's diff, beside the turns that it cites.
 
-import { el, revealed } from "./dom.js";
-import { counted } from "./words.js";
+import { banner, el, revealed, startOf } from "./dom.js";
+import { counted, moment } from "./words.js";
 
 const ACTIONS = { add: ["Add", "good"], update: ["Update", "info"], delete: ["Delete", "bad"] };
 const LINES = { "+": "ins", "-": "del" };
 
 const range = ({ fromSeq, toSeq }) => `${fromSeq}–${toSeq}`;
 
-/** A receipt keeps no turns, so its changes show only which events they cite. */
+/** Without `turns`, the changes show only which events they cite. */
 export function changeViews(changes, turns) {
   const byRange = new Map(turns?.map((turn) => [range(turn), turn]));
   return changes.map((change) => {
@@ -18,12 +18,26 @@ export function changeViews(changes, turns) {
     return el(
       "article.change",
       el("header", el(`span.pill.${tone}`, label), el("h3", change.name),
-        el("span.quiet", `from events ${ranges.join(", ")}`)),
+        ranges.length > 0 && el("span.quiet", `from events ${ranges.join(", ")}`)),
       el("div.sides", el("div.diff", change.diff.map(lineView)),
         cited.length > 0 && el("div.turns", cited.map(turnView))),
     );
   });
 }
+
+/** What undoing the change does. */
+export function inverted({ name, action, diff }) {
+  const signs = diff.map((line) => line[0]).join("");
+  const runs = [...signs.matchAll(/(-*)(\+*)( ?)/g)].flatMap(({ index, 1: gone, 2: come, 3: same }) => {
+    const signed = (sign, start, length) => diff.slice(start, start + length).map((line) => sign + line.slice(1));
+    const [middle, end] = [index + gone.length, index + gone.length + come.length];
+    return [...signed("-", middle, come.length), ...signed("+", index, gone.length), ...signed(" ", end, same.length)];
+  });
+  return { name, action: { add: "delete", delete: "add" }[action] ?? action, diff: runs, evidence: [] };
+}
+
+export const heldBackView = ({ heldBack }) =>
+  heldBack.length > 0 && banner("dull", "Left as it is, because something newer was said or done:", heldBack.join(", "));
 
 function lineView(line) {
   const sign = el("span.sign", line[0]);
@@ -37,8 +51,10 @@ function turnView(turn) {
   const tools = `${counted(turn.tools.length, "tool call")}${failed ? `, ${failed} failed` : ""}: ${names}`;
   return el(
     "blockquote",
+    turn.date && el("p.quiet", moment(Date.parse(turn.date))),
     turn.summaries.map((text) => said("Summary", text)),
     turn.user.map((text) => said("User", text)),
+    turn.answers?.flatMap(({ question, answer }) => [said("Asked", question), said("User", answer)]),
     turn.assistantFinal && said("Agent", turn.assistantFinal),
     turn.tools.length > 0 && el("p.quiet.theirs", tools),
   );
@@ -48,7 +64,7 @@ const LONG = 1200;
 
 function passage(text) {
   if (text.length <= LONG) return el("p.theirs", revealed(text));
-  const head = text.slice(0, LONG).replace(/[\ud800-\udbff]$/, "");
+  const head = startOf(text, LONG);
   const rest = el("details", el("summary", `${counted(text.length - head.length, "more character")}`));
   const unfold = () => rest.append(el("p.theirs", revealed(text.slice(head.length))));
   rest.addEventListener("toggle", unfold, { once: true });

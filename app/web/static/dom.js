@@ -7,6 +7,7 @@ export function el(name, ...children) {
   const [tag, ...classes] = name.split(".");
   const node = document.createElement(tag);
   node.classList.add(...classes);
+  if (classes.includes("theirs")) node.dir = "auto";
   if (children[0]?.constructor === Object) Object.assign(node, children.shift());
   return fill(node, ...children);
 }
@@ -48,15 +49,30 @@ export function setOptions(select, options, value) {
 
 export const empty = (heading, ...rest) => el("div.empty", el("h2", heading), ...rest);
 
+/** Our own words, in which `this` is code. */
+export const prose = (text = "") => text.split("`").map((piece, index) => (index % 2 ? el("code", piece) : piece));
+
 export const banner = (tone, heading, text, code) =>
-  el(`p.banner.${tone}`, el("strong", heading), " ", text, code && " ", code && el("code", code));
+  el(`div.banner.${tone}`, el("strong", heading), " ", prose(text), code && " ", code && el("span.code", code));
 
 // Characters that show as nothing, or that reorder their neighbours. Joiners are left alone.
 const UNSEEN = /((?![\t\n\u200c\u200d])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\u{e0100}-\u{e01ef}])/u;
 
+const OVERRIDES = /([\u202d\u202e])/;
+const DIRECTIONS = /(\p{Bidi_Control})/u;
+const RIGHT_TO_LEFT = /[\u0590-\u061b\u061d-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]/;
+
+/** A title, of at most `length` characters, in its order. Only right-to-left text has a use for direction marks. */
+export function titled(text, length = Infinity) {
+  return revealed(text.length > length ? `${startOf(text, length)}…` : text, RIGHT_TO_LEFT.test(text) ? OVERRIDES : DIRECTIONS);
+}
+
+/** Without half a character at its end. */
+export const startOf = (text, length) => text.slice(0, length).replace(/[\ud800-\udbff]$/, "");
+
 /** Text in which nothing can hide from whoever approves it. */
-export function revealed(text) {
-  return text.split(UNSEEN).map((piece, index) => {
+export function revealed(text, unseen = UNSEEN) {
+  return text.split(unseen).map((piece, index) => {
     if (index % 2 === 0) return piece;
     const point = piece.codePointAt(0).toString(16).toUpperCase().padStart(4, "0");
     return el("mark", `U+${point}`);

@@ -74,28 +74,37 @@ function draw() {
   const end = start + page.length;
   byId("list").hidden = !rows.length;
   setText(byId("range"), `${number(start + 1)}–${number(end)} of ${number(rows.length)}`);
-  byId("newer").hidden = byId("older").hidden = page.length === rows.length;
-  setDisabled(byId("newer"), start === 0);
-  setDisabled(byId("older"), end === rows.length);
+  byId("page-buttons").hidden = page.length === rows.length;
+  for (const id of ["newest", "newer"]) setDisabled(byId(id), start === 0);
+  for (const id of ["older", "oldest"]) setDisabled(byId(id), end === rows.length);
 }
 
-function turnPage(step) {
-  start = Math.max(0, start + step * PAGE);
+function turnTo(index) {
+  start = Math.max(0, index);
   draw();
   list.firstChild.focus({ preventScroll: true });
   byId("list").scrollIntoView();
 }
 
+function turnToOldest() {
+  turnTo(rows.length - 1 - ((rows.length - 1) % PAGE));
+  list.lastChild.focus();
+}
+
 export const focusFirstRow = () => list.firstChild?.focus();
 
-onPress(byId("newer"), () => turnPage(-1));
-onPress(byId("older"), () => turnPage(1));
+onPress(byId("newest"), () => turnTo(0));
+onPress(byId("newer"), () => turnTo(start - PAGE));
+onPress(byId("older"), () => turnTo(start + PAGE));
+onPress(byId("oldest"), turnToOldest);
 
 list.addEventListener("keydown", (event) => {
   const row = event.target.closest("li");
   if (event.altKey || event.ctrlKey || event.metaKey) return;
   if (event.key === "ArrowDown") (row.nextSibling ?? byId("older")).focus();
   else if (event.key === "ArrowUp") (row.previousSibling ?? byId("search")).focus();
+  else if (event.key === "Home") turnTo(0);
+  else if (event.key === "End") turnToOldest();
   else if (event.key === "Enter" && event.target === row) row.querySelector(".act > :not([hidden])")?.click();
   else return;
   event.preventDefault();

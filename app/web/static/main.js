@@ -1,19 +1,22 @@
 // Keeps the list fresh, and shows the view that the address names.
 
 import * as api from "./api.js";
-import { catalog, setRows } from "./catalog.js";
-import { banner, byId, el, empty, fill, setText } from "./dom.js";
+import { catalog, setRows, setStatus } from "./catalog.js";
+import { banner, byId, el, empty, fill, prose, setText } from "./dom.js";
+import { showHealth } from "./health.js";
 import { kept } from "./kept.js";
 import { showMemory } from "./memory.js";
 import { showSessions } from "./sessions.js";
 
 const PAUSE = 5000;
 const PATIENCE = 15_000;
+const MOST_PATIENCE = 240_000;
 const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
 const scrolled = { sessions: 0, memory: 0, ...kept("scroll", noteScroll) };
 let view = null;
 let tag = null;
 let timer;
+let patience = PATIENCE;
 let tookBefore = 0;
 let attempt = new AbortController();
 let showing = new AbortController();
@@ -25,49 +28,77 @@ async function refresh() {
   attempt = new AbortController();
   const { signal } = attempt;
   clearTimeout(timer);
-  timer = setTimeout(showTrouble, PATIENCE, { code: "slow" });
+  timer = setTimeout(askAgain, patience);
   const began = performance.now();
+  let failure = null;
   try {
-    const [viewer, listing] = await Promise.all([api.viewer(signal), api.sessions(tag, signal)]);
+    const asked = [refreshViewer(signal), api.sessions(tag, signal)];
+    await Promise.allSettled(asked);
+    const [, listing] = await Promise.all(asked);
     if (signal.aborted) return;
-    catalog.viewer = viewer;
-    if (listing) setRows(listing.rows);
+    if (listing) setRows(listing.sessions, listing.unavailable);
     if (listing) tag = listing.tag;
     setText(byId("updated"), `Updated ${CLOCK.format()}`);
-    showTrouble(null);
+    if (!troubleShown?.startsWith("slow")) showTrouble(null);
   } catch (error) {
     if (signal.aborted) return;
     if (error.code === "unauthorized") catalog.viewer = null;
+    failure = error;
     showTrouble(error);
   }
-  clearTimeout(timer);
-  byId("waiting").hidden = true;
+  catalog.failure = failure;
   byId("refresh").classList.remove("busy");
-  await show(); // The next refresh would replace a slow read of memory before it had ended.
+  // The next refresh would replace a slow read of memory before it had ended.
+  await Promise.all([show(), failure || refreshStatus(signal)]);
   if (signal.aborted) return;
+  clearTimeout(timer);
+  showTrouble(failure);
   // An open page takes about a tenth of a slow backend's time. One cold start is not slowness.
   const took = performance.now() - began;
   timer = setTimeout(refreshIfSeen, Math.max(PAUSE, 10 * Math.min(took, tookBefore)));
   tookBefore = took;
+  patience = Math.min(Math.max(PATIENCE, 3 * took), MOST_PATIENCE);
+}
+
+/** Apart from the list, so that memory can be opened while that fails or hangs. */
+async function refreshViewer(signal) {
+  const viewer = await api.viewer(signal);
+  if (signal.aborted) return;
+  catalog.viewer = viewer;
+  byId("to-memory").hidden = !viewer.hasMemory;
+}
+
+/** After the list, because it tells what that listing passed over. */
+async function refreshStatus(signal) {
+  const status = await api.status(signal).catch((failure) => ({ ...catalog.status, failure }));
+  if (signal.aborted || !catalog.viewer) return;
+  setStatus(status);
+  showHealth();
+  if (view === "sessions") showSessions();
+}
+
+/** A request may hang for ever. The next gets longer, in case the store is only slow. */
+function askAgain() {
+  showTrouble({ code: "slow" });
+  if (!view) show();
+  patience = Math.min(2 * patience, MOST_PATIENCE);
+  refreshIfSeen();
 }
 
 const refreshIfSeen = () => document.hidden || refresh();
 
 function showTrouble(error) {
-  const key = error && `${error.code} ${Boolean(catalog.viewer)}`;
+  const key = error && `${error.code} ${catalog.listed}`;
   if (key === troubleShown) return;
   troubleShown = key;
   fill(byId("trouble"), error && troubleView(error));
 }
 
 function troubleView({ code, message }) {
-  if (code === "slow") return banner("warn", "Still waiting for the list.", "The store is slow to answer. Refresh asks it again.");
-  if (code === "unauthorized") {
-    return empty("This page is locked", el("p", "Open the whole address that ", el("code", "coldsnap serve"),
-      " printed, with its token, or sign in to the Host. Each start has a new token."));
-  }
-  if (catalog.viewer) return banner("bad", "This list may be out of date.", message, code);
-  return empty("The Sessions could not be listed", el("p", message, " ", el("code", code)), el("p", "This page keeps trying."));
+  if (code === "slow") return banner("warn", "Still waiting for the server.", "This page may be out of date, and keeps asking.");
+  if (code === "unauthorized") return empty("This page is locked", el("p", prose(message)));
+  if (catalog.listed) return banner("bad", "This list may be out of date.", message, code);
+  return banner("bad", "The Sessions could not be listed.", `${message} This page keeps trying.`, code);
 }
 
 function place() {
@@ -98,9 +129,11 @@ async function show() {
     byId(each).hidden = each !== name;
     byId(`to-${each}`).setAttribute("aria-current", each === name ? "page" : "false");
   }
+  byId("waiting").hidden = catalog.listed || troubleShown !== null || name === "memory";
   byId("to-memory").hidden = !viewer?.hasMemory;
   byId("notice").hidden = !viewer?.notice;
   if (!viewer) return;
+  showHealth();
   setText(byId("notice"), viewer.notice ?? "");
   document.title = `${byId(`to-${name}`).textContent} · coldsnap`;
   if (left && left !== name) {
@@ -115,6 +148,12 @@ async function show() {
 byId("refresh").addEventListener("click", () => {
   byId("refresh").classList.add("busy");
   refresh();
+});
+addEventListener("keydown", (event) => {
+  const elsewhere = !view || event.target.closest("input, select, dialog");
+  if (event.key !== "/" || event.ctrlKey || event.metaKey || elsewhere) return;
+  event.preventDefault();
+  byId(view).querySelector("[type=search]").focus();
 });
 history.scrollRestoration = "manual";
 addEventListener("hashchange", show);

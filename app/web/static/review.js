@@ -1,32 +1,18 @@
-// A review, from the proposal to its receipt and its undoing.
+// A review, from the proposal to its approval.
 
 import * as api from "./api.js";
-import { catalog, titleOf } from "./catalog.js";
-import { changeViews } from "./changes.js";
+import { catalog } from "./catalog.js";
+import { changeViews, heldBackView } from "./changes.js";
 import * as dialog from "./dialog.js";
 import { banner, button, el, setDisabled, setText } from "./dom.js";
-import { CAUSES, counted, moment, number, shortId, stateOf } from "./words.js";
+import { openFor, showReceipt } from "./receipt.js";
+import { CAUSES, counted, mayPass, number, tokens } from "./words.js";
 
-const closeButton = (label = "Close") => button(label, dialog.close);
+const APPROVED = { code: "already-approved", message: "It had already been approved, in another tab or by someone else." };
+const PROPOSING_HELPS = ["source-changed", "target-conflict", "stale-plan", "plan-not-found"];
 
-function openFor(sessionId) {
-  const workspace = catalog.workspaces.get(catalog.byId.get(sessionId)?.workspaceId);
-  const about = [workspace && `${workspace} · `, el("span.id.theirs", sessionId)];
-  return dialog.open(titleOf(sessionId), about);
-}
-
-/** Runs one request of the dialog. An answer that comes after it has closed is dropped. */
-async function step(signal, request, onAnswer, onFailure) {
-  dialog.setBusy();
-  const next = await request.then(
-    (answer) => () => onAnswer(answer),
-    (error) => () => onFailure(error),
-  );
-  if (!signal.aborted) next();
-  dispatchEvent(new Event("outdated"));
-}
-
-export function openReview(sessionId) {
+/** `preface` is shown above the plan. */
+export function openReview(sessionId, preface) {
   const signal = openFor(sessionId);
   const words = el("p", "Freezing the Session…");
   const bar = el("progress", { ariaLabel: "Progress" });
@@ -34,25 +20,42 @@ export function openReview(sessionId) {
     setText(words, `Asking the model: ${number(done)} of ${counted(total, "turn")} done`);
     if (done) Object.assign(bar, { max: total, value: done });
   });
+  function proposed(plan) {
+    if (plan.receipt) showReceipt(plan.receipt, signal);
+    else if (plan.unreadable.length) showBlocked(plan);
+    else showPlan(plan, signal, preface);
+  }
   const failed = (error) =>
     dialog.show({
-      status: banner("bad", "Nothing was proposed.", error.message, error.code),
-      actions: [closeButton(), button("Try again", () => openReview(sessionId), "primary")],
+      status: banner("bad", "Nothing was proposed.", error.message, error.cause ?? error.code),
+      actions: [dialog.closeButton(), mayPass(error) && button("Try again", () => openReview(sessionId), "primary")],
     });
-  step(signal, request, (plan) => (plan.receipt ? showReceipt(plan.receipt, signal) : showPlan(plan, signal)), failed);
-  dialog.show({ status: el("div.working", words, bar), actions: closeButton("Cancel") });
+  dialog.show({ status: el("div.working", words, bar), actions: dialog.closeButton("Cancel") });
+  dialog.read(signal, request, proposed, failed).then(() => dispatchEvent(new Event("outdated")));
 }
 
-function showPlan(plan, signal) {
-  const body = changeViews(plan.changes, plan.turns);
-  const again = () => button("Propose again", () => openReview(plan.sessionId), "primary");
+const filesView = (names) => el("p.affected", names.map((name) => el("code", `${name}.md`)));
+
+function showBlocked({ unreadable, changes, turns }) {
+  const status = banner("bad", "A memory file that this plan needs cannot be read.",
+    "Repair it, or forget it under Memory. `coldsnap doctor` names the fault. The plan waits until then.");
+  status.append(filesView(unreadable));
+  dialog.show({ status, body: changeViews(changes, turns), actions: dialog.closeButton() });
+}
+
+function showPlan(plan, signal, preface) {
+  const body = [heldBackView(plan), ...changeViews(plan.changes, plan.turns)];
+  const refused = (error, status) => {
+    if (error.receipt) return showReceipt(error.receipt, signal, status);
+    if (error.free) return openReview(plan.sessionId, offeredAgain(error));
+    // Without an answer nobody knows whether it landed. Proposing again finds out, at no cost.
+    const helps = mayPass(error) || PROPOSING_HELPS.includes(error.code);
+    if (error.names) status.append(filesView(error.names));
+    const again = helps && button("Propose again", () => openReview(plan.sessionId), "primary");
+    dialog.show({ status, body, actions: [dialog.closeButton(), again] });
+  };
   const decide = (request, failure) =>
-    step(signal, request, (receipt) => showReceipt(receipt, signal), (error) => {
-      // Without an answer nobody knows whether it landed. Proposing again finds out, at no cost.
-      const heading = error.code === "unreachable" ? "The outcome is not known." : failure;
-      const status = banner("bad", heading, error.message, error.code);
-      dialog.show({ status, body, actions: [closeButton(), again()] });
-    });
+    dialog.write(signal, request, failure, (receipt) => showReceipt({ ...receipt, turns: plan.turns }, signal), refused);
 
   const consent = el("input", { type: "checkbox", onchange: () => setDisabled(approve, !consent.checked) });
   const approve = button(
@@ -61,47 +64,25 @@ function showPlan(plan, signal) {
     "primary",
   );
   setDisabled(approve, plan.emptiesWorkspace);
-  const discard = button("Discard", () => decide(api.discard(plan.planId), "It was not discarded."));
+  const discard = button("Discard", () => decide(discarded(plan), "It was not discarded."));
+  const workspace = el("span.theirs", catalog.workspaces.get(plan.workspaceId) ?? plan.workspaceName);
   const status = plan.changes.length
-    ? banner("info", `${counted(plan.changes.length, "change")} to the memory of ${plan.workspaceName}.`,
-        "Nothing is written until you approve.")
-    : banner("dull", "No change.", CAUSES[plan.cause]);
+    ? banner("info", [`${counted(plan.changes.length, "change")} to the memory of `, workspace, "."],
+        "Nothing is written until you approve. Close this to decide later.")
+    : banner("dull", "No change.", plan.heldBack.length ? "" : CAUSES[plan.cause]);
   const aside = plan.emptiesWorkspace
     ? el("label.aside", consent, " Delete every record of this Workspace")
     : el("span.aside.quiet", tokens(plan.usage));
-  dialog.show({ status, body, actions: [aside, discard, approve] });
+  dialog.show({ status: [preface, status], body, actions: [aside, discard, approve] });
 }
 
-export function openReceipt(reviewId, sessionId) {
-  const signal = openFor(sessionId);
-  step(signal, api.receipt(reviewId), (receipt) => showReceipt(receipt, signal), (error) =>
-    dialog.show({
-      status: banner("bad", "The review could not be read.", error.message, error.code),
-      actions: closeButton(),
-    }));
-  dialog.show({ status: el("div.working", el("p", "Reading the review…")), actions: closeButton() });
+async function discarded(plan) {
+  const receipt = await api.discard(plan.planId);
+  if (receipt.state !== "cancelled") throw new api.ApiError({ ...APPROVED, receipt });
+  return receipt;
 }
 
-function showReceipt(receipt, signal, trouble) {
-  const { label, tone, meaning } = stateOf(receipt);
-  const undo = () =>
-    step(signal, api.undo(receipt.reviewId), (undone) => showReceipt(undone, signal), (error) => {
-      const heading = error.code === "unreachable" ? "The outcome is not known." : "It was not undone.";
-      showReceipt(receipt, signal, banner("bad", heading, error.message, error.code));
-    });
-  const facts = [receipt.completedAt && moment(receipt.completedAt), `attempt ${receipt.attempt}`, tokens(receipt.usage)];
-  dialog.show({
-    status: trouble ?? banner(tone, `${label}.`, meaning),
-    body: el(receipt.state === "undone" ? "div.undone" : "div", changeViews(receipt.changes)),
-    actions: [
-      el("span.aside.quiet", el("span.id", { title: receipt.reviewId }, shortId(receipt.reviewId)),
-        facts.filter(Boolean).map((fact) => ` · ${fact}`)),
-      receipt.state === "committed" && catalog.viewer?.mayReview && button("Undo", undo),
-      button("Done", dialog.close, "primary"),
-    ],
-  });
-}
-
-function tokens({ inputTokens, outputTokens }) {
-  return inputTokens + outputTokens ? `${number(inputTokens)} tokens in, ${number(outputTokens)} out` : "";
+function offeredAgain({ code }) {
+  const what = code === "target-conflict" ? "Memory" : "The Session's log";
+  return banner("warn", "Not written yet.", `${what} changed in the meantime. The plan was checked again, at no cost. Approve it once more.`);
 }

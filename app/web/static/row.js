@@ -1,21 +1,32 @@
 // One Session in the list. Its elements are made once and updated in place, so focus stays put.
 
-import { catalog, isUpToDate } from "./catalog.js";
-import { button, el, setDisabled, setText } from "./dom.js";
-import { openReceipt, openReview } from "./review.js";
+import { adviceFor, catalog, isUpToDate, sourceTitle } from "./catalog.js";
+import { button, el, fill, prose, setDisabled, setText, titled } from "./dom.js";
+import { openReceipt } from "./receipt.js";
+import { openReview } from "./review.js";
 import { STATUSES, age, moment, stateOf } from "./words.js";
 
+const UNDAMAGED = { "limit-exceeded": "Too large", "unsupported-format": "Unreadable" };
+const LONG_TITLE = 140;
 let made = 0;
 
 export function createRow(sessionId) {
   let row;
+  let unfolded = false;
+  let written = null;
   const key = `row-${++made}`;
   const title = el("span.title.theirs", { id: `${key}-title` });
-  const id = el("span.id.theirs", sessionId);
+  const unfold = button("", () => {
+    unfolded = !unfolded;
+    update(row);
+  }, "link");
+  const source = el("span.tags.source");
+  const id = el("span.id.theirs");
   const tags = el("span.tags");
   const workspace = el("a.theirs");
   const started = el("span.started");
-  const receipt = button("", () => openReceipt(row.latestReceipt.reviewId, sessionId), "link");
+  const isPlan = () => row.review.state === "plan-waiting";
+  const receipt = button("", () => (isPlan() ? openReview(sessionId) : openReceipt(row.review.reviewId, sessionId)), "link");
   const receiptNote = el("span.note");
   const status = el("span");
   const review = button("Review", () => openReview(sessionId));
@@ -26,7 +37,7 @@ export function createRow(sessionId) {
   const node = el(
     "li.row",
     { tabIndex: -1 },
-    el("div.name", title, el("span.under", id, tags)),
+    el("div.name", title, el("span.under", source, id, tags, unfold)),
     el("div.facts", el("span.workspace", workspace), started, el("span.receipt", receipt, receiptNote)),
     el("span.status", status),
     el("span.act", review),
@@ -34,43 +45,58 @@ export function createRow(sessionId) {
   );
   node.dataset.session = sessionId;
 
-  function showReceipt(latest) {
+  function showReview(mayPropose) {
+    const latest = catalog.status && row.review; // Until then, the receipt may mislead.
     receipt.hidden = !latest;
-    setText(receiptNote, latest ? receiptWords(latest) : "Not reviewed");
+    setText(receiptNote, latest ? reviewWords(row) : catalog.status ? "Not reviewed" : "…");
+    receiptNote.classList.toggle("news", row.newTurns === true);
     if (!latest) return;
     const { label, tone } = stateOf(latest);
     setText(receipt, label);
     receipt.className = `link ${tone}`;
-    setDisabled(receipt, !catalog.viewer.hasMemory);
+    setDisabled(receipt, isPlan() ? !mayPropose : !catalog.viewer.hasMemory || latest.state === "unfinished");
+  }
+
+  /** Only when they change, so that a selection survives. */
+  function showTexts() {
+    const text = row.title?.trim() ?? "";
+    const advice = adviceFor(row);
+    const key = JSON.stringify([text, unfolded, advice]);
+    if (key === written) return;
+    written = key;
+    fill(title, titled(text || "Untitled", unfolded ? Infinity : LONG_TITLE));
+    title.classList.toggle("untitled", !text);
+    unfold.hidden = text.length <= LONG_TITLE;
+    setText(unfold, unfolded ? "Less" : "Whole title");
+    reason.hidden = !advice;
+    fill(why, prose(advice?.why));
+    fill(remedy, prose(advice?.remedy));
   }
 
   function update(next) {
     row = next;
-    const { mayReview, hasMemory, hasModel, reasons } = catalog.viewer;
-    node.classList.toggle("ineligible", !row.eligible);
-    setText(title, row.title?.trim() || "Untitled");
-    title.classList.toggle("untitled", !row.title?.trim());
-    title.title = row.title ?? "";
-    id.title = sessionId;
+    const { mayReview, hasMemory, hasModel } = catalog.viewer;
+    const [label, tone] = STATUSES[row.status];
+    // A limit or a format may be the memory's, which can be mended without a change to the log.
+    const possible = row.eligible && row.damage !== "corrupt-session" && hasModel;
+    node.classList.toggle("ineligible", row.status !== "eligible");
+    showTexts();
+    setText(source, row.source === "host" ? "" : sourceTitle(row.source));
+    setText(id, sessionId.startsWith(`${row.source}:`) ? sessionId.slice(row.source.length + 1) : sessionId);
     setText(tags, [row.subagent && "subagent", row.archived && "archived"].filter(Boolean).join(" · "));
 
-    setText(workspace, catalog.workspaces.get(row.workspaceId) ?? "No Workspace");
+    // Without one, the column says what the row is counted as.
+    setText(workspace, catalog.workspaces.get(row.workspaceId) ?? (row.reason === "live" ? "None" : label));
     if (hasMemory && row.workspaceId) workspace.href = `#memory/${encodeURIComponent(row.workspaceId)}`;
     else workspace.removeAttribute("href");
     setText(started, age(row.createdAt));
     started.title = `Started ${moment(row.createdAt)}; last written ${moment(row.modifiedAt)}`;
-    showReceipt(row.latestReceipt);
+    showReview(possible && mayReview);
 
-    const [label, tone] = STATUSES[row.status];
-    setText(status, label);
+    setText(status, (row.eligible && UNDAMAGED[row.damage]) || label);
     status.className = `pill ${tone}`;
-    reason.hidden = row.eligible;
-    setText(why, reasons[row.reason]?.why ?? "");
-    setText(remedy, reasons[row.reason]?.remedy ?? "");
-
-    const possible = row.eligible && hasModel;
     review.hidden = !(mayReview && hasMemory);
-    review.className = possible && !isUpToDate(row) ? "primary" : "";
+    review.className = possible && !row.damage && !isUpToDate(row) ? "primary" : "";
     review.title = hasModel ? "" : "No model is configured";
     setDisabled(review, !possible);
   }
@@ -78,7 +104,7 @@ export function createRow(sessionId) {
   return { node, update };
 }
 
-function receiptWords({ current, completedAt }) {
-  if (!current) return "of an older revision";
-  return completedAt === null ? "" : age(completedAt);
+function reviewWords({ review, newTurns }) {
+  if (newTurns !== false) return newTurns ? "has new turns" : "log written since";
+  return review.completedAt === null ? "" : age(review.completedAt);
 }

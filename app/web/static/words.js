@@ -6,10 +6,16 @@ export const STATUSES = {
   unstable: ["Unstable", "warn"],
   "missing-cwd": ["No directory", "dull"],
   "workspace-unavailable": ["No Workspace", "dull"],
+  damaged: ["Damaged", "bad"],
 };
 
 // For each receipt state: its name, its tone, and what it means.
 const STATES = {
+  "plan-waiting": ["Plan waiting", "info", "A plan awaits approval."],
+  unfinished: ["Unfinished", "info", "The review is under way, or was interrupted."],
+  forgotten: ["Forgotten", "dull", "The text was erased for good."],
+  forgetting: ["Interrupted", "warn", "Forgetting has not finished. Forget the same thing again."],
+  "in-doubt": ["In doubt", "warn", "A commit was interrupted, and the store cannot tell whether it landed."],
   committing: ["Committing", "info", "The change is being written, or was interrupted."],
   committed: ["Committed", "good", "These changes were written to memory."],
   "no-change": ["No change", "dull", "Memory was left as it was."],
@@ -19,7 +25,7 @@ const STATES = {
   "target-conflict": ["Memory changed", "warn", "Memory moved on, so nothing was written."],
   "invalid-proposal": ["Invalid proposal", "bad", "The model's proposal could not be used."],
   "provider-failed": ["Model failed", "bad", "The model gave no usable reply."],
-  "evidence-too-large": ["Too large", "bad", "It needs more requests than the server allows."],
+  "evidence-too-large": ["Too large", "bad", "It needs more requests than one review may make. Review it again to go on."],
   "internal-error": ["Failed", "bad", "A store failed while the change was being written."],
 };
 
@@ -32,22 +38,55 @@ export const CAUSES = {
   "in-doubt": "A commit was interrupted, and the store cannot tell whether it landed.",
 };
 
-export function stateOf({ state, cause }) {
+/** `failures` are the server's words for each way in which a model fails. */
+export function stateOf({ state, cause }, failures = {}) {
   const [label, tone, meaning] = STATES[state] ?? [state, "dull", ""];
-  return { label, tone, meaning: (state !== "undone" && CAUSES[cause]) || meaning };
+  const explained = failures[cause] ? `${failures[cause].why} ${failures[cause].remedy}` : CAUSES[cause];
+  return { label: cause === "discarded" ? "Discarded" : label, tone, meaning: (state !== "undone" && explained) || meaning };
 }
+
+const VERBS = { add: "Added", update: "Edited", delete: "Removed" };
+
+export function entryTitle({ kind, changes: [change] }) {
+  if (kind === "forget") return "Erased for good";
+  return change ? `${VERBS[change.action]} ${change.name}` : "An edit";
+}
+
+// The codes and causes of failures that can pass while the server stays as it is.
+const PASSING = [
+  "unreachable", "busy", "live", "unstable", "source-changed", "evidence-too-large", "backend-error", "source-timeout",
+  "internal-error", "rate-limited", "timed-out", "no-usable-reply",
+];
+
+export const mayPass = ({ code, cause }) => PASSING.includes(cause ?? code);
+
+// Letters with a stroke, which Unicode does not take apart.
+const STROKED = { Đ: "D", Ħ: "H", Ł: "L", Ø: "O" };
+
+/** Without case, accents or invisible marks: İ, I, ı and i are one letter, as are ß and ss. */
+export const folded = (text) =>
+  text.normalize("NFKD").replace(/[\p{Mn}\p{Cf}]/gu, "").toLowerCase().toUpperCase().replace(/[ĐĦŁØ]/g, (letter) => STROKED[letter]);
+
+export const searchWords = (query) => folded(query).split(/\s+/).filter(Boolean);
 
 export const number = new Intl.NumberFormat("en").format;
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
-export const shortId = (reviewId) => reviewId.slice(0, "review-".length + 8);
+export const shortId = (id) => id.slice(0, id.indexOf("-") + 9);
+
+export function tokens({ inputTokens, outputTokens }) {
+  return inputTokens + outputTokens ? `${number(inputTokens)} tokens in, ${number(outputTokens)} out` : "";
+}
 
 const RELATIVE = new Intl.RelativeTimeFormat("en");
 const ABSOLUTE = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+const DAY = new Intl.DateTimeFormat(undefined, { dateStyle: "medium" });
 const MINUTES = { year: 525_960, month: 43_830, day: 1440, hour: 60, minute: 1 };
 
 const isTime = (time) => time !== null && !Number.isNaN(new Date(time).getTime());
 
 export const moment = (time) => (isTime(time) ? ABSOLUTE.format(time) : "at an unknown time");
+
+export const day = (time) => (isTime(time) ? DAY.format(time) : "");
 
 export function age(time) {
   if (!isTime(time)) return "unknown";

@@ -1,0 +1,179 @@
+"""What the adapters over a framework's own tables share: owners, Snapshots, turns and SQLite."""
+
+import json
+import sqlite3
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from functools import cache
+from inspect import isawaitable
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from coldsnap.ports._internal.values import bulk_builder
+from coldsnap.ports.errors import BackendError, SourceNotFound
+from coldsnap.ports.sessions import Inspection, SessionHeader, Snapshot
+from coldsnap.ports.turns import turn_events
+from coldsnap.ports.users import user_cwd
+from coldsnap.runtime.threads import run_blocking
+
+UserIds = Mapping[str, str | None]
+Owners = Callable[[Sequence[str]], UserIds | Awaitable[UserIds]]
+
+TIMEOUT = 30
+_build_header, _build_snapshot = bulk_builder(SessionHeader), bulk_builder(Snapshot)
+
+
+class Message(NamedTuple):
+    """`text` is a tool's name for a `tool`. A `step` is what the assistant says on its way, and a
+    `notice` stands in the user's place without being the user's. Only the `time` of a turn's
+    first message is used."""
+
+    role: Literal["user", "notice", "summary", "assistant", "step", "tool"]
+    text: str
+    time: int | None = None
+    succeeded: bool = True
+
+
+class Conversations(ABC):
+    """A `SessionPersistence`, with lookup, given two blocking reads of the tables."""
+
+    def __init__(self, owners: Owners, secret: bytes) -> None:
+        if not callable(owners):
+            raise TypeError("owners takes a function from conversation ids to {id: user id}")
+        if not isinstance(secret, bytes):
+            raise TypeError(f"secret must be bytes, not {type(secret).__name__}")
+        self._owners, self._secret = owners, secret
+        self._listed: dict[str, Snapshot] = {}
+
+    @abstractmethod
+    def _revisions(self, ids: Sequence[str] | None) -> dict[str, str]:
+        """By id, of these conversations or of all.
+
+        Strings alone, since objects by the thousand would set off the Host's garbage collector.
+        """
+
+    @abstractmethod
+    def _times(self, revision: str) -> tuple[int, int | None]:
+        """`created_at` and `modified_at`, which a revision holds."""
+
+    @abstractmethod
+    def _read(self, session_id: str) -> tuple[str, list[Message]]:
+        """The messages, after the revision that they belong to."""
+
+    async def list_snapshots(self) -> Sequence[Snapshot]:
+        self._listed = listed = await self._snapshots(await run_blocking(self._revisions, None))
+        return list(listed.values())
+
+    async def snapshots_of(self, session_ids: Collection[str]) -> Sequence[Snapshot]:
+        found = await run_blocking(self._revisions, list(session_ids))
+        wanted = {each: found[each] for each in session_ids if each in found}
+        return list((await self._snapshots(wanted)).values())
+
+    async def inspect(self, session_id: str) -> Inspection:
+        revision, messages = await run_blocking(self._read, session_id)
+        [snapshot] = (await self._snapshots({session_id: revision})).values()
+        events = await run_blocking(_events, messages)
+        return Inspection(header=snapshot.header, events=events, revision=revision)
+
+    async def _snapshots(self, revisions: dict[str, str]) -> dict[str, Snapshot]:
+        if not revisions:
+            return {}
+        # In a thread, since a plain function may well query a database.
+        answer = await run_blocking(self._owners, list(revisions))
+        users = await answer if isawaitable(answer) else answer
+        return await run_blocking(self._owned, revisions, users)
+
+    def _owned(self, revisions: dict[str, str], users: UserIds) -> dict[str, Snapshot]:
+        if not isinstance(users, Mapping):
+            raise TypeError(f"owners must give {{id: user id}}, not {type(users).__name__}")
+        # A driver may give UUIDs or numbers, and no conversation would ever have an owner.
+        if odd := {type(key).__name__ for key in users if not isinstance(key, str)}:
+            raise TypeError(f"owners must give each id as a string, not as {min(odd)}")
+
+        @cache
+        def cwd_of(user_id: str | None) -> str | None:
+            # An empty id is nobody's: all who are not signed in would share its memory.
+            return None if user_id is None or user_id == "" else user_cwd(user_id, self._secret)
+
+        return {
+            session_id: self._snapshot(session_id, revision, cwd_of(users.get(session_id)))
+            for session_id, revision in revisions.items()
+        }
+
+    def _snapshot(self, session_id: str, revision: str, cwd: str | None) -> Snapshot:
+        last = self._listed.get(session_id)
+        if last is not None and last.revision == revision and last.header.cwd == cwd:
+            return last
+        created_at, modified_at = self._times(revision)
+        header = {"id": session_id, "created_at": created_at, "cwd": cwd, "subagent": False}
+        return _build_snapshot(
+            {
+                "header": _build_header(header),
+                "revision": revision,
+                "modified_at": modified_at,
+                "title": None,
+                "archived": False,
+            }
+        )
+
+
+def no_such(session_id: str) -> BackendError:
+    return BackendError(f"there is no conversation {session_id!r}")
+
+
+@contextmanager
+def open_sqlite(path: Path) -> Iterator[sqlite3.Connection]:
+    """A connection of our own, so that the Host's never waits for us. Creates no database."""
+    if not path.is_file():
+        raise SourceNotFound(f"there is no SQLite database at {path}")
+    try:
+        uri = f"{path.as_uri()}?mode=rw"
+        with closing(sqlite3.connect(uri, TIMEOUT, isolation_level=None, uri=True)) as connection:
+            yield connection
+    except sqlite3.Error as error:
+        raise BackendError(f"the SQLite database {path} cannot be used: {error}") from error
+
+
+def fetch_revisions(
+    connection: sqlite3.Connection, query: str, ids: Sequence[str] | None
+) -> dict[str, str]:
+    """Run a query whose columns are `id` and `revision`, and which may use `:ids` as JSON."""
+    # As one value: sqlite3 gives up the GIL for each row, and a busy loop is slow to hand it back.
+    packed = f"SELECT json_group_object(id, revision) FROM ({query})"
+    [(revisions,)] = connection.execute(packed, {"ids": json.dumps(ids)})
+    return dict(json.loads(revisions))
+
+
+def starts_turn(message: Message, previous: Message | None) -> bool:
+    """A summary is a turn of its own, so that the turns after it stay as they were reviewed."""
+    if previous is None or previous.role == "summary":
+        return True
+    return message.role in ("user", "notice", "summary")
+
+
+def _turns(messages: Iterable[Message]) -> list[list[Message]]:
+    turns: list[list[Message]] = []
+    for message in messages:
+        if starts_turn(message, turns[-1][-1] if turns else None):
+            turns.append([])
+        turns[-1].append(message)
+    return turns
+
+
+def _events(messages: Iterable[Message]) -> list[dict[str, Any]]:
+    turns = _turns(messages)
+    events = []
+    for turn, following in zip(turns, [*turns[1:], None], strict=False):
+        first, last = turn[0], turn[-1]
+        time = first.time
+        if first.role == "summary" and following and time and following[0].time:
+            time = min(time, following[0].time)  # What it retells is older than what was kept.
+        events += turn_events(
+            user=first.text if first.role == "user" else None,
+            summary=first.text if first.role == "summary" else None,
+            assistant=last.text if last.role == "assistant" else None,
+            tools=[(each.text, each.succeeded) for each in turn if each.role == "tool"],
+            time=time,
+        )
+    return events

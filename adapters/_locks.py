@@ -1,0 +1,130 @@
+"""Seeing an agent's locks without touching them.
+
+An agent tries its `flock` once, so even a shared lock taken for an instant can make a user's
+resume fail. The kernel's table shows who holds what, and reading it takes no lock of theirs.
+"""
+
+import os
+import re
+import sys
+from typing import NamedTuple
+
+_TABLE = "/proc/locks"
+_MOUNTS = "/proc/self/mountinfo"
+_INITIAL_PID_NAMESPACE = "pid:[4026531836]"
+_PAGE = 4096
+# A holder's line. A waiter's has "->" before the kind.
+_HELD = re.compile(rb"^\d+: FLOCK +\S+ +\S+ +\S+ +([0-9a-f]+:[0-9a-f]+:\d+) ", re.MULTILINE)
+# File systems that a process under another kernel may have mounted too.
+_SHARED = re.compile(
+    r"nfs4?|cifs|smb.*|9p|virtiofs|vboxsf|prl_fs|drvfs|fakeowner|fuse(\..*)?"
+    r"|ceph|glusterfs|lustre|beegfs|gpfs|afs|gfs2|ocfs2"
+)
+
+
+class Mount(NamedTuple):
+    kind: str
+    device: int
+    """As the table names it, which `stat` may not."""
+
+
+class HeldLocks(NamedTuple):
+    devices_by_inode: dict[int, set[int]]
+
+    def holds(self, path: str) -> bool:
+        """Whether this file is locked. Raises OSError if that cannot be told."""
+        if not self.devices_by_inode:
+            return False
+        try:
+            status = os.stat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        devices = self.devices_by_inode.get(status.st_ino)
+        if devices is None:
+            return False
+        if status.st_dev in devices or os.major(status.st_dev) != 0:
+            return status.st_dev in devices
+        # On btrfs and overlayfs stat gives a made-up device. For an overlay, some kernels list
+        # the device of a layer, so there the inode alone decides, which errs towards "live".
+        mount = mount_of(path)
+        return mount is None or mount.kind == "overlay" or mount.device in devices
+
+
+def held_locks() -> HeldLocks | None:
+    """Every flock held throughout this call, and perhaps others. None if there is no table."""
+    try:
+        entries = _held_entries()
+    except (FileNotFoundError, PermissionError):
+        return None
+    held: dict[int, set[int]] = {}
+    for entry in entries:
+        major, minor, inode = entry.split(b":")
+        held.setdefault(int(inode), set()).add(os.makedev(int(major, 16), int(minor, 16)))
+    return HeldLocks(held)
+
+
+def _held_entries() -> set[bytes]:
+    # The kernel serves the table a page at a time, and an unlock between two pages drops a line
+    # at that boundary. So read again with the boundaries moved, until two readings agree.
+    pages = _read_table(_PAGE)
+    entries = set(_HELD.findall(b"".join(pages)))
+    if len(pages) <= 1 and sum(map(len, pages)) < _PAGE // 2:
+        return entries  # It came whole, in one piece.
+    for first_read in (_PAGE // 2, _PAGE // 4, 3 * _PAGE // 4):
+        previous, pages = b"".join(pages), _read_table(first_read)
+        if (table := b"".join(pages)) == previous:
+            break
+        entries.update(_HELD.findall(table))
+    return entries
+
+
+def _read_table(first_read: int) -> list[bytes]:
+    with open(_TABLE, "rb", buffering=0) as table:
+        pages = [table.read(first_read)]
+        while page := table.read(_PAGE):
+            pages.append(page)
+    return pages
+
+
+def why_locks_may_be_hidden(root: str) -> str | None:
+    """Why a Session under `root` could be held although the table does not show it."""
+    if sys.platform != "linux":
+        return "this operating system has no /proc/locks"
+    try:
+        with open(_TABLE, "rb"):
+            namespace = os.readlink("/proc/self/ns/pid")
+    except (FileNotFoundError, PermissionError):
+        return "/proc cannot be read"
+    if namespace != _INITIAL_PID_NAMESPACE:
+        return "this process is in a pid namespace (a container), which hides locks held outside"
+    if not is_local(root):
+        return "the Sessions may be on a shared mount, which hides locks held elsewhere"
+    return None
+
+
+def is_local(root: str) -> bool:
+    """Whether `root` is known to lie on a file system that only this kernel uses."""
+    mount = mount_of(root)
+    return mount is not None and not _SHARED.fullmatch(mount.kind)
+
+
+def mount_of(path: str) -> Mount | None:
+    """The last and deepest mount that holds `path`, if that is known."""
+    try:
+        with open(_MOUNTS, "rb") as mounts:
+            lines = mounts.readlines()
+    except (FileNotFoundError, PermissionError):
+        return None
+    place, deepest, found = os.fsencode(os.path.realpath(path) + "/"), b"", None
+    for line in lines:
+        mount, _, details = line.partition(b" - ")
+        _, _, device, _, point, *_ = mount.split(b" ")
+        point = re.sub(rb"\\([0-7]{3})", _unescape, point).rstrip(b"/") + b"/"
+        if place.startswith(point) and len(point) >= len(deepest):
+            kind = os.fsdecode(details.split(b" ")[0])
+            deepest, found = point, Mount(kind, os.makedev(*map(int, device.split(b":"))))
+    return found
+
+
+def _unescape(match: re.Match[bytes]) -> bytes:
+    return bytes([int(match[1], 8)])

@@ -1,0 +1,89 @@
+"""Telling that a file has changed, without reading it."""
+
+import os
+import time
+from collections.abc import Callable, Iterable
+from operator import attrgetter
+from typing import Generic, TypeVar
+
+Content = TypeVar("Content")
+
+# What a file's revision is made of. It changes with every write, rename or change of mode.
+Stamp = tuple[int, ...]
+stamp_of: Callable[[os.stat_result], Stamp] = attrgetter(
+    "st_dev", "st_ino", "st_size", "st_mtime_ns", "st_ctime_ns"
+)
+
+# Longer than a tick of the kernel's clock; and than that of a file system that counts seconds.
+_TICK_NS = 50 * 10**6
+_COARSE_TICK_NS = 3 * 10**9
+
+
+def is_settled(status: os.stat_result, now_ns: int) -> bool:
+    """Whether any change after `now_ns` must alter the stamp. Only for a local file system."""
+    changed = status.st_ctime_ns
+    return now_ns - changed > (_TICK_NS if changed % 10**9 else _COARSE_TICK_NS)
+
+
+def file_stamp(path: str) -> Stamp | None:
+    try:
+        return stamp_of(os.stat(path))
+    except OSError:
+        return None
+
+
+def revision_of(*statuses: os.stat_result) -> str:
+    """The revision of a Session that is stored in these files."""
+    return "+".join(["%d:%d:%d:%d:%d" % stamp_of(status) for status in statuses])  # noqa: UP031
+
+
+class StampCache(Generic[Content]):
+    """Checks the file on every call, and reads it only if it has changed. Threads may share it."""
+
+    def __init__(self, read: Callable[[str, os.stat_result], Content]) -> None:
+        self._read = read
+        self._known: dict[str, tuple[Stamp, Content]] = {}
+
+    def __len__(self) -> int:
+        return len(self._known)
+
+    def get(self, path: str) -> Content:
+        # Before the reading: a write in between then shows as a change, never as agreement.
+        status = os.stat(path)
+        stamp, known = stamp_of(status), self._known.get(path)
+        if known is None or known[0] != stamp:
+            known = self._known[path] = (stamp, self._read(path, status))
+        return known[1]
+
+    def keep_only(self, paths: Iterable[str]) -> None:
+        for path in self._known.copy().keys() - paths:
+            self._known.pop(path, None)
+
+
+class FolderCache(Generic[Content]):
+    """As `StampCache`, for what is made of a folder's names.
+
+    A folder can change twice within one tick and keep its stamp. So one that has just changed is
+    listed again, and so is any that is not `local`, since its times come from another clock.
+    """
+
+    def __init__(self, read: Callable[[str], Content], *, local: bool) -> None:
+        self._read = read
+        self._local = local
+        self._known: dict[str, tuple[Stamp, Content]] = {}
+
+    def get(self, folder: str) -> Content:
+        if not self._local:
+            return self._read(folder)
+        now, status = time.time_ns(), os.stat(folder)
+        stamp, known = stamp_of(status), self._known.get(folder)
+        if known is not None and known[0] == stamp:
+            return known[1]
+        content = self._read(folder)
+        if is_settled(status, now):
+            self._known[folder] = (stamp, content)
+        return content
+
+    def keep_only(self, folders: Iterable[str]) -> None:
+        for folder in self._known.copy().keys() - folders:
+            self._known.pop(folder, None)

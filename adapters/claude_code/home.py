@@ -1,0 +1,149 @@
+"""`ClaudeCodeHome`: the ports over a home."""
+
+import os
+import sys
+import time
+from collections.abc import Collection, Iterable, Sequence
+from datetime import timedelta
+from functools import partial
+from typing import ClassVar
+
+from coldsnap.adapters._folders import require_folder
+from coldsnap.adapters._home import DEFAULT_QUIET_FOR, FileHome, checkpoint
+from coldsnap.adapters._lines import Lines, LogChanged, open_log
+from coldsnap.adapters._problems import Damage, Remedies
+from coldsnap.adapters._rows import Rows
+from coldsnap.adapters._stamps import StampCache, revision_of
+from coldsnap.adapters._turns import events_of
+from coldsnap.adapters.claude_code import layout
+from coldsnap.adapters.claude_code.conversation import Conversation
+from coldsnap.adapters.claude_code.ends import Transcript, read_ends
+from coldsnap.adapters.claude_code.registry import read_registry
+from coldsnap.adapters.claude_code.rows import SAID
+from coldsnap.ports import BackendError, EventLog, Inspection, Limits, UnsupportedFormat
+from coldsnap.ports._internal.paths import absolute
+from coldsnap.ports.limits import DEFAULT_LIMITS
+
+# Only a catalog asks about so many ids, and it has listed them a moment ago.
+_MANY_IDS = 1000
+
+
+class ClaudeCodeHome(FileHome[Transcript]):
+    """A `SessionPersistence` with lookup, and an `AgentRegistry`, over a Claude Code home.
+
+    Ids are `claude-code:<id>`. It creates no file. Cancelling a call stops its thread.
+
+    Args:
+        path: Default: `$CLAUDE_CONFIG_DIR`, else `~/.claude`.
+        quiet_for: Where Claude Code does not show whether a Session is open, it counts as live
+            for this many seconds after its last write.
+    """
+
+    remedies: ClassVar[Remedies] = {
+        UnsupportedFormat: "Upgrade coldsnap: a newer Claude Code may have written it.",
+        Exception: "Restore it from a backup, or move it out of the projects folder.",
+    }
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        quiet_for: float | timedelta = DEFAULT_QUIET_FOR,
+        limits: Limits = DEFAULT_LIMITS,
+    ) -> None:
+        place = layout.default_home() if path is None else absolute(path)
+        super().__init__(place, quiet_for=quiet_for, limits=limits)
+        self._ends = StampCache(partial(read_ends, limits))
+        self._tree = layout.transcripts(place)
+        self._listed: Sequence[Transcript] = ()
+
+    def _everything(self, damage: Damage) -> list[Transcript]:
+        require_folder(self._path, "Claude Code")
+        paths = [path for _, [path] in self._tree.everything(damage)]
+        self._ends.keep_only(paths)
+        logs = self._listed = self._transcripts(paths, damage)
+        return logs
+
+    def _only(self, session_ids: Collection[str], damage: Damage) -> list[Transcript]:
+        require_folder(self._path, "Claude Code")
+        if not session_ids:
+            return []
+        of_others = Damage(self.remedies)
+        if any(each.startswith(layout.PREFIX + layout.SUBAGENT) for each in session_ids):
+            found = self._tree.only(session_ids, of_others)
+        else:
+            found = self._tree.only(session_ids, of_others, depth=1)
+        return self._transcripts([path for _, [path] in found], damage)
+
+    def _transcripts(self, paths: Iterable[str], damage: Damage) -> list[Transcript]:
+        logs = []
+        for count, path in enumerate(paths):
+            if count % 64 == 0:
+                checkpoint()
+            try:
+                if (log := self._ends.get(path)) is not None:
+                    logs.append(log)
+            except (OSError, BackendError) as error:
+                damage.pass_over(path, error)
+        return logs
+
+    def _read(self, log: Transcript, *, strict: bool) -> Inspection:
+        header, revision = log.snapshot.header, log.snapshot.revision
+        if header.subagent:  # No human speaks there, and the parent's answer has the outcome.
+            return Inspection(header=header, events=EventLog(), revision=revision)
+        with open_log(log.path) as (file, status):
+            if revision_of(status) != revision:
+                raise LogChanged("it changed while it was read")
+            rows = Rows(Lines(file, self._limits, checkpoint), self._limits, SAID)
+            conversation = Conversation(layout.name_of(log.path), rows)
+        turns = conversation.take_turns()
+        if (damage := rows.damage()) and (strict or not turns):
+            raise damage
+        events = events_of(turns, unknown_rows=conversation.unknown_rows)
+        return Inspection(header=header, events=events, revision=revision)
+
+    def _live(self, session_ids: Collection[str]) -> set[str]:
+        registry = read_registry(self._path)
+        live = registry.running.intersection(session_ids)
+        if len(session_ids) >= _MANY_IDS and not registry.incomplete:
+            # The registry alone decides about these, so their files need no third look.
+            decided = {
+                log.owner
+                for log in self._listed
+                if log.registers and not log.snapshot.header.subagent
+            }
+            session_ids = set(session_ids) - (decided - registry.elsewhere.keys())
+        recent = time.time() - self._quiet_for
+        for log in self._only(session_ids, Damage(self.remedies)):
+            # A resume shows in the entry before it does in the transcript.
+            opened = registry.elsewhere.get(log.owner, 0)
+            in_doubt = self._quiet_for and (opened or registry.incomplete or not log.registers)
+            if (
+                log.owner in registry.running
+                or registry.unreadable
+                or (in_doubt and max(log.written, opened) > recent)
+            ):
+                live.add(log.snapshot.header.id)
+        return live
+
+    def _liveness(self, logs: Sequence[Transcript]) -> str:
+        registry = read_registry(self._path)
+        if registry.unreadable:
+            return (
+                f"unknown, because {registry.unreadable} cannot be read and its process is "
+                "running. Every Session counts as live until it ends, or that file is removed."
+            )
+        if registry.incomplete:
+            return f"uncertain, because {registry.incomplete}. So a Session also {self._guess}"
+        old = sum(not log.registers for log in logs)
+        away = sum(log.owner in registry.elsewhere for log in logs)
+        exceptions = [f"{old:,} written by a release before 2.1.139"] * bool(old)
+        exceptions += [f"{away:,} opened in another container or machine"] * bool(away)
+        if exceptions:
+            return (
+                "exact from Claude Code's list of its processes, except for some Sessions: "
+                f"{' and '.join(exceptions)}. Each of those {self._guess}"
+            )
+        if sys.platform != "linux":
+            return "exact, except that a killed Claude Code counts as running if its pid is reused."
+        return "exact. Claude Code lists its processes, and each is checked."

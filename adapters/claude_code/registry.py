@@ -1,0 +1,117 @@
+"""Claude Code's list of its running processes, `sessions/<pid>.json`, checked against the system.
+
+An entry outlives `kill -9`, and its pid may since have gone to another process.
+"""
+
+import os
+import sys
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from coldsnap.adapters._files import read_start
+from coldsnap.adapters._folders import names_in
+from coldsnap.adapters._problems import OUT_OF_RESOURCES
+from coldsnap.adapters._rows import Row, row_of, string
+from coldsnap.adapters.claude_code.layout import PREFIX
+
+_LARGEST_ENTRY = 1 << 20
+_LARGEST_PID = 2**31 - 1
+
+
+@dataclass
+class Registry:
+    running: set[str] = field(default_factory=set)
+    elsewhere: dict[str, float] = field(default_factory=dict)
+    """Sessions that were opened where no pid can be checked, and when their entry was written."""
+    incomplete: str | None = None
+    """Why an open Session may be in neither."""
+    unreadable: str | None = None
+    """The entry of a running process, which may have any Session open."""
+
+
+def read_registry(home: str) -> Registry:
+    folder, registry = os.path.join(home, "sessions"), Registry()
+    try:
+        names = os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return Registry(incomplete="the home has no sessions folder that can be read")
+    domain = _own_domain()
+    for name in names:
+        pid, extension = os.path.splitext(name)
+        if extension == ".json" and pid.isdecimal():
+            _add(registry, os.path.join(folder, name), int(pid), domain)
+    return registry
+
+
+def _add(registry: Registry, path: str, pid: int, own_domain: str) -> None:
+    try:
+        status = os.stat(path)
+        entry = row_of(read_start(path, status, _LARGEST_ENTRY)) or {}
+    except FileNotFoundError:
+        return
+    except OSError as error:
+        if error.errno in OUT_OF_RESOURCES:
+            raise
+        entry = {}
+    if not string(entry.get("sessionId")):
+        registry.incomplete = f"{path} cannot be read"
+        if _exists(pid, None):
+            registry.unreadable = path
+        return
+    session_id, domain = PREFIX + entry["sessionId"], string(entry.get("pidDomain"))
+    pid = entry["pid"] if isinstance(entry.get("pid"), int) else pid
+    if _is_here(domain, own_domain):
+        if _exists(pid, entry.get("procStart")):
+            registry.running.add(session_id)
+    elif _runs_in_a_container(entry, domain):
+        registry.running.add(session_id)
+    else:
+        registry.elsewhere[session_id] = max(status.st_mtime, registry.elsewhere.get(session_id, 0))
+
+
+def _own_domain() -> str:
+    """As Claude Code writes it: `linux:<machine id>:pid:[<namespace>]`."""
+    machine = namespace = ""
+    with suppress(OSError), open("/etc/machine-id", encoding="ascii", errors="replace") as file:
+        machine = file.read().strip()
+    with suppress(OSError):
+        namespace = os.readlink("/proc/self/ns/pid")
+    return f"linux:{machine}:{namespace}"
+
+
+def _is_here(domain: str, own_domain: str) -> bool:
+    if sys.platform == "linux":
+        return domain in ("", own_domain)
+    return os.name == "posix" and not domain.startswith(("linux", "win"))
+
+
+def _exists(pid: int, started: object) -> bool:
+    if os.name != "posix" or not 0 < pid <= _LARGEST_PID:
+        return False
+    try:
+        os.kill(pid, 0)  # Sends nothing.
+    except ProcessLookupError:
+        return False
+    except PermissionError:
+        pass
+    try:
+        return _is_that_process(str(pid), started)
+    except OSError:  # There is no /proc, or it hides the process.
+        return True
+
+
+def _is_that_process(pid: str, started: object) -> bool:
+    with open(f"/proc/{pid}/stat", "rb") as file:
+        # From field 3 on: the name before it can hold spaces and brackets.
+        fields = file.read().rpartition(b")")[2].decode().split()
+    return fields[0] not in "ZX" and (not str(started).isdecimal() or fields[19] == str(started))
+
+
+def _runs_in_a_container(entry: Row, domain: str) -> bool:
+    """A namespace below this one shows its processes here, under other pids."""
+    for pid in filter(str.isdecimal, names_in("/proc") if entry.get("procStart") else ()):
+        with suppress(OSError):
+            in_it = domain.endswith(os.readlink(f"/proc/{pid}/ns/pid"))
+            if in_it and _is_that_process(pid, entry["procStart"]):
+                return True
+    return False

@@ -1,0 +1,212 @@
+"""`CodexHome`: the ports over a home."""
+
+import os
+import time
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import timedelta
+from functools import partial
+from itertools import chain, pairwise, product
+from typing import ClassVar
+
+import msgspec
+
+from coldsnap.adapters._folders import require_folder
+from coldsnap.adapters._home import DEFAULT_QUIET_FOR, FileHome, checkpoint
+from coldsnap.adapters._problems import Damage, Remedies
+from coldsnap.adapters._rows import release_of
+from coldsnap.adapters._stamps import StampCache, revision_of
+from coldsnap.adapters._turns import events_of
+from coldsnap.adapters.codex import layout
+from coldsnap.adapters.codex.conversation import Conversation
+from coldsnap.adapters.codex.header import Rollout, read_header, read_titles
+from coldsnap.adapters.codex.history import History
+from coldsnap.adapters.codex.writers import Writers, find_writers
+from coldsnap.ports import (
+    BackendError,
+    Inspection,
+    Limits,
+    SessionHeader,
+    Snapshot,
+    UnsupportedFormat,
+)
+from coldsnap.ports._internal.paths import absolute
+from coldsnap.ports._internal.values import bulk_builder
+from coldsnap.ports.limits import DEFAULT_LIMITS
+
+_FIRST_KNOWN_TO_LOCK = (0, 167, 0)
+
+_build_header, _build_snapshot = bulk_builder(SessionHeader), bulk_builder(Snapshot)
+
+
+class _Session(msgspec.Struct, gc=False):
+    path: str
+    snapshot: Snapshot
+    rollouts: list[Rollout]
+    """Oldest first."""
+
+
+class CodexHome(FileHome[_Session]):
+    """A `SessionPersistence` with lookup, and an `AgentRegistry`, over a Codex home.
+
+    Ids are `codex:<id>`. It creates no file, takes no lock and never opens Codex's database.
+    Cancelling a call stops its thread.
+
+    Args:
+        path: Default: `$CODEX_HOME`, else `~/.codex`.
+        quiet_for: Where the system does not show whether a Session is open, it counts as live for
+            this many seconds after its last write.
+    """
+
+    remedies: ClassVar[Remedies] = {
+        UnsupportedFormat: "If a newer Codex wrote it, upgrade coldsnap.",
+        Exception: "Restore it from a backup, or move the Session's files out of the home.",
+    }
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        quiet_for: float | timedelta = DEFAULT_QUIET_FOR,
+        limits: Limits = DEFAULT_LIMITS,
+    ) -> None:
+        place = layout.default_home() if path is None else absolute(path)
+        super().__init__(place, quiet_for=quiet_for, limits=limits)
+        self._headers = StampCache(partial(read_header, limits))
+        self._titles = StampCache(partial(read_titles, limits))
+        self._trees = layout.rollouts(place)
+        self._archive = os.path.join(place, layout.ARCHIVE, "")
+        # Threads share this, so a listing replaces it whole.
+        self._listed: Mapping[str, _Session] = {}
+
+    def _everything(self, damage: Damage) -> list[_Session]:
+        require_folder(self._path, "Codex")
+        files = _by_session(tree.everything(damage) for tree in self._trees)
+        self._headers.keep_only(chain.from_iterable(files.values()))
+        sessions = self._sessions(files, self._read_titles(damage), damage)
+        self._listed = {session.snapshot.header.id: session for session in sessions}
+        return sessions
+
+    def _only(self, session_ids: Collection[str], damage: Damage) -> list[_Session]:
+        require_folder(self._path, "Codex")
+        if not session_ids:
+            return []
+        of_others = Damage(self.remedies)
+        files = _by_session(tree.only(session_ids, of_others) for tree in self._trees)
+        return self._sessions(files, self._read_titles(of_others), damage)
+
+    def _read_titles(self, damage: Damage) -> Mapping[str, str]:
+        path = os.path.join(self._path, layout.TITLES)
+        try:
+            return self._titles.get(path)
+        except (OSError, BackendError) as error:
+            damage.pass_over(path, error)
+            return {}
+
+    def _sessions(
+        self, files: Mapping[str, list[str]], titles: Mapping[str, str], damage: Damage
+    ) -> list[_Session]:
+        sessions = []
+        for count, (session_id, paths) in enumerate(files.items()):
+            if count % 64 == 0:
+                checkpoint()
+            if not (rollouts := self._rollouts(paths, damage)):
+                continue
+            session, title = self._listed.get(session_id), titles.get(session_id) or None
+            if session is None or session.rollouts != rollouts or session.snapshot.title != title:
+                snapshot = self._snapshot(session_id, rollouts, title)
+                session = _Session(rollouts[-1].path, snapshot, rollouts)
+            sessions.append(session)
+            if len(rollouts) > 1:  # A file that is there twice makes the id ambiguous.
+                sessions += [
+                    _Session(one.path, session.snapshot, rollouts)
+                    for one, following in pairwise(rollouts)
+                    if one.id == following.id
+                ]
+        return sessions
+
+    def _rollouts(self, paths: list[str], damage: Damage) -> list[Rollout]:
+        """Empty if one is damaged: without it, reverted turns could pass for the conversation."""
+        rollouts = []
+        for path in paths:
+            try:
+                if (rollout := self._headers.get(path)) is not None:
+                    rollouts.append(rollout)
+            except (OSError, BackendError) as error:
+                damage.pass_over(path, error)
+                return []
+        if len(rollouts) > 1:
+            rollouts.sort(key=lambda each: (each.id != each.meta.id, each.id, each.path))
+        return rollouts
+
+    def _snapshot(self, session_id: str, rollouts: list[Rollout], title: str | None) -> Snapshot:
+        first, statuses = rollouts[0], [rollout.status for rollout in rollouts]
+        source = first.meta.source
+        header = {
+            "id": session_id,
+            "created_at": first.created_at,
+            "cwd": first.meta.cwd or None,
+            "subagent": isinstance(source, dict) and ("subagent" in source or "internal" in source),
+        }
+        return _build_snapshot(
+            {
+                "header": _build_header(header),
+                "revision": revision_of(*statuses),
+                "modified_at": max(status.st_mtime_ns for status in statuses) // 1_000_000,
+                "title": title,
+                "archived": rollouts[-1].path.startswith(self._archive),
+            }
+        )
+
+    def _read(self, log: _Session, *, strict: bool) -> Inspection:
+        header, history = log.snapshot.header, History(log.rollouts, self._limits)
+        conversation = Conversation(log.rollouts[0].meta, history)
+        turns = conversation.take_turns(subagent=header.subagent)
+        if history.damage and (strict or not turns):
+            raise history.damage
+        events = events_of(turns, unknown_rows=0 if header.subagent else conversation.unknown_rows)
+        return Inspection(header=header, events=events, revision=log.snapshot.revision)
+
+    def _live(self, session_ids: Collection[str]) -> set[str]:
+        require_folder(self._path, "Codex")
+        writers = find_writers(self._path)
+        live = writers.locked.intersection(session_ids)
+        for session in self._only(writers.appending.keys() & session_ids, Damage(self.remedies)):
+            session_id = session.snapshot.header.id
+            pairs = product(session.rollouts, writers.appending[session_id])
+            if any(os.path.samestat(rollout.status, status) for rollout, status in pairs):
+                live.add(session_id)
+        if self._quiet_for and (writers.hidden or writers.files_hidden):
+            recent = time.time() - self._quiet_for
+            for session in self._only(session_ids, Damage(self.remedies)):
+                session_id = session.snapshot.header.id
+                # A resume makes the lock's file, and may append nothing.
+                written = max(rollout.status.st_mtime for rollout in session.rollouts)
+                if max(written, writers.opened.get(session_id, 0)) > recent and _in_doubt(
+                    session, writers
+                ):
+                    live.add(session_id)
+        return live
+
+    def _liveness(self, logs: Sequence[_Session]) -> str:
+        writers = find_writers(self._path)
+        if writers.hidden:
+            return f"uncertain, because {writers.hidden}. So a Session also {self._guess}"
+        if old := sum(_in_doubt(session, writers) for session in logs):
+            return (
+                f"exact from /proc/locks, except for {old:,} of the Sessions: their release may "
+                f"take no lock, and a running Codex hides its files. Each of those {self._guess}"
+            )
+        return "exact. /proc shows every lock and every rollout that Codex holds here."
+
+
+def _by_session(found: Iterable[list[tuple[str, list[str]]]]) -> dict[str, list[str]]:
+    """A revert on a later day puts its file into that day's folder."""
+    files: dict[str, list[str]] = {}
+    for session_id, paths in chain.from_iterable(found):
+        files[session_id] = files[session_id] + paths if session_id in files else paths
+    return files
+
+
+def _in_doubt(session: _Session, writers: Writers) -> bool:
+    takes_lock = release_of(session.rollouts[-1].meta.cli_version) >= _FIRST_KNOWN_TO_LOCK
+    return bool(writers.hidden) or (writers.files_hidden and not takes_lock)

@@ -1,0 +1,74 @@
+"""Who has a Session open, seen without trying its lock: a busy lock fails the user's resume."""
+
+import os
+import stat
+from contextlib import suppress
+from typing import NamedTuple
+
+from coldsnap.adapters._folders import names_in
+from coldsnap.adapters._home import checkpoint
+from coldsnap.adapters._locks import held_locks, why_locks_may_be_hidden
+from coldsnap.adapters._problems import OUT_OF_RESOURCES
+from coldsnap.adapters.codex.layout import LOCKS, PREFIX, ROLLOUT
+
+
+class Writers(NamedTuple):
+    locked: set[str]
+    """The ids of Sessions."""
+    opened: dict[str, float]
+    """When the file of each Session's lock was made, held or not."""
+    appending: dict[str, list[os.stat_result]]
+    """The rollouts, of any home, that are open for writing. Old releases take no lock."""
+    hidden: str | None
+    """Why any writer may be in neither."""
+    files_hidden: bool
+    """A Codex process does not show its open files, so one that takes no lock may be missed."""
+
+
+def find_writers(home: str) -> Writers:
+    appending, unseen = _appending(os.stat(home).st_uid)
+    hidden = why_locks_may_be_hidden(home)
+    try:
+        locked, opened = _locks(os.path.join(home, LOCKS))
+    except PermissionError:
+        locked, opened, hidden = set(), {}, f"{LOCKS} cannot be read"
+    return Writers(locked, opened, appending, hidden, unseen)
+
+
+def _locks(folder: str) -> tuple[set[str], dict[str, float]]:
+    held = held_locks()
+    locked, opened = set(), {}
+    with suppress(FileNotFoundError, NotADirectoryError):
+        for name in os.listdir(folder):
+            path, session_id = os.path.join(folder, name), PREFIX + name.removesuffix(".lock")
+            if held is not None and held.holds(path):
+                locked.add(session_id)
+            with suppress(FileNotFoundError):  # A clean exit deletes it.
+                opened[session_id] = os.stat(path).st_mtime
+    return locked, opened
+
+
+def _appending(owner: int) -> tuple[dict[str, list[os.stat_result]], bool]:
+    files: dict[str, list[os.stat_result]] = {}
+    unseen = False
+    for pid in filter(str.isdecimal, names_in("/proc")):
+        checkpoint()
+        try:
+            for descriptor in os.listdir(f"/proc/{pid}/fd"):
+                link = f"/proc/{pid}/fd/{descriptor}"
+                with suppress(FileNotFoundError):
+                    named = ROLLOUT.search(os.readlink(link))
+                    if named and os.lstat(link).st_mode & stat.S_IWUSR:
+                        files.setdefault(PREFIX + named[1], []).append(os.stat(link))
+        except PermissionError:
+            unseen = unseen or _is_codex_of(pid, owner)
+        except OSError as error:
+            if error.errno in OUT_OF_RESOURCES:
+                raise
+    return files, unseen
+
+
+def _is_codex_of(pid: str, owner: int) -> bool:
+    with suppress(OSError), open(f"/proc/{pid}/comm", "rb") as name:
+        return name.read().startswith(b"codex") and os.stat(f"/proc/{pid}").st_uid in (0, owner)
+    return False

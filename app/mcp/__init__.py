@@ -1,0 +1,1 @@
+"""Memory for any agent that speaks the Model Context Protocol. Needs the `mcp` extra."""

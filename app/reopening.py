@@ -1,0 +1,58 @@
+"""A source that could not be opened at first, and may be there later."""
+
+import math
+from collections.abc import Callable, Collection, Sequence, Set
+from contextlib import AbstractAsyncContextManager
+
+import anyio
+from anyio.abc import TaskGroup, TaskStatus
+
+from coldsnap.ports import BackendError, Inspection, Snapshot
+from coldsnap.ports.sources import Source
+
+# Seconds between two tries, so that a short command does not wait twice for a dead server.
+PAUSE = 10.0
+
+
+class ReopeningPorts:
+    """Both ports of that source. They fail as its opening did, until a later one succeeds.
+
+    A task of `tasks` then holds the source open, so cancelling them closes it.
+    """
+
+    def __init__(
+        self,
+        opener: Callable[[], AbstractAsyncContextManager[Source]],
+        error: BackendError,
+        tasks: TaskGroup,
+    ) -> None:
+        self._opener, self._tasks = opener, tasks
+        self._outcome: Source | BackendError = error
+        self._next_try = anyio.current_time() + PAUSE
+
+    async def list_snapshots(self) -> Sequence[Snapshot]:
+        return await (await self._source()).sessions.list_snapshots()
+
+    async def inspect(self, session_id: str) -> Inspection:
+        return await (await self._source()).sessions.inspect(session_id)
+
+    async def live(self, session_ids: Collection[str]) -> Set[str]:
+        return await (await self._source()).agents.live(session_ids)
+
+    async def _source(self) -> Source:
+        if isinstance(self._outcome, BackendError) and anyio.current_time() >= self._next_try:
+            self._next_try = math.inf  # One try at a time; meanwhile the others fail at once.
+            try:
+                self._outcome = await self._tasks.start(self._hold)
+            except BackendError as error:
+                self._outcome = error
+            finally:
+                self._next_try = anyio.current_time() + PAUSE
+        if isinstance(self._outcome, BackendError):
+            raise self._outcome.with_traceback(None)
+        return self._outcome
+
+    async def _hold(self, *, task_status: TaskStatus[Source]) -> None:
+        async with self._opener() as source:
+            task_status.started(source)
+            await anyio.sleep_forever()

@@ -1,0 +1,244 @@
+"""Writes logs as Claude Code and Codex do, for the benchmarks and the tests."""
+
+import fcntl
+import json
+import os
+import re
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import zstandard
+
+Row = dict[str, Any]
+
+
+def timestamp(moment: datetime | None = None) -> str:
+    moment = (moment or datetime.now(UTC)).astimezone(UTC)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def _append(path: Path, rows: list[Row]) -> None:
+    text = "".join(
+        json.dumps(row, ensure_ascii=False, separators=(",", ":")) + "\n" for row in rows
+    )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("ab", buffering=0) as file:
+        file.write(text.encode("utf-8", "backslashreplace"))
+
+
+class ClaudeCodeLog:
+    """A transcript, which its first row creates."""
+
+    def __init__(
+        self, home: Path, cwd: str | Path, id: str | None = None, *, version: str = "2.1.358"
+    ) -> None:
+        self.home, self.cwd, self.version = Path(home), str(cwd), version
+        self.id = id or str(uuid.uuid4())
+        self.session_id = f"claude-code:{self.id}"
+        self.leaf: str | None = None
+        self._before_turns: list[str | None] = []
+        (self.home / "sessions").mkdir(parents=True, exist_ok=True)
+
+    @property
+    def path(self) -> Path:
+        return self.home / "projects" / re.sub("[^A-Za-z0-9]", "-", self.cwd) / f"{self.id}.jsonl"
+
+    @property
+    def paths(self) -> list[Path]:
+        return [self.path]
+
+    def write(self, *rows: Row) -> None:
+        _append(self.path, list(rows))
+
+    def row(self, type: str, **fields: Any) -> Row:
+        """A row of the tree, which hangs from the one made last."""
+        parent, self.leaf = self.leaf, str(uuid.uuid4())
+        row = {"parentUuid": parent, "isSidechain": False, "type": type, "uuid": self.leaf}
+        where = {"cwd": self.cwd, "sessionId": self.id, "version": self.version}
+        return row | {"timestamp": timestamp(), "userType": "external"} | where | fields
+
+    def user(self, content: Any, **fields: Any) -> Row:
+        return self.row("user", message={"role": "user", "content": content}, **fields)
+
+    def assistant(self, content: Any, message: Row | None = None, **fields: Any) -> Row:
+        blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
+        stop = "tool_use" if blocks[-1]["type"] == "tool_use" else "end_turn"
+        body = {"id": f"msg_{uuid.uuid4().hex}", "role": "assistant", "model": "a-model"}
+        body |= {"content": blocks, "stop_reason": stop}
+        return self.row("assistant", message=body | (message or {}), **fields)
+
+    def turn(self, user: str, answer: str = "Noted.", *, tool_output: str | None = None) -> None:
+        self._before_turns.append(self.leaf)
+        rows = [self.user(user)]
+        if tool_output is not None:
+            call = f"toolu_{uuid.uuid4().hex}"
+            result = {"type": "tool_result", "tool_use_id": call, "content": tool_output}
+            rows += [
+                self.assistant([{"type": "tool_use", "id": call, "name": "Bash", "input": {}}])
+            ]
+            rows += [self.user([result])]
+        self.write(*rows, self.assistant(answer))
+
+    def take_back(self, turns: int) -> None:
+        """It shows in the file with the next turn."""
+        self.leaf = self._before_turns[-turns]
+        del self._before_turns[-turns:]
+
+    def move(self, cwd: str | Path) -> None:
+        old, self.cwd = self.path, str(cwd)
+        self.path.parent.mkdir(exist_ok=True)
+        old.rename(self.path)
+        self.write({"type": "relocated", "relocatedCwd": self.cwd, "sessionId": self.id})
+
+    def rename(self, title: str) -> None:
+        self.write({"type": "custom-title", "customTitle": title, "sessionId": self.id})
+
+    def held(self, **fields: Any) -> AbstractContextManager[Path]:
+        return self.hold(self.home, self.id, **fields)
+
+    @staticmethod
+    @contextmanager
+    def hold(home: Path, id: str, **fields: Any) -> Iterator[Path]:
+        """Lists this process as having the Session open."""
+        started = Path("/proc/self/stat").read_text().rpartition(")")[2].split()[19]
+        entry = {"pid": os.getpid(), "sessionId": id, "procStart": started} | fields
+        # A real process holds one Session. This one may hold several, so each needs another name.
+        path = home / "sessions" / f"{uuid.uuid4().int % 10**12}.json"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.with_suffix(".tmp").write_text(json.dumps(entry))
+        path.with_suffix(".tmp").rename(path)
+        try:
+            yield path
+        finally:
+            path.unlink()
+
+
+def rising_id() -> str:
+    """As a UUID of version 7, it sorts by time."""
+    milliseconds, rest = divmod(time.time_ns(), 10**6)
+    bits = milliseconds << 80 | 7 << 76 | 2 << 62 | rest << 40 | uuid.uuid4().int % 2**40
+    return str(uuid.UUID(int=bits))
+
+
+class CodexLog:
+    """A paginated rollout. `meta` goes into its header."""
+
+    def __init__(
+        self,
+        home: Path,
+        cwd: str | Path,
+        id: str | None = None,
+        *,
+        began: datetime | None = None,
+        **meta: Any,
+    ) -> None:
+        self.home, self.cwd, self.id = Path(home), str(cwd), id or rising_id()
+        self.session_id = f"codex:{self.id}"
+        self.paths: list[Path] = []
+        self._meta = meta
+        self._ordinal = 0
+        self._before_turns: list[Row] = []
+        self._begin(self.id, began or datetime.now(), {})
+
+    @property
+    def path(self) -> Path:
+        return self.paths[-1]
+
+    def _begin(self, rollout_id: str, moment: datetime, meta: Row) -> None:
+        self._rollout_id = rollout_id
+        name = self.id if rollout_id == self.id else f"{self.id}_{rollout_id}"
+        day = self.home / "sessions" / f"{moment:%Y/%m/%d}"
+        self.paths.append(day / f"rollout-{moment:%Y-%m-%dT%H-%M-%S}-{name}.jsonl")
+        header = {"id": self.id, "timestamp": timestamp(moment), "cwd": self.cwd, "source": "cli"}
+        header |= {"originator": "codex_cli_rs", "cli_version": "0.167.0"}
+        header |= {"model_provider": "mock", "history_mode": "paginated"}
+        self.write(("session_meta", header | self._meta | meta))
+
+    def write(self, *rows: tuple[str, Row]) -> None:
+        """Each is a type and a payload."""
+        _append(
+            self.path,
+            [
+                {"timestamp": timestamp(), "ordinal": ordinal, "type": type, "payload": payload}
+                for ordinal, (type, payload) in enumerate(rows, self._ordinal)
+            ],
+        )
+        self._ordinal += len(rows)
+
+    @staticmethod
+    def event(type: str, **fields: Any) -> tuple[str, Row]:
+        return "event_msg", {"type": type} | fields
+
+    @staticmethod
+    def response(type: str, **fields: Any) -> tuple[str, Row]:
+        return "response_item", {"type": type} | fields
+
+    def item(self, type: str, **fields: Any) -> tuple[str, Row]:
+        item = {"type": type, "id": str(uuid.uuid4())} | fields
+        return self.event("item_completed", thread_id=self.id, turn_id="turn", item=item)
+
+    def message(self, text: str, kind: str | None = "user.text") -> tuple[str, Row]:
+        """One in the user's role. Old releases give no `kind`."""
+        marks = {"internal_chat_message_metadata_passthrough": {"content_item_kinds": [kind]}}
+        content = [{"type": "input_text", "text": text}]
+        return self.response("message", role="user", content=content, **marks if kind else {})
+
+    def user(self, text: str) -> list[tuple[str, Row]]:
+        content = [{"type": "text", "text": text}]
+        return [self.message(text), self.item("UserMessage", content=content)]
+
+    def answer(self, text: str, phase: str | None = "final_answer") -> tuple[str, Row]:
+        return self.item("AgentMessage", content=[{"type": "Text", "text": text}], phase=phase)
+
+    def turn(self, user: str, answer: str = "Noted.", *, tool_output: str | None = None) -> None:
+        base = {"thread_id": self._rollout_id, "end_ordinal_exclusive": self._ordinal}
+        self._before_turns.append(base | {"end_byte_offset": self.path.stat().st_size})
+        rows = [self.event("task_started", turn_id="turn"), *self.user(user)]
+        if tool_output is not None:
+            call = f"call_{self._ordinal}"
+            rows += [self.response("function_call", name="shell", arguments="{}", call_id=call)]
+            rows += [self.response("function_call_output", call_id=call, output=tool_output)]
+        self.write(*rows, self.answer(answer), self.event("task_complete", turn_id="turn"))
+
+    def take_back(self, turns: int) -> None:
+        """A revert, which begins another file."""
+        base = self._before_turns[-turns]
+        del self._before_turns[-turns:]
+        self._ordinal = base["end_ordinal_exclusive"] if self._before_turns else 0
+        meta = {"history_base": base} if self._before_turns else {}
+        self._begin(rising_id(), datetime.now(), meta)
+
+    def archive(self) -> None:
+        (folder := self.home / "archived_sessions").mkdir(exist_ok=True)
+        self.paths = [path.rename(folder / path.name) for path in self.paths]
+
+    def compress(self) -> None:
+        for at, path in enumerate(self.paths):
+            self.paths[at] = path.with_suffix(".jsonl.zst")
+            path.with_suffix(".tmp").write_bytes(zstandard.compress(path.read_bytes()))
+            path.with_suffix(".tmp").rename(self.paths[at])
+            path.unlink()
+
+    def rename(self, title: str) -> None:
+        row = {"id": self.id, "thread_name": title, "updated_at": timestamp()}
+        _append(self.home / "session_index.jsonl", [row])
+
+    def held(self) -> AbstractContextManager[Path]:
+        return self.hold(self.home, self.id)
+
+    @staticmethod
+    @contextmanager
+    def hold(home: Path, id: str) -> Iterator[Path]:
+        (folder := home / "thread-writer-locks").mkdir(parents=True, exist_ok=True)
+        with (path := folder / f"{id}.lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            try:
+                yield path
+            finally:
+                with suppress(FileNotFoundError):
+                    path.unlink()

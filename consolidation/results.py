@@ -1,0 +1,142 @@
+"""What a `Reviewer` gives back. No wire form here holds a cwd, a Workspace key or a revision."""
+
+from pydantic import Field
+
+from coldsnap.evidence.values import Turn
+from coldsnap.journal.changes import Change, Citation
+from coldsnap.journal.review import Cause, ReceiptState, Review
+from coldsnap.ports._internal.values import WireValue
+from coldsnap.ports.memory import MemoryRecord
+from coldsnap.ports.model import Usage
+
+
+class Receipt(WireValue):
+    """How a review's latest attempt ended.
+
+    `changes` are those that landed, and `usage` adds up all attempts. `cause` refines `state`.
+    `held_back` names the records that were not changed as proposed, because they are newer.
+    `detail` explains it in words, which may name an endpoint or a path: it has no wire form.
+    """
+
+    review_id: str
+    session_id: str
+    workspace_id: str
+    state: ReceiptState
+    attempt: int
+    cause: Cause | None = None
+    detail: str = Field(default="", exclude=True)
+    changes: tuple[Change, ...] = ()
+    held_back: tuple[str, ...] = ()
+    usage: Usage = Usage()
+    completed_at: int | None = None
+
+
+def receipt_of(review: Review) -> Receipt:
+    outcome = review.outcome
+    assert outcome is not None
+    return Receipt(
+        review_id=review.id,
+        session_id=review.header.id,
+        workspace_id=review.workspace.id,
+        state=outcome.state,
+        attempt=review.attempt,
+        cause=outcome.cause,
+        detail=outcome.detail,
+        changes=review.changes if outcome.state in ("committed", "undone") else (),
+        held_back=review.held_back,
+        usage=review.usage,
+        completed_at=review.completed_at,
+    )
+
+
+class Plan(WireValue):
+    """Changes that await `commit` or `discard`. Holding one blocks nobody.
+
+    `turns` are those that the changes cite, and `cause` says why there are no changes.
+    `receipt` is set if this revision of the Session was settled before: `commit` returns it.
+    """
+
+    plan_id: str
+    review_id: str
+    session_id: str
+    workspace_id: str
+    workspace_name: str
+    changes: tuple[Change, ...] = ()
+    held_back: tuple[str, ...] = ()
+    turns: tuple[Turn, ...] = ()
+    empties_workspace: bool = False
+    cause: Cause | None = None
+    usage: Usage = Usage()
+    receipt: Receipt | None = None
+
+    def cited_by(self, change: Change) -> tuple[Turn, ...]:
+        """The turns that one change came from."""
+        cited = {(citation.from_seq, citation.to_seq) for citation in change.evidence}
+        return tuple(turn for turn in self.turns if (turn.from_seq, turn.to_seq) in cited)
+
+
+class Preview(WireValue):
+    """What `propose` would send now, if the model's answers left memory as it is.
+
+    `date` is that of the newest unreviewed turn. If `too_large`, later runs send the rest.
+    """
+
+    review_id: str
+    session_id: str
+    workspace_id: str
+    workspace_name: str
+    turns: int
+    reviewed_turns: int
+    records: int
+    requests: int
+    request_bytes: int
+    too_large: bool = False
+    date: str | None = None
+
+
+class Progress(WireValue):
+    """How many turns (of one review) or Sessions (of a batch) are done, and this call's cost."""
+
+    done: int
+    total: int
+    usage: Usage = Usage()
+
+
+class Skipped(WireValue):
+    """A Session that a batch left alone. If `failed`, a store or the model is at fault."""
+
+    session_id: str
+    reason: str
+    failed: bool = False
+    detail: str = Field(default="", exclude=True)
+
+
+class Batch(WireValue):
+    """The outcome of `review_all`, oldest turns first. A dry run has `previews` instead.
+
+    `stopped` is the last of the failures in a row that ended it early.
+    """
+
+    receipts: tuple[Receipt, ...] = ()
+    previews: tuple[Preview, ...] = ()
+    skipped: tuple[Skipped, ...] = ()
+    stopped: Receipt | None = None
+    usage: Usage = Usage()
+
+
+class Remembered(WireValue):
+    """A record, and the review that wrote it. None if someone else wrote or last edited it."""
+
+    record: MemoryRecord
+    date: str | None = None
+    review_id: str | None = None
+    session_id: str | None = None
+    evidence: tuple[Citation, ...] = ()
+
+
+class WorkspaceMemory(WireValue):
+    """A Workspace's records, by name."""
+
+    workspace_id: str
+    workspace_name: str
+    records: tuple[Remembered, ...]

@@ -1,0 +1,1 @@
+"""From a Session's events to the redacted turns that a model may see."""

@@ -1,0 +1,179 @@
+"""Turn evidence, as a pure function of a frozen input."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import groupby
+from typing import NamedTuple
+
+from coldsnap.evidence.redaction import redact
+from coldsnap.evidence.redaction.shapes import Pattern
+from coldsnap.evidence.transcript import Extent, Message, surface_messages
+from coldsnap.evidence.values import Answer, Evidence, Turn
+from coldsnap.ports._internal.dates import to_date
+from coldsnap.ports._internal.text import well_formed
+from coldsnap.ports.results import FrozenInput
+from coldsnap.ports.turns import ToolUse
+
+_MAX_CODE_BYTES = 4096
+_FENCE = Pattern(
+    r"(?m)(?P<leads>^[ \t>]*+)?(?P<fence>`{3,}+|~{3,}+)"
+    r"(?=(?P<info>[\w+#.-]*+)(?P<ends>[ \t\r]*+$)?)"
+)
+
+
+def project_evidence(frozen: FrozenInput) -> Evidence:
+    """What the human said, what was summarized and answered, and how each tool fared, by turn.
+
+    Only the Session's own turns count, and only what is still on its surface. All text is
+    redacted, which is best effort. Takes time in step with the log and never yields, so a Host
+    with long Sessions calls it in a worker thread.
+    """
+    return Evidence(turns=tuple(each.turn for each in read_turns(frozen)))
+
+
+class Text:
+    """One text of a turn, as it was `written` and as it is `sent`.
+
+    A summary `retells` what the human said and what was summarized before, where that is known,
+    and has the `time` of the newest of those. `turn_seq` is where the text's turn begins.
+    """
+
+    def __init__(self, role: str, written: str, message: Message) -> None:
+        self.role = role
+        self.written = well_formed(written).strip()
+        self.turn_seq = message.turn.from_seq
+        self.time = message.time
+        self.retells: list[Text] | None = None
+        self._raw = written
+
+    @property
+    def date(self) -> str | None:
+        return to_date(self.time)
+
+    @cached_property
+    def sent(self) -> str:
+        return _clean(self._raw)
+
+
+class TurnTexts(NamedTuple):
+    turn: Turn
+    texts: list[Text]
+
+
+def read_turns(frozen: FrozenInput) -> list[TurnTexts]:
+    """The turns of `project_evidence`, with the texts that identify them. For the Host only."""
+    # A subagent's prompts are marked as a human's, but a model wrote them.
+    reader = _TurnReader(has_human=not frozen.header.subagent)
+    messages = surface_messages(frozen.events, frozen.inherited)
+    turns = (reader.turn(extent, list(own)) for extent, own in groupby(messages, lambda m: m.turn))
+    return [turn for turn in turns if turn is not None]
+
+
+class _TurnReader:
+    def __init__(self, *, has_human: bool) -> None:
+        self._has_human = has_human
+        self._summaries: dict[Message, Text] = {}
+
+    def turn(self, extent: Extent, messages: list[Message]) -> TurnTexts | None:
+        said = [text for message in messages for text in self._said(message)]
+        user = [text for text in said if text.role == "user"]
+        retold = [self._summary(each) for each in messages if each.role == "summary"]
+        summaries = [text for text in retold if text.written]
+        last = [each for each in messages if each.role == "assistant"][-1:]
+        final = [Text("assistant", each.text, each) for each in last if each.text.strip()]
+        answers = tuple(
+            Answer(question=_clean(question), answer=_clean(answer))
+            for message in messages
+            for question, answer in self._answers(message)
+        )
+        tools = tuple(
+            ToolUse(
+                name=_clean(each.text) or "unknown", status="failed" if each.failed else "succeeded"
+            )
+            for each in messages
+            if each.role == "tool"
+        )
+        if not (said or summaries or final or tools):
+            return None
+        # When the human spoke: a resume can close a turn, and a summary retell it, months later.
+        times = [text.time for text in said or retold] or [messages[0].time]
+        turn = Turn(
+            from_seq=extent.from_seq,
+            to_seq=extent.to_seq,
+            date=to_date(_latest(times)),
+            user=tuple(text.sent for text in user),
+            answers=answers,
+            summaries=tuple(text.sent for text in summaries),
+            assistant_final=final[0].sent if final else None,
+            tools=tools,
+        )
+        return TurnTexts(turn, user + summaries + final + [t for t in said if t.role == "answer"])
+
+    def _answers(self, message: Message) -> list[tuple[str, str]]:
+        return [pair for pair in message.answers if self._has_human and pair[1].strip()]
+
+    def _said(self, message: Message) -> list[Text]:
+        if message.role == "human" and self._has_human and message.text.strip():
+            return [Text("user", message.text, message)]
+        return [Text("answer", "\n".join(pair), message) for pair in self._answers(message)]
+
+    def _summary(self, message: Message) -> Text:
+        unread, chain = [message], []
+        while unread:  # Not by recursion: each of a thousand summaries may retell the one before.
+            if (summary := unread.pop()) not in self._summaries:
+                chain.append(summary)
+                unread += [each for each in summary.retells or () if each.role == "summary"]
+        for summary in reversed(chain):
+            text = Text("summary", summary.text, summary)
+            if summary.retells is not None:
+                text.retells = [each for m in summary.retells for each in self._retold(m)]
+            if text.retells:
+                text.time = _latest(each.time for each in text.retells)
+            self._summaries[summary] = text
+        return self._summaries[message]
+
+    def _retold(self, message: Message) -> list[Text]:
+        return [self._summaries[message]] if message in self._summaries else self._said(message)
+
+
+def _latest(times: Iterable[float | None]) -> float | None:
+    return max((time for time in times if time is not None), default=None)
+
+
+def _clean(text: str) -> str:
+    text = redact(text)
+    kept, position = [], 0
+    for start, end in _code_blocks(text):
+        if (size := len(text[start:end].encode())) > _MAX_CODE_BYTES:
+            kept += [text[position:start], f"[omitted code block: {size} bytes]"]
+            position = end
+    return "".join([*kept, text[position:]]).strip()
+
+
+def _code_blocks(text: str) -> Iterator[tuple[int, int]]:
+    """Each closed block with its fences. An unclosed one may hold the rest of what was said."""
+    if "```" not in text and "~~~" not in text:
+        return
+    opener: re.Match[str] | None = None
+    line_end = -1
+    for mark in _FENCE.compiled.finditer(text):
+        if opener is not None:
+            same_line = mark.start() < line_end
+            if not same_line and not _at_an_edge(opener):  # Prose that mentions a fence.
+                opener = None
+            elif mark["fence"].startswith(opener["fence"]):
+                if same_line or (_at_an_edge(mark) and not mark["info"].strip(".")):
+                    yield opener.start("fence"), mark.end()
+                    opener = None
+                continue
+        if opener is None and (mark["fence"][0] == "`" or mark["leads"] is not None):
+            opener = mark
+            if line_end < mark.end():
+                found = text.find("\n", mark.end())
+                line_end = len(text) if found < 0 else found
+
+
+def _at_an_edge(mark: re.Match[str]) -> bool:
+    """People also open a block at the end of a sentence, and close it on its last line."""
+    return mark["leads"] is not None or mark["ends"] is not None

@@ -1,0 +1,250 @@
+"""One pass over a log: its turns, and the messages left on its surface, in every format's spelling.
+
+A Host may store any JSON as a payload, so nothing here assumes a shape.
+"""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from coldsnap.evidence.surface import Surface
+from coldsnap.ports._internal import jsontext
+from coldsnap.ports.events import Event
+
+
+@dataclass(slots=True, eq=False)
+class Extent:
+    """The first and last seq of a turn."""
+
+    from_seq: int
+    to_seq: int
+
+
+@dataclass(slots=True, eq=False)
+class Message:
+    """What evidence needs of one message. `text` is not yet redacted; a tool's is its name.
+
+    A summary `retells` earlier messages, or None if the log does not hold them.
+    """
+
+    role: Literal["human", "reply", "summary", "assistant", "tool", "other"]
+    text: str
+    turn: Extent
+    position: int
+    time: float | None
+    call_id: str | None = None
+    failed: bool = False
+    answers: tuple[tuple[str, str], ...] = ()
+    retells: "list[Message] | None" = None
+
+
+@dataclass(slots=True)
+class _Call:
+    name: str
+    position: int
+    result: Message | None = None
+
+
+_QUESTION_TOOL = "ask_user_question"
+_USER_MESSAGES = ("user/message", "steering/message")
+_MESSAGES = frozenset(
+    (*_USER_MESSAGES, "assistant/message", "tool/result", "system/message", "developer/message")
+)
+
+
+def surface_messages(events: Iterable[Event], inherited: int) -> list[Message]:
+    """The Session's own messages that are still on its surface, in the order of the log."""
+    reader = _Reader(inherited)
+    for position, event in enumerate(events):
+        reader.take(event, position)
+    # A pruned result is the very object that it replaced, so this counts each call once.
+    messages = dict.fromkeys(reader.surface)
+    own = [each for each in messages if each.position >= inherited and each.role != "other"]
+    return sorted(own, key=lambda message: message.position)
+
+
+class _Reader:
+    def __init__(self, inherited: int) -> None:
+        self.surface: Surface[Message] = Surface()
+        self._since_summary: list[Message] = []
+        self._questions: dict[str | None, str] = {}
+        self._inherited = inherited
+        self._turn: Extent | None = None
+        self._calls: dict[str | None, _Call] = {}
+        self._summaries: dict[str, str] = {}
+
+    def take(self, event: Event, position: int) -> None:
+        kind = event.type
+        if kind == "turn/start":
+            self._turn = Extent(event.seq, event.seq)
+        elif self._turn is not None:
+            self._turn.to_seq = event.seq
+            if position == self._inherited:  # A fork made in mid-turn owns only the rest.
+                self._turn.from_seq = event.seq
+
+        if kind in _MESSAGES:
+            self._take_message(event, position)
+        elif kind == "turn/end":
+            self._turn = None
+        elif kind == "tool/call":
+            data = _object(event.data)
+            self._note_call(data.get("callId"), data, position)
+        elif kind in ("compaction/summary", "compact/summary"):
+            data = _object(event.data)
+            if compaction_id := _string(data.get("compactionId")):
+                self._summaries[compaction_id] = "\n".join(_texts(data.get("summary")))
+
+    def _take_message(self, event: Event, position: int) -> None:
+        fields = event.to_dict()
+        data, op = _object(fields.get("data")), fields.get("surfaceOp")
+        body = _object(data.get("message")) or data
+        stretch = _replaced_stretch(op)
+        turn = self._turn or Extent(event.seq, event.seq)
+        message = Message("other", "", turn, position, event.time)
+        if event.type in _USER_MESSAGES:
+            self._read_user(message, body, replaces=stretch is not None)
+        elif event.type == "assistant/message":
+            self._read_assistant(message, body)
+        elif event.type == "tool/result":
+            replaced = self.surface.get(stretch[0]) if stretch else None
+            message = self._read_result(message, data, body, replaced, is_new=op == "append")
+
+        replaced_messages = []
+        if stretch:
+            replaced_messages = self.surface.replace(*stretch, event.seq, message)
+        else:
+            self.surface.append(event.seq, message)
+        if message.role == "summary":  # One that names no stretch is of all that came before it.
+            if retold := replaced_messages or self._since_summary:
+                message.retells = [each for each in retold if each.position >= self._inherited]
+            self._since_summary = []
+        self._since_summary.append(message)
+
+    def _read_user(self, message: Message, body: dict[str, Any], *, replaces: bool) -> None:
+        source = _object(body.get("source"))
+        kind, compaction_id = source.get("kind"), _string(source.get("compactionId"))
+        checkpoint = kind == "compact-checkpoint" or source.get("plugin") == "compact"
+        if kind == "user":
+            message.role = "human"
+            message.text = "\n".join(map(_text_or_note, _blocks(body.get("content"))))
+        elif kind == "user-question-reply":
+            text = "\n".join(_texts(body.get("content")))
+            message.role = "reply"
+            message.answers = self._answers(text) if _parsed(text) else (("", text),)
+        elif checkpoint or (replaces and (compaction_id or kind is None)):
+            message.role = "summary"
+            bare = self._summaries.get(compaction_id or "")
+            message.text = bare or _unwrapped("\n".join(_texts(body.get("content"))))
+
+    def _read_assistant(self, message: Message, body: dict[str, Any]) -> None:
+        calls = [each for each in _blocks(body.get("content")) if each.get("type") == "tool-call"]
+        for call in calls:  # A result written by crash repair has no tool/call event.
+            self._note_call(call.get("id"), call, message.position)
+        message.role = "assistant"
+        message.text = "" if calls else "\n".join(_texts(body.get("content")))
+
+    def _note_call(self, call_id: object, call: dict[str, Any], position: int) -> None:
+        # Ids repeat in some logs, so a result answers the latest call that has its id.
+        if isinstance(name := call.get("name"), str):
+            self._calls[_string(call_id)] = _Call(name, position)
+        if name == _QUESTION_TOOL:
+            self._note_questions(_parsed(call.get("arguments")))
+
+    def _note_questions(self, holder: dict[str, Any]) -> None:
+        for asked in _blocks(holder.get("questions")):
+            self._questions[_string(asked.get("id"))] = _string(asked.get("question")) or ""
+
+    def _answers(self, text: str) -> tuple[tuple[str, str], ...]:
+        """Each question, with the options that the human picked and what they typed."""
+        self._note_questions(reply := _parsed(text))
+        pairs = []
+        for given in _blocks(reply.get("answers")):
+            asked = _string(given.get("question")) or self._questions.get(_string(given.get("id")))
+            said = _texts(given.get("selected")) + _texts(given.get("custom"))
+            pairs.append((asked or "", "\n".join(filter(None, said))))
+        return tuple(pairs)
+
+    def _read_result(
+        self,
+        message: Message,
+        data: dict[str, Any],
+        body: dict[str, Any],
+        replaced: Message | None,
+        *,
+        is_new: bool,
+    ) -> Message:
+        block = next(iter(_blocks(body.get("content"))), {})
+        call_id = _string(
+            body.get("toolCallId")
+            or _object(body.get("source")).get("callId")
+            or block.get("toolCallId")
+            or data.get("callId")
+        )
+        # Pruning can come many turns later. The call stays in the turn that made it.
+        if replaced and replaced.role == "tool" and replaced.call_id == call_id:
+            return replaced
+        call = self._calls.get(call_id) or _Call("", message.position)
+        if call.result is not None and not is_new:
+            return call.result
+        flags = [part["isError"] for part in (body, block, data) if "isError" in part]
+        message.role, message.text, message.call_id = "tool", call.name, call_id
+        message.failed = any(flags) if flags else data.get("error") not in (None, False)
+        if call.name == _QUESTION_TOOL and not message.failed:
+            content = block.get("content") or body.get("content")
+            message.answers = self._answers("\n".join(_texts(content)))
+        if call.position < self._inherited:
+            message.position = call.position
+        call.result = message
+        return message
+
+
+def _object(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _parsed(value: object) -> dict[str, Any]:
+    """An object, which may have come as JSON text."""
+    if isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            value = jsontext.decode(value.encode("utf-8", "backslashreplace"))
+    return _object(value)
+
+
+def _string(value: object) -> str | None:
+    return str(value) if isinstance(value, str | int) else None
+
+
+def _replaced_stretch(op: object) -> tuple[int, int] | None:
+    match op:
+        case {"op": "replace", "startSeq": int(start), "endSeq": int(end)}:
+            return start, end
+        case {"op": "replace", "start": int(start), "end": int(end)}:
+            return start, end
+    return None
+
+
+def _blocks(content: object) -> list[dict[str, Any]]:
+    parts = content if isinstance(content, list) else [content]
+    return [
+        {"type": "text", "text": part} if isinstance(part, str) else part
+        for part in parts
+        if isinstance(part, str | dict)
+    ]
+
+
+def _texts(content: object) -> list[str]:
+    texts = [block.get("text") for block in _blocks(content) if block.get("type") == "text"]
+    return [text for text in texts if isinstance(text, str)]
+
+
+def _text_or_note(block: dict[str, Any]) -> str:
+    kind = block.get("type")
+    if kind == "text":
+        return "".join(_texts(block))
+    return f"[omitted non-text content: {kind if isinstance(kind, str) else 'unknown'}]"
+
+
+def _unwrapped(checkpoint: str) -> str:
+    _, opened, rest = checkpoint.partition("<compacted-summary>")
+    return rest.rsplit("</compacted-summary>", 1)[0] if opened else checkpoint

@@ -1,0 +1,116 @@
+"""One set of changes on its way into memory, and out again. All that the writer knows."""
+
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from coldsnap.journal.changes import Change, inverted
+from coldsnap.journal.states import Event, Phase, next_phase
+from coldsnap.ports.errors import ColdsnapError
+from coldsnap.ports.memory import SavedFile, Workspace
+from coldsnap.runtime.clock import now
+
+
+@dataclass(frozen=True)
+class Write:
+    """A swap of memory whose outcome is not recorded yet. `token` is for the store's ledger."""
+
+    token: str
+    expected: str
+    changes: tuple[Change, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """By itself, a person's edit. Times are in epoch milliseconds.
+
+    `changes` are those that landed, under `token`, at `settled_at`. `dates` says, by name, when
+    what each record holds was last said, where that is not simply `settled_at`. `files` are
+    those of the changed records beforehand, where they were special; None if nobody looked.
+
+    `order` and `undo_order` place its two writes among the Workspace's. They follow the clock,
+    but unlike it they never tie or go back.
+
+    A FORGOTTEN entry may bar, from turns said until `forgotten_until`, the names and contents
+    whose digests are `erased`. With `bars_turns`, no such turn is sent at all: of its Session if
+    it is a review, else of its Workspace. `erasing` has the digests of the names that an unfinished
+    forgetting must still take out of drafts. `filed_under` is the Workspace that it was moved from.
+    """
+
+    id: str
+    workspace: Workspace
+    phase: Phase = Phase.NEW
+    write: Write | None = None
+    token: str | None = None
+    changes: tuple[Change, ...] = ()
+    dates: Mapping[str, int] = field(default_factory=dict)
+    updated_at: int = 0
+    settled_at: int | None = None
+    completed_at: int | None = None
+    files: Mapping[str, SavedFile] | None = None
+    erased: tuple[str, ...] = ()
+    forgotten_until: int | None = None
+    bars_turns: bool = False
+    erasing: tuple[str, ...] = ()
+    filed_under: str | None = None
+    order: int | None = None
+    undo_order: int | None = None
+
+    @property
+    def time(self) -> int:
+        return self.settled_at or self.updated_at
+
+    @property
+    def position(self) -> int:
+        """In the Workspace's history."""
+        return self.order or self.time
+
+    @property
+    def undo_position(self) -> int:
+        return self.undo_order or max(self.completed_at or 0, self.position)
+
+    @property
+    def is_forgetting(self) -> bool:
+        """Whether it stands for a forgetting, finished or not."""
+        return self.forgotten_until is not None
+
+    def _after(self, event: Event, **fields: Any) -> Self:
+        """The only way to another phase."""
+        return replace(self, phase=next_phase(self.phase, event), updated_at=now(), **fields)
+
+    def committing(self, write: Write) -> Self:
+        return self._after(Event.COMMIT, write=write, completed_at=None)
+
+    def undoing(self, expected: str, order: int) -> Self:
+        write = Write(f"{self.token}-undo", expected, inverted(self.changes))
+        return self._after(Event.UNDO, write=write, undo_order=order)
+
+    def landed(self) -> Self:
+        assert self.write is not None
+        entry = self._after(Event.LAND, write=None, completed_at=now())
+        if entry.phase is Phase.UNDONE:
+            return entry
+        write = self.write
+        return replace(entry, token=write.token, changes=write.changes, settled_at=now())
+
+    def missed(self, error: ColdsnapError) -> Self:
+        """The write is known not to have landed."""
+        return self._after(Event.FAIL, write=None)
+
+    def lost_track(self) -> Self:
+        return self._after(Event.LOSE_TRACK, write=None)
+
+    def without(self, names: Set[str]) -> Self:
+        """With no trace of these records. What it did to others can still be undone."""
+        return replace(
+            self,
+            changes=tuple(change for change in self.changes if change.name not in names),
+            dates={name: time for name, time in self.dates.items() if name not in names},
+            files=self.files and {name: f for name, f in self.files.items() if name not in names},
+        )
+
+    def forgotten(self) -> Self:
+        """With no text at all. It keeps `settled_at` only if it ever changed memory."""
+        landed = self.changes or self.phase is Phase.FORGOTTEN
+        settled_at = self.settled_at if landed else None
+        return self._after(Event.FORGET, changes=(), dates={}, files=None, settled_at=settled_at)

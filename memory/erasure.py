@@ -1,0 +1,117 @@
+"""What forgetting takes from one Workspace's records and entries. No I/O."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from coldsnap.journal.changes import Change
+from coldsnap.journal.entry import Entry
+from coldsnap.journal.marks import digest
+from coldsnap.journal.review import Review
+from coldsnap.ports.memory import MemoryRecord
+
+
+def names_in(entry: Entry) -> set[str]:
+    names = {*entry.dates, *(entry.files or ()), *(change.name for change in entry.changes)}
+    if isinstance(entry, Review):
+        names |= {*entry.held_back, *(entry.draft.names if entry.draft else ())}
+    return names
+
+
+def _copies(change: Change, source: Change) -> bool:
+    """Whether it takes the source's text into a new record, or merges it into another."""
+    if not (source.before and change.after) or (change.before and source.after):
+        return False
+    text = source.before.content.strip()
+    return text in change.after.content and not (change.before and text in change.before.content)
+
+
+class Erasure:
+    """Takes the `whole` entries, every version of `names`, and all that came after either.
+
+    `records` is what memory is to hold, and `files` the text that restored ones start from.
+    """
+
+    def __init__(
+        self,
+        entries: Sequence[Entry],
+        present: Sequence[MemoryRecord],
+        whole: Callable[[Entry], bool],
+        names: set[str],
+    ) -> None:
+        self.entries = sorted(entries, key=lambda entry: (entry.position, not whole(entry)))
+        self._whole = whole
+        self._since = dict.fromkeys(names, 0)
+        self._last_good: dict[str, MemoryRecord | None] = dict.fromkeys(names)
+        self._lost: dict[str, list[MemoryRecord]] = {name: [] for name in names}
+        self._last_by_whole: dict[str, Change] = {}
+        self.later: set[str] = set()
+        self.files: dict[str, str] = {}
+        earlier: set[MemoryRecord | None] = set()
+        for entry in self.entries:
+            self._take(entry, names)
+            kept = (each for each in entry.changes if each.name not in self._since)
+            earlier.update(version for each in kept for version in (each.before, each.after))
+
+        now = {record.name: record for record in present}
+        self.records = dict(now)
+        for name, good in self._last_good.items():
+            record, last = now.get(name), self._last_by_whole.get(name)
+            if last and record not in (last.after, good):
+                if record is None or record in earlier:
+                    good = record  # A person removed it since, or undid even more.
+                    self.files.pop(name, None)
+                else:
+                    self.later.add(name)
+            if record:
+                self._lost[name].append(record)
+            self.records.pop(name, None)
+            self.records.update({name: good} if good else {})
+        self.removed = sorted(now.keys() - self.records.keys())
+        self.restored = sorted(n for n, record in self.records.items() if now.get(n) != record)
+        self.files = {name: text for name, text in self.files.items() if name in self.records}
+
+    @property
+    def names(self) -> set[str]:
+        return set(self._since)
+
+    @property
+    def digests(self) -> set[str]:
+        """Of the names and contents that older turns must not bring back."""
+        gone = {record.content for versions in self._lost.values() for record in versions}
+        gone -= {record.content for record in self.records.values()}
+        return set(map(digest, gone | (self.names - self.records.keys())))
+
+    def rewritten(self, entry: Entry) -> Entry:
+        """The entry itself if it loses nothing."""
+        if self._whole(entry):
+            return entry.forgotten()
+        is_open = isinstance(entry, Review) and entry.is_open
+        # One that changed nothing has only the clock for its position, and only a date to lose.
+        names = {
+            name
+            for name, since in self._since.items()
+            if is_open or entry.position >= since or not (entry.changes or self._last_good[name])
+        }
+        trimmed = entry.without(names)
+        if entry.changes and not trimmed.changes:
+            return replace(trimmed.forgotten(), settled_at=entry.settled_at)
+        return entry if trimmed == entry else trimmed
+
+    def _take(self, entry: Entry, named: set[str]) -> None:
+        whole = self._whole(entry)
+        # A later entry that changed a lost record may have put its text under another name.
+        touched = [each for each in entry.changes if each.name in self._since]
+        for change in entry.changes:
+            name = change.name
+            if name not in self._since:
+                if not (whole or any(_copies(change, source) for source in touched)):
+                    continue
+                self._since[name], self._last_good[name] = entry.position, change.before
+                self._lost[name] = []
+                if entry.files is not None:
+                    self.files[name] = entry.files[name].text if name in entry.files else ""
+            self._lost[name] += filter(None, (change.before, change.after))
+            if whole:
+                self._last_by_whole[name] = change
+            elif name not in named:
+                self.later.add(name)

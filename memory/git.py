@@ -1,0 +1,73 @@
+"""From a directory to its repository's main checkout, by reading Git's files. All of it blocks."""
+
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+_WORK_TREE = re.compile(r'^\s*worktree\s*=\s*"?(.+?)"?\s*$', re.MULTILINE | re.IGNORECASE)
+
+
+def main_checkout(cwd: str, known: Mapping[str, str]) -> tuple[str, dict[str, str]]:
+    """The main checkout, or `cwd` outside Git, and the answers that are worth remembering.
+
+    `known` has earlier answers by checkout, for those that have been deleted or cut off since.
+    """
+    real = Path(os.path.realpath(cwd))
+    for folder in real, *real.parents:
+        if _git_folder(folder):
+            main = str(_main_of(folder))
+            return main, {str(folder): main} | ({} if str(real) == cwd else {cwd: main})
+        if str(folder) in known:
+            return known[str(folder)], {}
+    return (cwd if os.path.exists(cwd) else known.get(cwd, cwd)), {}
+
+
+def worktrees_of(main: str) -> list[str]:
+    """The repository's other checkouts, deleted ones too until Git prunes them."""
+    found = []
+    with suppress(OSError):
+        for entry in ((_git_folder(Path(main)) or Path(main)) / "worktrees").iterdir():
+            if dot_git := _path_in(entry / "gitdir"):
+                found.append(str(dot_git.parent))
+    return found
+
+
+def _git_folder(checkout: Path) -> Path | None:
+    folder = _path_in(checkout / ".git", "gitdir: ") or Path(os.path.realpath(checkout / ".git"))
+    return folder if os.path.isfile(folder / "HEAD") else None
+
+
+def _main_of(checkout: Path) -> Path:
+    if own := _git_folder(checkout):
+        if common := _path_in(own / "commondir"):
+            return _checkout_of(common)
+        for outer in checkout.parents:
+            # A submodule. Each worktree has a clone of its own, which stands for the main one's.
+            if _git_folder(outer) in own.parents:
+                return _main_of(outer) / checkout.relative_to(outer)
+    return checkout
+
+
+def _checkout_of(common: Path) -> Path:
+    """A submodule's is in its configuration. A bare repository has none, and stands for itself."""
+    if _git_folder(common.parent) == common:
+        return common.parent
+    stated = _WORK_TREE.search(_text_of(common / "config"))
+    return Path(os.path.realpath(common / stated[1])) if stated else common
+
+
+def _path_in(file: Path, prefix: str = "") -> Path | None:
+    text = _text_of(file).rstrip("\r\n")
+    if not text.startswith(prefix) or not (path := text.removeprefix(prefix)) or "\0" in path:
+        return None
+    return Path(os.path.realpath(file.parent / path))
+
+
+def _text_of(file: Path) -> str:
+    with suppress(OSError):
+        if file.is_file():
+            with file.open("rb") as opened:
+                return os.fsdecode(opened.read(1 << 16))
+    return ""

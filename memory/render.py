@@ -1,0 +1,154 @@
+"""Memory as text for an agent's prompt."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from coldsnap.memory.search import Hit
+from coldsnap.ports._internal.dates import to_time
+from coldsnap.ports._internal.text import printable, visible
+from coldsnap.ports._internal.values import Value
+from coldsnap.ports.memory import MemoryRecord
+
+DEFAULT_MAX_BYTES = 16 * 1024
+MIN_BYTES = 512
+
+_HEADING = (
+    "# Project memory\n\n"
+    "Notes from earlier conversations in this project. They may be out of date: "
+    "what the user says now, and what the code shows, come first.\n"
+)
+_PRIORITY = {"feedback": 0, "project": 1, "reference": 2}
+_TITLE = re.compile(rf"^## ([a-z0-9-]+) \((?:{'|'.join(_PRIORITY)})\)$", re.MULTILINE)
+
+
+class Rendered(Value):
+    """Markdown for an agent, the names of the records that did not fit, and the skipped files."""
+
+    text: str
+    left_out: tuple[str, ...] = ()
+    skipped: tuple[str, ...] = ()
+
+
+class _Section(NamedTuple):
+    position: int
+    entry: Hit
+    text: str
+    size: int
+    time: tuple[int, int]
+
+
+def render_memory(records: Iterable[MemoryRecord], *, max_bytes: int = DEFAULT_MAX_BYTES) -> str:
+    """Markdown of at most `max_bytes` in UTF-8, or "" if there are no records.
+
+    Feedback comes first, then project facts, then references. No record is cut: those that do
+    not fit are counted in a last line, and named there as far as room allows.
+    """
+    return render([Hit(record=record) for record in records], max_bytes=max_bytes).text
+
+
+def render(
+    entries: Sequence[Hit],
+    *,
+    max_bytes: int = DEFAULT_MAX_BYTES,
+    relevant: Sequence[Hit] = (),
+    skipped: Sequence[str] = (),
+) -> Rendered:
+    """As `render_memory`, for records with a scope and a date.
+
+    Args:
+        relevant: The entries that match a query, best first. Over the budget, they are kept first.
+        skipped: The names of files that could not be read.
+    """
+    if max_bytes < MIN_BYTES:
+        raise ValueError(f"max_bytes must be {MIN_BYTES} or more, not {max_bytes!r}")
+    if not (entries or skipped):
+        return Rendered(text="")
+    unread = ""
+    if skipped:
+        opening = f"\n{len(skipped)} skipped as unreadable"
+        unread = _naming(opening, map(printable, skipped), "\n", max(128, max_bytes // 16))
+    room = max_bytes - _size(_HEADING + unread)
+    kept = sections = _sections(entries)
+    left_out: list[str] = []
+    notice = ""
+    if sum(each.size for each in sections) > room:
+        ranked = _ranked(sections, relevant, for_records := room - max(160, max_bytes // 32))
+        kept = _fitting(ranked, for_records)
+        shown = {each.position for each in kept}
+        left_out = [each.entry.record.name for each in ranked if each.position not in shown]
+        notice = _naming(
+            f"\n{len(left_out)} more left out for lack of room",
+            left_out,
+            "\nFind them with `coldsnap memory search WORDS`.\n",
+            room - sum(each.size for each in kept),
+        )
+    text = "".join([_HEADING, *(each.text for each in kept), unread, notice])
+    return Rendered(text=text, left_out=tuple(left_out), skipped=tuple(skipped))
+
+
+def section_of(record: MemoryRecord, scope: str = "workspace") -> str:
+    kind = record.type if scope == "workspace" else f"{record.type}, {scope}"
+    # A short note is its own description, and is said once.
+    summary = "" if record.content == f"{record.description}\n" else f"{record.description}\n\n"
+    return visible(f"\n## {record.name} ({kind})\n\n{summary}{record.content}")
+
+
+def names_in(text: str) -> set[str]:
+    """The Workspace's records that rendered memory shows."""
+    return set(_TITLE.findall(text))
+
+
+def _sections(entries: Iterable[Hit]) -> list[_Section]:
+    def order(entry: Hit) -> tuple[bool, int, str]:
+        return entry.scope != "global", _PRIORITY[entry.record.type], entry.record.name
+
+    sections = []
+    for position, entry in enumerate(sorted(entries, key=order)):
+        text = section_of(entry.record, entry.scope)
+        # Of two records with one date, or with none, the one that was written later is newer.
+        time = to_time(entry.date) if entry.date else entry.written_at, entry.written_at
+        sections.append(_Section(position, entry, text, _size(text), time))
+    return sections
+
+
+def _ranked(sections: list[_Section], relevant: Sequence[Hit], room: int) -> list[_Section]:
+    """All of them, most important first. No kind can crowd out the others' newest."""
+    by_name = {(each.entry.scope, each.entry.record.name): each for each in sections}
+    matches = [by_name[hit.scope, hit.record.name] for hit in relevant]
+    newest = sorted(sections, key=lambda each: each.time, reverse=True)
+    shared = _fitting((each for each in newest if each.entry.scope == "global"), room // 2)
+    own = [each for each in newest if each.entry.scope == "workspace"]
+    feedback = [each for each in own if each.entry.record.type == "feedback"]
+    fresh: list[_Section] = []
+    fitting = _fitting(feedback, left := room - sum(each.size for each in shared))
+    if len(fitting) < sum(each.size <= left for each in feedback):
+        # Feedback alone would fill the room, so the oldest of it gives way to later facts.
+        others = (each for each in own if each.entry.record.type != "feedback")
+        fresh = _fitting((each for each in others if each.time > fitting[-1].time), left // 4)
+    order = [*matches, *shared, *feedback[:1], *fresh, *feedback, *own, *newest]
+    return list({each.position: each for each in order}.values())
+
+
+def _fitting(sections: Iterable[_Section], room: int) -> list[_Section]:
+    kept = []
+    for section in sections:
+        if section.size <= room:
+            kept.append(section)
+            room -= section.size
+    return kept
+
+
+def _naming(opening: str, names: Iterable[str], closing: str, room: int) -> str:
+    """With as many of the names as `room` allows."""
+    room -= _size(f"{opening}, ...{closing}")
+    for position, name in enumerate(names):
+        mention = f"{', ' if position else ': '}{name}"
+        if (room := room - _size(mention)) < 0:
+            return opening + (", ..." if position else "") + closing
+        opening += mention
+    return opening + closing
+
+
+def _size(text: str) -> int:
+    return len(text.encode())

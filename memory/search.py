@@ -1,0 +1,57 @@
+"""Searching what a Workspace remembers."""
+
+import threading
+from collections.abc import Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Literal, TypeVar
+
+from coldsnap.ports._internal.values import Value
+from coldsnap.ports.memory import MemoryRecord
+
+if TYPE_CHECKING:
+    from coldsnap.memory.ranking import Index
+
+_WORKSPACES_KEPT = 8
+
+
+class Hit(Value):
+    """A record, whose it is, and its date if that is known. A higher `score` is a better match.
+
+    `written_at` is when it was last written, in epoch milliseconds, or 0 if that is not known.
+    """
+
+    record: MemoryRecord
+    scope: Literal["workspace", "global"] = "workspace"
+    date: datetime | None = None
+    written_at: int = 0
+    score: float = 0
+
+
+AnyHit = TypeVar("AnyHit", bound=Hit)
+
+
+class Searcher:
+    """Keeps the indexes of the Workspaces that were searched last. Threads may share it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._indexes: dict[str, Index] = {}
+
+    def search(
+        self, workspace_id: str, entries: Sequence[AnyHit], query: str, limit: int
+    ) -> list[AnyHit]:
+        """The entries that match, best first, each with its score."""
+        if limit < 0:
+            raise ValueError(f"limit must not be negative, not {limit!r}")
+        matches = self._index(workspace_id).matches([each.record for each in entries], query)
+        return [entries[at].model_copy(update={"score": score}) for at, score in matches[:limit]]
+
+    def _index(self, workspace_id: str) -> "Index":
+        from coldsnap.memory.ranking import Index  # Only a search pays for its patterns.
+
+        with self._lock:
+            index = self._indexes.pop(workspace_id, Index())
+            self._indexes[workspace_id] = index
+            if len(self._indexes) > _WORKSPACES_KEPT:
+                del self._indexes[next(iter(self._indexes))]
+            return index

@@ -1,0 +1,1 @@
+"""Task groups, blocking calls, the guard around a port, backoff and the clock. Internal."""

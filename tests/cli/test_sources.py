@@ -1,0 +1,91 @@
+"""The commands and the page know a source only as a `Source`."""
+
+import argparse
+from contextlib import asynccontextmanager
+
+import pytest
+
+from coldsnap import Connection, SessionRefused, connect, sources, turn_events
+from coldsnap.adapters.inmemory import InMemoryAgents, InMemorySessions
+from coldsnap.adapters.sql import open_store
+from coldsnap.cli import config, consolidate, doctor, listing, prepare
+from coldsnap.consolidation import Reviewer
+from coldsnap.ports.sources import Source
+from coldsnap.web import create_app
+from tests.dsh.homes import Home
+from tests.web.sites import Client, by_cookie, last_line
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture(params=["dsh", "sql"])
+async def busy(request, tmp_path):
+    """A place whose Session `busy` is live, and the remedy that goes with its kind."""
+    if request.param == "dsh":
+        home = Home(tmp_path / "home")
+        home.write("busy")
+        with home.holding("busy"):
+            yield str(home.path), "Close it, or quit the Host: DSH's web app"
+    else:
+        url = f"sqlite:///{tmp_path}/host.db"
+        async with open_store(url) as store, store.run("busy", cwd="/srv/shop") as writer:
+            await writer.append(turn_events(user="Hello.", assistant="Hello."))
+            yield url, "Close it, or quit the Host."
+
+
+async def run(command, *arguments):
+    parser = argparse.ArgumentParser()
+    command.configure(parser)
+    return await command.run(config.parse(parser, arguments, list))
+
+
+async def test_commands_give_the_advice_of_their_source(busy, capsys):
+    place, remedy = busy
+    await run(listing, "--source", place)
+    listed = capsys.readouterr().out
+    await run(consolidate, "--all", "--dry-run", "--source", place)
+    skipped = capsys.readouterr().err
+    with pytest.raises(SessionRefused) as refused:
+        await run(prepare, "busy", "--source", place)
+    for text in listed, skipped, *refused.value.__notes__:
+        assert remedy in text
+        assert ("DSH" in text) == ("DSH" in remedy)
+    assert refused.value.__notes__
+
+
+async def test_the_page_gives_the_advice_of_its_source(busy):
+    place, remedy = busy
+    async with connect(place) as connection:
+        reviewer = Reviewer(connection, connection.memory, Unasked(), connection.reviews)
+        client = Client(create_app(connection, authorize=by_cookie, reviewer=reviewer), "owner")
+        viewer, refusal = await client.get("api/viewer"), await client.propose("busy")
+    assert remedy in viewer.json()["reasons"]["live"]["remedy"]
+    assert remedy in last_line(refusal)["error"]["message"]
+    assert ("DSH" in viewer.text + refusal.text) == ("DSH" in remedy)
+
+
+class Unasked:
+    async def complete(self, request):
+        raise AssertionError("a live Session was sent")
+
+
+@asynccontextmanager
+async def open_toy(place, *, quiet_for, limits):
+    yield Source(kind="toy", sessions=InMemorySessions(), agents=InMemoryAgents())
+
+
+def is_toy(path):
+    return path.endswith("toy")
+
+
+async def test_a_new_kind_is_one_row(monkeypatch, capsys):
+    row = sources.Kind("Toy", f"{__name__}:open_toy", is_home=f"{__name__}:is_toy")
+    monkeypatch.setitem(sources.KINDS, "toy", row)
+    assert await run(doctor, "--source", "toy") == 0
+    assert "Liveness: as the source reports it." in capsys.readouterr().out
+
+
+async def test_a_connection_made_by_hand_has_a_plain_source(tmp_path):
+    async with connect(tmp_path) as c:
+        own = Connection(c.catalog, c.consolidator, c.sessions, c.agents, c.memory, c.reviews)
+    assert (c.source.kind, own.source.kind, own.source.sessions) == ("dsh", "host", c.sessions)

@@ -1,0 +1,137 @@
+"""A Host's own ports, with the released methods and no others."""
+
+from collections import defaultdict
+from contextlib import asynccontextmanager
+
+import anyio
+import pytest
+
+from coldsnap import (
+    Generation,
+    Inspection,
+    ReceiptSummary,
+    SessionHeader,
+    Snapshot,
+    TargetConflict,
+    open_pipeline,
+    turn_events,
+    workspace_for,
+)
+from coldsnap.consolidation import Reviewer, StoredReview
+from tests.released.support import ObedientModel, recorded
+
+REVIEW_FIELDS = set(recorded("surface")["coldsnap.consolidation"]["StoredReview"]["fields"])
+
+
+class Sessions:
+    def __init__(self):
+        self._header = SessionHeader(id="chat", created_at=1, cwd="/srv/shop")
+        self.events = []
+
+    async def list_snapshots(self):
+        return [Snapshot(header=self._header, revision=str(len(self.events)))]
+
+    async def inspect(self, session_id):
+        events = [{**event, "seq": seq} for seq, event in enumerate(self.events)]
+        return Inspection(header=self._header, events=events)
+
+
+class Agents:
+    async def live(self, session_ids):
+        return set()
+
+
+class Memory:
+    def __init__(self):
+        self._generations = defaultdict(lambda: Generation(revision="0"))
+
+    async def resolve(self, cwd):
+        return workspace_for(cwd)
+
+    async def read(self, workspace):
+        return self._generations[workspace.key]
+
+    async def commit(self, workspace, records, *, expected):
+        if self._generations[workspace.key].revision != expected:
+            raise TargetConflict("the memory has changed")
+        generation = Generation(revision=str(int(expected) + 1), records=tuple(records))
+        self._generations[workspace.key] = generation
+        return generation
+
+
+class MemoryWithLedger(Memory):
+    def __init__(self):
+        super().__init__()
+        self._tokens = set()
+
+    async def commit_once(self, workspace, records, *, expected, token):
+        generation = await self.commit(workspace, records, expected=expected)
+        self._tokens.add((workspace.key, token))
+        return generation
+
+    async def landed(self, workspace, token):
+        return (workspace.key, token) in self._tokens
+
+
+class Reviews:
+    """Like a table, it has a column for each released field and drops any other."""
+
+    def __init__(self):
+        self._rows = {}
+        self._locks = defaultdict(anyio.Lock)
+
+    async def put(self, review):
+        self._rows[review.review_id] = StoredReview(**review.model_dump(include=REVIEW_FIELDS))
+
+    async def get(self, review_id):
+        return self._rows.get(review_id)
+
+    async def find(self, workspace_id, session_id=None):
+        rows = (row for row in self._rows.values() if row.workspace_id == workspace_id)
+        return [row for row in rows if session_id in (None, row.session_id)]
+
+    async def unfinished(self):
+        return [row for row in self._rows.values() if row.unfinished]
+
+    async def latest_receipts(self, revisions):
+        def current(row):
+            return row.source_revision == revisions[row.session_id]
+
+        rows = (row for row in self._rows.values() if row.state and row.session_id in revisions)
+        return {
+            row.session_id: ReceiptSummary(
+                review_id=row.review_id, state=row.state, attempt=row.attempt, current=current(row)
+            )
+            for row in sorted(rows, key=lambda row: (current(row), row.updated_at))
+        }
+
+    @asynccontextmanager
+    async def lock(self, name):
+        async with self._locks[name]:
+            yield
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("anyio_backend", ["trio", "asyncio"])
+@pytest.mark.parametrize("kind", [Memory, MemoryWithLedger])
+async def test_review_and_undo(kind, anyio_backend):
+    sessions, memory, reviews, model = Sessions(), kind(), Reviews(), ObedientModel()
+
+    async def remembered():
+        return [each.name for each in (await memory.read(workspace_for("/srv/shop"))).records]
+
+    async with open_pipeline(sessions, Agents(), memory, receipts=reviews) as pipeline:
+        reviewer = Reviewer(pipeline, memory, model, reviews)
+        sessions.events += turn_events(user="set first=1;", assistant="Noted.")
+        first = await reviewer.commit(await reviewer.propose("chat"))
+        sessions.events += turn_events(user="set second=2;", assistant="Noted.")
+        [second] = (await reviewer.review_all(idle=0)).receipts
+        assert (first.state, second.state) == ("committed", "committed")
+        assert await remembered() == ["first", "second"]
+        [row] = (await pipeline.catalog.list()).sessions
+        assert row.latest_receipt.review_id == second.review_id
+
+        assert (await reviewer.undo(first.review_id)).state == "undone"
+        assert (await reviewer.review_all(idle=0)).receipts == ()
+        assert await remembered() == ["second"]
+        assert model.orders == ["set first=1", "set second=2"]
