@@ -33,11 +33,11 @@ _SIGN_OR_VERB = rf"""
     (?P<close> \\{{0,3}}+["'] \]? | [`*]{{1,2}}+ | [\u300d\u3011] )? {_SPACE}*+
     (?: :[ ]?[A-Za-z]{{3,9}}+(?:[ ]\|[ ]None)?[ ](?==[ ]) )?           # An annotation.
     (?P<sign> := | => | \?= | =(?![=~]) | :(?!:|//) | [\uff1a\uff1d] )
-    (?: \*\* (?: (?=[ ]) | (?<=\uff1a\*\*) ) )? {_SPACE}*+
+    (?: \*\* (?: (?=\s) | (?<=\uff1a\*\*) ) )? {_SPACE}*+
     (?(close) (?: \r?\n [ \t]*+ (?=") )? )
     (?: (?<=:[ ]) (?: &[a-z_-]{{1,40}}+ | !![a-z]{{3,6}}+ ) [ ]++ )?    # A YAML anchor or tag.
   | (?P<tag> > ) (?= [^<>\n]{{1,200}}+ </ )
-  | (?P<verb> [ ] (?: is | was | (?P<copula> {IS} ) ) (?:[ ]?:)? [ ]++
+  | (?P<verb> [ ] (?: is | was | (?P<copula> {IS} ) ) (?:[ ]?:)? (?: [ ]++ | (?=[\r\n]) )
       | [ ]? (?P<particle> {PARTICLE} ) [:\uff1a\u3001]? {_SPACE}*+ )
 """
 _PAIR = r"""(?P<pair> ["']? ,? \s{1,80}+ ["']? value ["']? (?: : | =(?=") ) [ ]*+ )"""
@@ -89,7 +89,12 @@ _BARE = Pattern(
 _BLOCK_SCALAR = Pattern(
     r"[|>][+-]?[ \t]*+\r?\n(?P<indent>[ \t]++)(?P<body>[^\r\n]*+(?:[\r\n]++(?P=indent)[^\r\n]*+)*+)"
 )
-_LINE_BELOW = Pattern(r"""\r?\n[ \t]++(?:- )?["']?(?P<body>[^\s"':]++)["']?[ \t]*+(?=[\r\n]|\Z)""")
+# A word that has its line to itself, perhaps listed, quoted or fenced.
+_LINE_BELOW = Pattern(
+    r"""(?x) (?: \r?\n [ \t]*+ ){1,3}+ (?: ```\w{0,20}+ \r?\n [ \t]*+ )? (?: [->][ ] )?
+    ["'`]? (?P<body> [^\s"'`:]++ ) ["'`]? [ \t]*+ (?= [\r\n] | \Z )"""
+)
+_STATEMENT_OR_FILE = Pattern(r"[\w.]++[-+|]?=[^=]|[a-z_][\w.]*+\(|[\w./-]+\.[a-z]{2,4}\Z")
 _REST_OF_SCALAR = Pattern(r"(?: ++[^\s#:=]++)++(?=[ \t]*+(?:[\r\n#]|\Z))")
 _SCHEME = Pattern(r"(?i:bearer|basic|token|digest|negotiate|apikey|bot)(?: ++|\Z)")
 _KEY_OF_A_LINE = Pattern(r"(?:\A|\n)(?P<indent>[ \t]*+(?:- )?)\Z")
@@ -174,10 +179,10 @@ def _secret_value(assignment: re.Match[str], secrecy: Secrecy) -> Span | None:
         return _quoted_secret(assignment, quoted, secrecy)
     if secrecy is Secrecy.CERTAIN and (block := _BLOCK_SCALAR.compiled.match(text, start)):
         return block.span("body")
-    if (below := _LINE_BELOW.compiled.match(text, start)) and _key_of_a_line(assignment):
+    if below := _LINE_BELOW.compiled.match(text, start):
         value = below["body"][:_PEEK]
-        stands_out = has_marks(value) and not is_code(name, ": ", value, value)
-        return below.span("body") if stands_out and is_secret(name, value, secrecy) else None
+        meant = _belongs_to_the_line_above(assignment, value)
+        return below.span("body") if meant and is_secret(name, value, secrecy) else None
     if assignment["sign"] and _is_password(name):
         if _COUNT_OF_CHARACTERS.compiled.match(text, start):
             return None
@@ -186,6 +191,19 @@ def _secret_value(assignment: re.Match[str], secrecy: Secrecy) -> Span | None:
         ):
             return phrase.span()
     return _bare_secret(assignment, secrecy)
+
+
+def _belongs_to_the_line_above(assignment: re.Match[str], value: str) -> bool:
+    name = _name(assignment)
+    if not has_marks(value) or is_code(name, ": ", value, value):
+        return False
+    indented = assignment.string.startswith(("\n ", "\n\t", "\r\n ", "\r\n\t"), assignment.end())
+    if indented and _key_of_a_line(assignment):
+        return True
+    # Unlike in YAML, the next line may be about something else, so the value has to stand out.
+    announced = assignment["sign"] in (":", "\uff1a") or bool(assignment["verb"])
+    other = len(value) < 6 or _STATEMENT_OR_FILE.compiled.match(value)
+    return announced and not other and _stands_out(name, value)
 
 
 def _is_a_name(words: str) -> bool:

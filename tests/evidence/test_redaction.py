@@ -110,6 +110,7 @@ def test_redacting_twice_changes_nothing_more(text):
         *[("password", unit) for unit in (" ", "a", "A", "'", ".", "\n")],
         *[("password=", unit) for unit in (" ", "\\", '"', "a.", "(", ";")],
         *[("", unit) for unit in ("パスワードは「", 'setPassword("')],
+        *[("password:", unit) for unit in ("\n", "\n ", "\n```", "\ntoken1")],
         *[("Passwort", unit) for unit in (" ", "ä")],
         ("", pem(PRIVATE, closed=False) + "!"),
     ],
