@@ -17,7 +17,11 @@ _JSON_START = re.compile(
       | (?P<introduced> \A [^{\n]{0,200} : ) ) [ \t]*+
     (?= (?: \[ \s{0,80}+ )? \{ \s{0,80}+ ["'] | "\{ )"""
 )
-_PARAMETER = re.compile(r"<parameter=(\w++)>((?:[^<]++|<(?!/?parameter[=>]))*+)</parameter>")
+_PARAMETER = re.compile(
+    r"""(?x) (?: <parameter= | <arg_key> ) (\w++) (?: > | </arg_key> \s*+ <arg_value> )
+    ( (?: [^<]++ | < (?! /? (?:parameter|arg_value) [=>] ) )*+ ) </ (?:parameter|arg_value) >"""
+)
+_CALL_END = re.compile("</function>|</tool_call>")
 
 
 @dataclass(frozen=True)
@@ -131,11 +135,12 @@ def _json_values(text: str) -> Iterator[tuple[int, int, object]]:
 def _calls_in(text: str, tool: ModelTool) -> Iterator[object]:
     """The arguments of each call that the model wrote out and the server did not recognize."""
     fields = tool.parameters.get("properties", {})
-    before, *tagged = text.split(f"<function={tool.name}>")
+    name = re.escape(tool.name)
+    before, *tagged = re.split(rf"<function={name}>|<tool_call>\s*+{name}(?![\w.-])", text)
     if tagged and not _is_in_json(text, len(before)):
-        for tags in tagged:  # Qwen has a tag for each parameter, and Llama one JSON object.
-            parameters = {name: _decoded(value) for name, value in _PARAMETER.findall(tags)}
-            yield parameters or tags.partition("</function>")[0].strip()
+        for tags in tagged:  # Qwen and GLM have tags for each parameter, and Llama one JSON object.
+            parameters = {key: _decoded(value) for key, value in _PARAMETER.findall(tags)}
+            yield parameters or _CALL_END.split(tags)[0].strip()
         return
     for start, _, value in _json_values(text):
         if value is None and any(field in text[start:] for field in fields):

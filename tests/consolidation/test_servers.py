@@ -181,6 +181,9 @@ def test_the_extra_body_option(site, endpoint):
         f"<function={TOOL.name}>{BARE}</function>",
         f"<tool_call>\n<function={TOOL.name}>\n<parameter=changes>\n[]\n</parameter>\n"
         "<parameter=outcome>\nno-change\n</parameter>\n</function>\n</tool_call>",
+        f"<tool_call>{TOOL.name}\n<arg_key>changes</arg_key>\n<arg_value>[]</arg_value>\n"
+        "<arg_key>outcome</arg_key><arg_value>no-change</arg_value>\n</tool_call>",
+        f"<tool_call>{TOOL.name} {BARE}</tool_call>",
         [{"type": "thinking", "thinking": []}, {"type": "text", "text": BARE}],
     ],
 )
@@ -201,6 +204,8 @@ def test_unwrapping_invents_nothing_and_drops_nothing():
         (f"<think>\n{BARE}", None),
         (f"<think>\n{BARE}\n</think>I cannot say.", None),
         (json.dumps({"name": "bash", "arguments": NOTHING}), None),
+        ("<tool_call>bash<arg_key>changes</arg_key><arg_value>[]</arg_value>", None),
+        (f"<tool_call>{TOOL.name}_v2<arg_key>changes</arg_key><arg_value>[]</arg_value>", None),
         (tricky, tricky),
         (f"{BARE}\n{tricky}", f"[{BARE},{tricky}]"),
         (BARE[:-1], BARE[:-1]),
