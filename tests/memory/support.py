@@ -15,10 +15,13 @@ NEW = "/srv/数据 管道"
 every_store = pytest.mark.parametrize(
     "kind", ["markdown", "sqlite", "postgresql", "in-memory", "plain"]
 )
-# What only orders calls to the stores needs no more than the quickest, on both loops.
+# What only orders calls to the stores needs each of them on one loop.
 on_both_loops = pytest.mark.parametrize(
     ("kind", "anyio_backend"),
-    [("markdown", "trio"), ("sqlite", "asyncio"), ("in-memory", "trio"), ("plain", "asyncio")],
+    [
+        *((kind, "trio") for kind in ("markdown", "postgresql", "in-memory")),
+        *((kind, "asyncio") for kind in ("sqlite", "plain")),
+    ],
 )
 
 
