@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from coldsnap.ports.model import ModelTool, Usage
 
@@ -17,11 +17,28 @@ _JSON_START = re.compile(
       | (?P<introduced> \A [^{\n]{0,200} : ) ) [ \t]*+
     (?= (?: \[ \s{0,80}+ )? \{ \s{0,80}+ ["'] | "\{ )"""
 )
-_PARAMETER = re.compile(
-    r"""(?x) (?: <parameter= | <arg_key> ) (\w++) (?: > | </arg_key> \s*+ <arg_value> )
-    ( (?: [^<]++ | < (?! /? (?:parameter|arg_value) [=>] ) )*+ ) </ (?:parameter|arg_value) >"""
+
+
+class _Tags(NamedTuple):
+    """How a model writes a call: with tags for each parameter, or around one JSON object."""
+
+    opening: str
+    parameter: str
+    closing: str
+
+
+_TAGS = (
+    _Tags(  # Qwen and Llama
+        "<function={name}>",
+        r"<parameter=(\w++)>((?:[^<]++|<(?!/?parameter[=>]))*+)</parameter>",
+        "</function>",
+    ),
+    _Tags(  # GLM
+        r"<tool_call>\s*+{name}(?![\w.-])",
+        r"<arg_key>(\w++)</arg_key>\s*+<arg_value>((?:[^<]++|<(?!/?arg_value>))*+)</arg_value>",
+        "</tool_call>",
+    ),
 )
-_CALL_END = re.compile("</function>|</tool_call>")
 
 
 @dataclass(frozen=True)
@@ -134,14 +151,10 @@ def _json_values(text: str) -> Iterator[tuple[int, int, object]]:
 
 def _calls_in(text: str, tool: ModelTool) -> Iterator[object]:
     """The arguments of each call that the model wrote out and the server did not recognize."""
-    fields = tool.parameters.get("properties", {})
-    name = re.escape(tool.name)
-    before, *tagged = re.split(rf"<function={name}>|<tool_call>\s*+{name}(?![\w.-])", text)
-    if tagged and not _is_in_json(text, len(before)):
-        for tags in tagged:  # Qwen and GLM have tags for each parameter, and Llama one JSON object.
-            parameters = {key: _decoded(value) for key, value in _PARAMETER.findall(tags)}
-            yield parameters or _CALL_END.split(tags)[0].strip()
+    if tagged := _tagged_calls(text, tool):
+        yield from tagged
         return
+    fields = tool.parameters.get("properties", {})
     for start, _, value in _json_values(text):
         if value is None and any(field in text[start:] for field in fields):
             yield text[start:]  # To be refused, and so corrected.
@@ -154,6 +167,21 @@ def _calls_in(text: str, tool: ModelTool) -> Iterator[object]:
                 yield call.get("arguments", call.get("parameters"))
             elif not each.keys().isdisjoint(fields):
                 yield each
+
+
+def _tagged_calls(text: str, tool: ModelTool) -> list[object]:
+    """The first call decides which tags count. Those of another model are text."""
+    name = re.escape(tool.name)
+    splits = {tags: re.split(tags.opening.format(name=name), text) for tags in _TAGS}
+    tags = min(splits, key=lambda each: len(splits[each][0]))
+    before, *calls = splits[tags]
+    if not calls or _is_in_json(text, len(before)):
+        return []
+    return [
+        {key: _decoded(value) for key, value in re.findall(tags.parameter, call)}
+        or call.partition(tags.closing)[0].strip()
+        for call in calls
+    ]
 
 
 def _decoded(text: str) -> object:

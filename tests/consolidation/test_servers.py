@@ -191,6 +191,22 @@ def test_a_proposal_that_comes_as_text_is_unwrapped(content):
     assert read_completion(json.dumps(says(content).body), TOOL).arguments == BARE
 
 
+@pytest.mark.parametrize(
+    ("call", "others"),
+    [
+        ("<function=$N><parameter=changes>$V</parameter>", "<arg_value> <tool_call>$N "),
+        ('<function=$N>{"changes": $V}</function>', "</tool_call>"),
+        ("<tool_call>$N<arg_key>changes</arg_key><arg_value>$V</arg_value>", "</parameter>"),
+        ('<tool_call>$N {"changes": $V}</tool_call>', "<function=$N></function>"),
+    ],
+)
+def test_the_tags_of_another_model_are_text(call, others):
+    changes = [others.replace("$N", TOOL.name)]
+    content = call.replace("$N", TOOL.name).replace("$V", json.dumps(changes))
+    arguments = read_completion(json.dumps(says(content).body), TOOL).arguments
+    assert arguments == json.dumps({"changes": changes})
+
+
 def test_an_error_beside_an_empty_message_is_no_completion():
     choice = {"message": {"content": None}, "error": {"message": "Quota gone"}}
     assert read_completion(json.dumps({"choices": [choice]}), TOOL) is None
