@@ -7,10 +7,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from coldsnap.adapters._home import checkpoint
-from coldsnap.adapters._locks import is_local
 from coldsnap.adapters._problems import Damage
-from coldsnap.adapters._stamps import FolderCache
 from coldsnap.ports import Problem, SourceNotFound
+from coldsnap.system.lock_table import is_local
+from coldsnap.system.stamps import FolderCache
 
 
 class Listing(NamedTuple):

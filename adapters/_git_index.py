@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from coldsnap.adapters._files import open_regular
+from coldsnap.system.files import open_regular
 
 _STAT_BYTES = 40
 _HAS_MORE_FLAGS = 0x4000

@@ -8,11 +8,11 @@ from typing import BinaryIO
 
 import zstandard
 
-from coldsnap.adapters._files import open_regular
-from coldsnap.adapters._stamps import stamp_of
 from coldsnap.adapters._zstd import block_runs
 from coldsnap.ports import BackendError, CorruptSession, Limits
 from coldsnap.ports.limits import LimitName, limit_exceeded
+from coldsnap.system.files import open_regular
+from coldsnap.system.stamps import stamp_of
 
 _READ_SIZE = 256 << 10
 _PEEK_SIZE = 32 << 10

@@ -4,10 +4,10 @@ import os
 import re
 from pathlib import Path
 
-from coldsnap.adapters._files import open_regular, replace_file
 from coldsnap.adapters._instruction_traps import traps
 from coldsnap.ports.errors import InstructionFileError
 from coldsnap.runtime.threads import run_blocking
+from coldsnap.system.files import open_regular, replace_file
 
 __all__ = ["update_block"]
 

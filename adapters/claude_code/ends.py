@@ -6,16 +6,16 @@ from itertools import chain
 
 import msgspec
 
-from coldsnap.adapters._files import open_regular, read_start
 from coldsnap.adapters._home import checkpoint
 from coldsnap.adapters._lines import Lines
 from coldsnap.adapters._rows import Picker, looks_human, may_be_torn, release_of, row_of, time_of
-from coldsnap.adapters._stamps import revision_of
 from coldsnap.adapters.claude_code import layout
 from coldsnap.ports import CorruptSession, Limits, SessionHeader, Snapshot, UnsupportedFormat
 from coldsnap.ports._internal import jsontext
 from coldsnap.ports._internal.text import well_formed
 from coldsnap.ports._internal.values import bulk_builder
+from coldsnap.system.files import open_regular, read_start
+from coldsnap.system.stamps import revision_of
 
 # Claude Code repeats its labels so that they stay this near to the end.
 _END = 64 << 10

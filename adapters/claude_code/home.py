@@ -13,7 +13,6 @@ from coldsnap.adapters._home import DEFAULT_QUIET_FOR, FileHome, checkpoint
 from coldsnap.adapters._lines import Lines, LogChanged, open_log
 from coldsnap.adapters._problems import Damage, Remedies
 from coldsnap.adapters._rows import Rows
-from coldsnap.adapters._stamps import StampCache, revision_of
 from coldsnap.adapters._turns import events_of
 from coldsnap.adapters.claude_code import layout
 from coldsnap.adapters.claude_code.conversation import Conversation
@@ -23,6 +22,7 @@ from coldsnap.adapters.claude_code.rows import SAID
 from coldsnap.ports import BackendError, EventLog, Inspection, Limits, UnsupportedFormat
 from coldsnap.ports._internal.paths import absolute
 from coldsnap.ports.limits import DEFAULT_LIMITS
+from coldsnap.system.stamps import StampCache, revision_of
 
 # Only a catalog asks about so many ids, and it has listed them a moment ago.
 _MANY_IDS = 1000

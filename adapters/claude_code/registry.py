@@ -8,11 +8,11 @@ import sys
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from coldsnap.adapters._files import read_start
 from coldsnap.adapters._folders import names_in
 from coldsnap.adapters._problems import OUT_OF_RESOURCES
 from coldsnap.adapters._rows import Row, row_of, string
 from coldsnap.adapters.claude_code.layout import PREFIX
+from coldsnap.system.files import read_start
 
 _LARGEST_ENTRY = 1 << 20
 _LARGEST_PID = 2**31 - 1

@@ -5,13 +5,13 @@ from typing import Any
 
 import msgspec
 
-from coldsnap.adapters._files import open_regular, read_start
 from coldsnap.adapters._home import checkpoint
 from coldsnap.adapters._lines import Lines, lines_from_start
 from coldsnap.adapters._rows import Picker, Rows, may_be_torn, row_of, string, time_of
 from coldsnap.adapters.codex.layout import PREFIX, ROLLOUT
 from coldsnap.ports import CorruptSession, Limits, UnsupportedFormat
 from coldsnap.ports._internal.text import well_formed
+from coldsnap.system.files import open_regular, read_start
 
 _USUAL_HEADER = 32 << 10
 

@@ -7,10 +7,10 @@ from itertools import pairwise
 from coldsnap.adapters._home import checkpoint
 from coldsnap.adapters._lines import Lines, LogChanged, open_log
 from coldsnap.adapters._rows import Row, Rows, members, time_of
-from coldsnap.adapters._stamps import stamp_of
 from coldsnap.adapters.codex.header import Rollout
 from coldsnap.adapters.codex.rows import SAID
 from coldsnap.ports import CorruptSession, Limits
+from coldsnap.system.stamps import stamp_of
 
 
 class History:

@@ -14,7 +14,6 @@ from coldsnap.adapters._folders import require_folder
 from coldsnap.adapters._home import DEFAULT_QUIET_FOR, FileHome, checkpoint
 from coldsnap.adapters._problems import Damage, Remedies
 from coldsnap.adapters._rows import release_of
-from coldsnap.adapters._stamps import StampCache, revision_of
 from coldsnap.adapters._turns import events_of
 from coldsnap.adapters.codex import layout
 from coldsnap.adapters.codex.conversation import Conversation
@@ -32,6 +31,7 @@ from coldsnap.ports import (
 from coldsnap.ports._internal.paths import absolute
 from coldsnap.ports._internal.values import bulk_builder
 from coldsnap.ports.limits import DEFAULT_LIMITS
+from coldsnap.system.stamps import StampCache, revision_of
 
 _FIRST_KNOWN_TO_LOCK = (0, 167, 0)
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from coldsnap.adapters._folders import names_in
 from coldsnap.adapters._home import checkpoint
-from coldsnap.adapters._locks import held_locks, why_locks_may_be_hidden
 from coldsnap.adapters._problems import OUT_OF_RESOURCES
 from coldsnap.adapters.codex.layout import LOCKS, PREFIX, ROLLOUT
+from coldsnap.system.lock_table import held_locks, why_locks_may_be_hidden
 
 
 class Writers(NamedTuple):

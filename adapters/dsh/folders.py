@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from coldsnap.adapters._problems import DESKTOP_LITTER, OUT_OF_RESOURCES
-from coldsnap.adapters._stamps import FolderCache
 from coldsnap.adapters.dsh.layout import ids_by_folder
 from coldsnap.adapters.dsh.problems import stray
 from coldsnap.ports import Problem, SourceNotFound
+from coldsnap.system.stamps import FolderCache
 
 # Up to this many ids, asking each project for each is cheaper than checking its listing.
 _FEW_IDS = 2

@@ -6,7 +6,6 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from coldsnap.adapters._home import DEFAULT_QUIET_FOR, FileHome, checkpoint
-from coldsnap.adapters._locks import is_local, why_locks_may_be_hidden
 from coldsnap.adapters._problems import Damage
 from coldsnap.adapters.dsh import layout
 from coldsnap.adapters.dsh.folders import Folders
@@ -18,6 +17,7 @@ from coldsnap.adapters.dsh.scan import Log, Scan
 from coldsnap.ports import Inspection, Limits, Problem, Snapshot
 from coldsnap.ports._internal.paths import absolute
 from coldsnap.ports.limits import DEFAULT_LIMITS
+from coldsnap.system.lock_table import is_local, why_locks_may_be_hidden
 
 # Only a catalog asks about so many ids, and it has listed them a moment ago.
 _MANY_IDS = 1000

@@ -9,11 +9,11 @@ from typing import Any
 
 import msgspec
 
-from coldsnap.adapters._files import read_start
-from coldsnap.adapters._stamps import Stamp, file_stamp, stamp_of
 from coldsnap.ports import Limits
 from coldsnap.ports._internal import jsontext
 from coldsnap.ports._internal.text import well_formed
+from coldsnap.system.files import read_start
+from coldsnap.system.stamps import Stamp, file_stamp, stamp_of
 
 _CACHEABLE_ID = re.compile(r"[A-Za-z0-9_-]+")
 _MAX_BYTES = 16 << 20

@@ -4,10 +4,10 @@ import os
 import time
 from collections.abc import Callable, Collection, Mapping
 
-from coldsnap.adapters._locks import held_locks
 from coldsnap.adapters.dsh import layout
 from coldsnap.adapters.dsh.folders import Folders
 from coldsnap.adapters.dsh.scan import Log
+from coldsnap.system.lock_table import held_locks
 
 
 def live_sessions(

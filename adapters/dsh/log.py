@@ -5,10 +5,10 @@ from collections.abc import Callable
 import zstandard
 
 from coldsnap.adapters._lines import Lines, open_log
-from coldsnap.adapters._stamps import revision_of
 from coldsnap.adapters.dsh.header import read_header
 from coldsnap.adapters.dsh.rows import Rows
 from coldsnap.ports import CorruptSession, Inspection, Limits
+from coldsnap.system.stamps import revision_of
 
 
 def read_log(

@@ -8,9 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 import msgspec
 import zstandard
 
-from coldsnap.adapters._files import open_regular, read_start
 from coldsnap.adapters._problems import DESKTOP_LITTER, Damage
-from coldsnap.adapters._stamps import Stamp, file_stamp, is_settled, revision_of, stamp_of
 from coldsnap.adapters.dsh import layout
 from coldsnap.adapters.dsh.folders import Folders
 from coldsnap.adapters.dsh.header import PEEK_BYTES, peek_header, read_header
@@ -18,6 +16,8 @@ from coldsnap.adapters.dsh.labels import Labels
 from coldsnap.adapters.dsh.problems import Misplaced, stray
 from coldsnap.ports import BackendError, Limits, SessionHeader, Snapshot, UnsupportedFormat
 from coldsnap.ports._internal.values import bulk_builder
+from coldsnap.system.files import open_regular, read_start
+from coldsnap.system.stamps import Stamp, file_stamp, is_settled, revision_of, stamp_of
 
 _FOLDERS_AT_ONCE = 64
 _build_snapshot = bulk_builder(Snapshot)

@@ -16,13 +16,6 @@ from pathlib import Path
 
 from anyio.from_thread import check_cancelled
 
-from coldsnap.adapters._files import (
-    create_file,
-    make_folders,
-    remove_file,
-    save_file,
-    sync,
-)
 from coldsnap.adapters.markdown.changes import (
     changed_files,
     require_staged,
@@ -31,7 +24,6 @@ from coldsnap.adapters.markdown.changes import (
 from coldsnap.adapters.markdown.copies import delete_copies
 from coldsnap.adapters.markdown.displaced import Displaced, is_generated_index
 from coldsnap.adapters.markdown.layout import INDEX, Layout
-from coldsnap.adapters.markdown.locking import hold_lock
 from coldsnap.adapters.markdown.note import Note, portable, read_note, stage_for, write_note
 from coldsnap.adapters.markdown.preflight import require_exchange
 from coldsnap.adapters.markdown.reading import Contents, read_folder, read_workspace
@@ -41,6 +33,14 @@ from coldsnap.adapters.markdown.trees import remove_tree, stamp_bytes, status_of
 from coldsnap.ports.errors import BackendError, TargetConflict
 from coldsnap.ports.limits import Limits
 from coldsnap.ports.memory import MemoryRecord
+from coldsnap.system.file_lock import hold_lock
+from coldsnap.system.files import (
+    create_file,
+    make_folders,
+    remove_file,
+    save_file,
+    sync,
+)
 
 
 def commit(

@@ -6,13 +6,13 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from coldsnap.adapters._files import open_regular, remove_file
 from coldsnap.adapters.markdown.displaced import is_generated_index
 from coldsnap.adapters.markdown.layout import BACKUP_SUFFIX, INDEX, Layout
 from coldsnap.adapters.markdown.note import DRAINING_SUFFIX
 from coldsnap.adapters.markdown.reading import read_workspace
 from coldsnap.adapters.markdown.trees import make_writable, walk
 from coldsnap.ports.limits import Limits
+from coldsnap.system.files import open_regular, remove_file
 
 # As editors name them: `api.md~`, `.api.md.swp`, `#api.md#`.
 _FILE_NAME = re.compile(r"[.#]*(.+?)\.md\b", re.IGNORECASE)

@@ -13,8 +13,6 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from coldsnap.adapters._files import make_folders, open_regular, sync
-from coldsnap.adapters.markdown import syscalls
 from coldsnap.adapters.markdown.layout import INDEX, Layout
 from coldsnap.adapters.markdown.note import DRAINING_SUFFIX, Note
 from coldsnap.adapters.markdown.rendering import INDEX_MARK
@@ -26,6 +24,8 @@ from coldsnap.adapters.markdown.trees import (
     status_of,
     walk,
 )
+from coldsnap.system import syscalls
+from coldsnap.system.files import make_folders, open_regular, sync
 
 _PASSES = 10
 _PATIENCE = 0.5  # Seconds in all for writers to close the files that the commit replaced.

@@ -8,10 +8,10 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from coldsnap.adapters._files import save_file
 from coldsnap.adapters.markdown.layout import STAGE_INFIX, Layout
 from coldsnap.adapters.markdown.trees import matches, status_of
 from coldsnap.ports.errors import BackendError, UnsupportedFormat
+from coldsnap.system.files import save_file
 
 DRAINING_SUFFIX = "-displaced"
 

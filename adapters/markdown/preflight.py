@@ -6,11 +6,11 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from coldsnap.adapters._files import create_file, make_folders
-from coldsnap.adapters.markdown import syscalls
 from coldsnap.adapters.markdown.layout import Layout
 from coldsnap.adapters.markdown.note import stage_for
 from coldsnap.ports.errors import BackendError
+from coldsnap.system import syscalls
+from coldsnap.system.files import create_file, make_folders
 
 # More than a usual commit writes, its review included.
 _ROOM = 128 << 10

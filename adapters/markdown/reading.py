@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from anyio.from_thread import check_cancelled
 
-from coldsnap.adapters._files import open_regular, read_start
-from coldsnap.adapters._stamps import Stamp, is_settled, stamp_of
 from coldsnap.adapters.markdown.layout import BACKUP_SUFFIX, INDEX
 from coldsnap.ports._internal.text import end_with_one_newline, length_prefix
 from coldsnap.ports.errors import LimitExceeded, UnreadableRecord
 from coldsnap.ports.limits import Limits, limit_exceeded
 from coldsnap.ports.memory import Generation, is_record_name
+from coldsnap.system.files import open_regular, read_start
+from coldsnap.system.stamps import Stamp, is_settled, stamp_of
 
 if TYPE_CHECKING:
     from coldsnap.adapters.markdown.records import RecordFile

@@ -18,17 +18,17 @@ from typing import TypeVar
 
 from anyio.from_thread import check_cancelled
 
-from coldsnap.adapters._files import open_regular, remove_file, save_file
-from coldsnap.adapters._locks import is_local
 from coldsnap.adapters._review_head import Summaries, dump_head, load_head
-from coldsnap.adapters._stamps import FolderCache, StampCache
-from coldsnap.adapters.markdown.locking import FileLock
 from coldsnap.ports.errors import BackendError, UnsupportedFormat
 from coldsnap.ports.results import ReceiptSummary
 from coldsnap.ports.reviews import ReviewHead, StoredReview
 from coldsnap.ports.sources import Problem
 from coldsnap.runtime.backoff import Busy, retry_while_busy
 from coldsnap.runtime.threads import run_blocking
+from coldsnap.system.file_lock import FileLock
+from coldsnap.system.files import open_regular, remove_file, save_file
+from coldsnap.system.lock_table import is_local
+from coldsnap.system.stamps import FolderCache, StampCache
 
 Result = TypeVar("Result")
 Entry = TypeVar("Entry", bound=ReviewHead)

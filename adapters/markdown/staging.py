@@ -10,9 +10,9 @@ from pathlib import Path
 
 from anyio.from_thread import check_cancelled
 
-from coldsnap.adapters._files import create_file, sync
 from coldsnap.adapters.markdown.trees import FOLDER, stamp_content, stamp_inode, walk
 from coldsnap.ports.errors import UnreadableRecord
+from coldsnap.system.files import create_file, sync
 
 
 def build_stage(stage: Path, old: Path | None, files: Mapping[str, bytes | None]) -> dict[str, str]:

@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from coldsnap.adapters._files import open_regular
 from coldsnap.adapters.markdown.layout import BACKUP_SUFFIX, INDEX, Layout, checked_key, is_key
 from coldsnap.adapters.markdown.reading import Contents, read_within, read_workspace
 from coldsnap.adapters.markdown.trees import status_of
@@ -17,6 +16,7 @@ from coldsnap.ports.memory import Generation, MemoryRecord, SavedFile, Workspace
 from coldsnap.ports.sources import Problem
 from coldsnap.runtime.backoff import retry_while_busy
 from coldsnap.runtime.threads import run_blocking
+from coldsnap.system.files import open_regular
 
 Result = TypeVar("Result")
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from coldsnap.adapters._files import open_regular
+from coldsnap.system.files import open_regular
 
 FOLDER = "folder"
 """The stamp of a folder. Any other entry is stamped by its content or by its inode."""

@@ -13,11 +13,11 @@ from typing import TypeVar
 import anyio
 from anyio.from_thread import check_cancelled
 
-from coldsnap.adapters import _forks
 from coldsnap.adapters.sql import schema
 from coldsnap.adapters.sql.calls import Call, run_interruptibly, with_own_errors
 from coldsnap.adapters.sql.engine import Connection, Engine
 from coldsnap.ports.errors import BackendError
+from coldsnap.system import forks
 
 Result = TypeVar("Result")
 
@@ -49,7 +49,7 @@ class Database:
             finally:
                 self._put_back(call, connection, reusable)
 
-        _forks.call_before(self, self._close_idle)  # So that a child can open a store of its own.
+        forks.call_before(self, self._close_idle)  # So that a child can open a store of its own.
         await self._run(prepare, self._writes)
 
     async def check_locks(self) -> None:
@@ -82,7 +82,7 @@ class Database:
     def close(self) -> None:
         """Blocks. A connection that is in use is closed when its call ends."""
         self._closed = True
-        _forks.forget(self)
+        forks.forget(self)
         self.engine.claim_locks.close()
         self._close_idle()
 

@@ -13,12 +13,12 @@ from contextlib import suppress
 
 import anyio
 
-from coldsnap.adapters import _forks
-from coldsnap.adapters._files import open_regular
 from coldsnap.adapters.sql.calls import Call
 from coldsnap.adapters.sql.engine import Claim, Connection
 from coldsnap.ports.errors import BackendError
 from coldsnap.runtime.threads import run_blocking
+from coldsnap.system import forks
+from coldsnap.system.files import open_regular
 
 _NO_LOCKS = "liveness on SQLite needs Linux or macOS; use PostgreSQL here"
 
@@ -106,7 +106,7 @@ class LockFile:
         database = os.stat(self._database)
         mode = database.st_mode & 0o666
         self._descriptor = descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, mode)
-        _forks.withhold(self, descriptor)
+        forks.withhold(self, descriptor)
         # Whoever may use the database may use this, as SQLite arranges for its own side files.
         with suppress(OSError):
             os.fchmod(descriptor, mode)
@@ -116,5 +116,5 @@ class LockFile:
     def _release_all(self) -> None:
         descriptor, self._descriptor = self._descriptor, None
         if descriptor is not None:
-            _forks.forget(self)
+            forks.forget(self)
             os.close(descriptor)

@@ -14,13 +14,13 @@ from anyio.from_thread import check_cancelled
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.errors import InsufficientPrivilege, LockNotAvailable, ReadOnlySqlTransaction
 
-from coldsnap.adapters import _forks
 from coldsnap.adapters.sql import handshake
 from coldsnap.adapters.sql.advisory import AdvisoryLock
 from coldsnap.adapters.sql.calls import Call
 from coldsnap.adapters.sql.columns import digest_of
 from coldsnap.adapters.sql.engine import BATCH_ROWS, ClaimLocks, Connection, LocksUnusable, Row
 from coldsnap.ports.errors import BackendError, SourceNotFound
+from coldsnap.system import forks
 
 # Each end notices within 25 seconds that the other's machine has vanished. The traffic also keeps
 # an idle connection open through a NAT or a firewall.
@@ -192,7 +192,7 @@ class PostgresConnection:
         self._driver = driver
         self._driver.autocommit = True
         self._driver.cursor_factory = psycopg.RawCursor
-        _forks.withhold(self, self._driver.fileno())
+        forks.withhold(self, self._driver.fileno())
         self._identities: dict[int, str] = {}
         settings = {**_SERVER_SETTINGS, "lock_timeout": lock_timeout}
         try:
@@ -283,7 +283,7 @@ class PostgresConnection:
             duplicate.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
-        _forks.forget(self)
+        forks.forget(self)
         self._driver.close()
 
     def _start(self, query: str, values: Sequence[object]) -> psycopg.Cursor[Row]:

@@ -9,7 +9,6 @@ from typing import Any
 
 import tomlkit
 
-from coldsnap.adapters._files import replace_file
 from coldsnap.cli import config, output
 from coldsnap.cli.batch_options import add_history_options, note_absent_exclusions
 from coldsnap.cli.endpoint import try_endpoint
@@ -29,6 +28,7 @@ from coldsnap.sources import (
     open_source,
     shared_memory,
 )
+from coldsnap.system.files import replace_file
 from coldsnap.wiring import open_memory
 
 # The endpoint was found and took the key, so the settings themselves may well be right.

@@ -5,11 +5,11 @@ import random
 
 import pytest
 
-from coldsnap.adapters import _stamps
 from coldsnap.adapters.markdown import MarkdownReviews
 from coldsnap.adapters.sql import open_store
 from coldsnap.ports import UnsupportedFormat
 from coldsnap.ports.reviews import StoredReview, summarize
+from coldsnap.system import stamps
 
 pytestmark = pytest.mark.anyio
 
@@ -58,7 +58,7 @@ async def test_every_answer_follows_another_stores_writes(two_stores):
 async def test_a_settled_folder_is_listed_once_but_each_file_is_checked(tmp_path, monkeypatch):
     reviews, listings, real_listdir = MarkdownReviews(tmp_path), [], os.listdir
     await reviews.put(review("a"))
-    monkeypatch.setattr(_stamps, "_TICK_NS", -(10**12))
+    monkeypatch.setattr(stamps, "_TICK_NS", -(10**12))
     monkeypatch.setattr("coldsnap.adapters.markdown.reviews.is_local", lambda folder: True)
     monkeypatch.setattr(os, "listdir", lambda path: listings.append(path) or real_listdir(path))
     assert list(await reviews.latest_receipts({"s": "r"})) == ["s"]
@@ -72,7 +72,7 @@ async def test_a_write_within_the_folders_tick_is_not_missed(tmp_path, monkeypat
     reviews, folder, real_stat = MarkdownReviews(tmp_path), tmp_path / "coldsnap/reviews", os.stat
     await reviews.put(review("a"))
     frozen = folder.stat()
-    monkeypatch.setattr(_stamps.time, "time_ns", lambda: frozen.st_ctime_ns + 10**7)
+    monkeypatch.setattr(stamps.time, "time_ns", lambda: frozen.st_ctime_ns + 10**7)
     monkeypatch.setattr(
         os, "stat", lambda path, **k: frozen if path == str(folder) else real_stat(path, **k)
     )

@@ -20,7 +20,7 @@ from coldsnap import (
     UnsupportedFormat,
     testing,
 )
-from coldsnap.adapters import _stamps
+from coldsnap.system import stamps
 from coldsnap.testing import agents, sessions
 from tests.agents.support import CWD, HOMES, causes, port, report, said, snapshots, tools, turns
 from tests.dsh.homes import fingerprint
@@ -188,7 +188,7 @@ def test_a_missing_home_is_an_error_and_an_empty_one_is_not(log, tmp_path):
 
 
 def test_a_listing_that_reuses_folders_sees_every_change(log, monkeypatch):
-    monkeypatch.setattr(_stamps, "is_settled", lambda *_: True)
+    monkeypatch.setattr(stamps, "is_settled", lambda *_: True)
     home = port(log)
 
     def listed():

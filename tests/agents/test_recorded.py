@@ -10,7 +10,7 @@ import pytest
 
 import coldsnap
 from coldsnap.adapters import claude_code, codex
-from coldsnap.adapters._locks import why_locks_may_be_hidden
+from coldsnap.system.lock_table import why_locks_may_be_hidden
 from tests.agents.support import pipeline_over
 from tests.conftest import SHARED
 from tests.dsh.homes import fingerprint

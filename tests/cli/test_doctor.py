@@ -6,8 +6,8 @@ import sqlite3
 import anyio
 import pytest
 
-from coldsnap.adapters.markdown import syscalls
 from coldsnap.adapters.sql import open_store
+from coldsnap.system import syscalls
 from tests.cli.replies import CONFIRMS
 from tests.consolidation.endpoint import Raw
 from tests.consolidation.sites import Site

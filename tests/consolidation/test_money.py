@@ -161,7 +161,7 @@ async def test_a_session_that_exhausts_memory_fails_alone(host, monkeypatch, ste
 @pytest.mark.parametrize(
     ("call", "number", "words"),
     [
-        ("coldsnap.adapters.markdown.syscalls.exchange", errno.EINVAL, "cannot exchange"),
+        ("coldsnap.system.syscalls.exchange", errno.EINVAL, "cannot exchange"),
         ("os.fsync", errno.ENOSPC, "No space"),
     ],
 )

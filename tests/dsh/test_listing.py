@@ -7,8 +7,8 @@ import pytest
 
 import coldsnap
 from coldsnap import SourceNotFound
-from coldsnap.adapters import _stamps
 from coldsnap.adapters.dsh import DshHome, scan
+from coldsnap.system import stamps
 from tests.dsh.homes import append, fingerprint, frame, header, line, rows
 
 pytestmark = pytest.mark.anyio
@@ -43,7 +43,7 @@ async def test_a_snapshot_has_the_header_the_revision_and_the_labels(home):
 @pytest.mark.parametrize("settled", [False, True])
 async def test_each_observation_asks_the_file_system(home, monkeypatch, settled):
     if settled:  # As if every folder had been left alone for long, so that its stamp is trusted.
-        monkeypatch.setattr(_stamps, "_TICK_NS", -(10**12))
+        monkeypatch.setattr(stamps, "_TICK_NS", -(10**12))
     log, source = home.write("s", version=3), DshHome(home.path)
     revisions = {(await listed(source))["s"].revision}
     for change in (
@@ -71,7 +71,7 @@ async def test_a_catalog_checks_each_log_twice_and_each_title_once(home, monkeyp
         if path == str(log) and path in asked:
             append(log, rows(1))
         asked.append(path)
-        return _stamps.file_stamp(path)
+        return stamps.file_stamp(path)
 
     async with coldsnap.connect(home.path, quiet_for=0) as pipeline:
         await pipeline.catalog.list()
@@ -80,7 +80,7 @@ async def test_a_catalog_checks_each_log_twice_and_each_title_once(home, monkeyp
             patch.setattr(scan, "file_stamp", stamp)
             [row] = (await pipeline.catalog.list()).sessions
             assert (row.title, row.reason) == ("The second", "unstable")
-            patch.setattr(scan, "file_stamp", lambda p: asked.append(p) or _stamps.file_stamp(p))
+            patch.setattr(scan, "file_stamp", lambda p: asked.append(p) or stamps.file_stamp(p))
             asked.clear()
             await pipeline.catalog.list()
     assert asked == [str(log), str(title), str(log)]
@@ -287,7 +287,7 @@ async def test_the_operational_cwd_is_known_through_a_link_to_the_home(home, tmp
 async def test_a_folder_that_changes_within_one_tick_is_not_missed(home, monkeypatch):
     folder, real_stat = home.write("s", version=3).parent, os.stat
     frozen = folder.stat()
-    monkeypatch.setattr(_stamps.time, "time_ns", lambda: frozen.st_ctime_ns + 10**7)
+    monkeypatch.setattr(stamps.time, "time_ns", lambda: frozen.st_ctime_ns + 10**7)
     monkeypatch.setattr(
         os, "stat", lambda p, **k: frozen if p == str(folder) else real_stat(p, **k)
     )
@@ -311,7 +311,7 @@ async def test_a_new_project_or_copy_is_seen_although_the_old_folders_were_settl
     home.write("t", cwd="/srv/blog")
     source = DshHome(home.path)
     with monkeypatch.context() as patch:
-        patch.setattr(_stamps, "_TICK_NS", -(10**12))
+        patch.setattr(stamps, "_TICK_NS", -(10**12))
         await listed(source)
     await anyio.sleep(0.02)  # A tick of the file system's clock.
     home.delete("s")

@@ -10,8 +10,8 @@ from unittest.mock import patch
 import anyio
 import pytest
 
-from coldsnap.adapters import _locks as locks
 from coldsnap.adapters.dsh import DshHome
+from coldsnap.system import lock_table as locks
 from tests.dsh.homes import fingerprint
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc/locks")

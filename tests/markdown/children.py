@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import anyio
 
-from coldsnap.adapters.markdown.locking import FileLock
 from coldsnap.ports import TargetConflict
+from coldsnap.system.file_lock import FileLock
 from tests.markdown.support import (
     WORKSPACE,
     Site,

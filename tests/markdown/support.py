@@ -7,8 +7,9 @@ from unittest import mock
 
 import anyio
 
-from coldsnap.adapters.markdown import MarkdownMemory, syscalls
+from coldsnap.adapters.markdown import MarkdownMemory
 from coldsnap.ports import MemoryRecord, workspace_for
+from coldsnap.system import syscalls
 
 WORKSPACE = workspace_for("/srv/demo/My_App")
 EMPTY = "sha256:e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"

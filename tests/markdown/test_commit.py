@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from coldsnap.adapters.markdown import syscalls
 from coldsnap.ports import BackendError, LimitExceeded, TargetConflict, UnreadableRecord
+from coldsnap.system import syscalls
 from tests.markdown import children
 from tests.markdown.support import EMPTY, WORKSPACE, Site, before_each_step, record, text, tree
 

@@ -6,7 +6,7 @@ from itertools import count
 import anyio
 import pytest
 
-from coldsnap.adapters.markdown.locking import FileLock
+from coldsnap.system.file_lock import FileLock
 from tests.markdown import children
 from tests.markdown.support import WORKSPACE, Site, around_the_exchange, before_each_step, record
 

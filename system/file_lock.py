@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from coldsnap.adapters import _forks
-from coldsnap.adapters._files import make_folders
 from coldsnap.ports.errors import BackendError
 from coldsnap.runtime.backoff import Busy
+from coldsnap.system import forks
+from coldsnap.system.files import make_folders
 
 try:
     import fcntl
@@ -37,7 +37,7 @@ class FileLock:
             raise RuntimeError(f"this object already holds {self._path}")
         make_folders(self._path.parent)
         self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-        _forks.withhold(self, self._descriptor)
+        forks.withhold(self, self._descriptor)
         held = False
         try:
             with suppress(BlockingIOError, FileNotFoundError):
@@ -58,7 +58,7 @@ class FileLock:
                 self._close()
 
     def _close(self) -> None:
-        _forks.forget(self)
+        forks.forget(self)
         descriptor, self._descriptor = self._descriptor, None
         if descriptor is not None:
             os.close(descriptor)

@@ -1,0 +1,1 @@
+"""What asks the operating system directly: files, their stamps, locks and forks. Internal."""
