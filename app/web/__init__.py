@@ -9,8 +9,7 @@ from coldsnap.ports import MissingExtra
 from coldsnap.reasons import ADVICE, advice_for
 from coldsnap.web.access import Viewer
 from coldsnap.web.memory import AroundChange, MemoryService
-from coldsnap.web.overview import Overview
-from coldsnap.web.service import ReviewService
+from coldsnap.web.sessions import Overview, SessionService
 from coldsnap.wiring import Connection
 
 if TYPE_CHECKING:
@@ -62,9 +61,8 @@ def create_app(
         if not isinstance(value, int) or value < 1:
             raise ValueError(f"{name} must be 1 or more, not {value!r}")
     try:
-        from coldsnap.web.app import App
-        from coldsnap.web.memory_routes import MemoryApi
-        from coldsnap.web.routes import Api
+        from coldsnap.web.middleware import BoundaryMiddleware
+        from coldsnap.web.routes import Endpoints
     except ImportError as error:
         raise MissingExtra("web") from error
     sources = pipeline.sources if isinstance(pipeline, Connection) else ()
@@ -74,9 +72,7 @@ def create_app(
         memory = MemoryService(
             pipeline, reviewer, global_memory=global_memory, around_change=around_change
         )
-    reviews = ReviewService(
-        pipeline, reviewer, memory, max_proposals=max_proposals, max_plans=max_plans
-    )
-    overview = Overview(reviews, memory, sources, advice=advice, service=service, notice=notice)
-    routes = Api(reviews, overview, max_body_bytes).routes()
-    return App([*routes, *MemoryApi(memory, max_body_bytes).routes()], authorize, advice)
+    sessions = SessionService(pipeline, memory, max_proposals=max_proposals, max_plans=max_plans)
+    overview = Overview(sessions, memory, sources, advice=advice, service=service, notice=notice)
+    router = Endpoints(sessions, overview).router()
+    return BoundaryMiddleware(router, authorize, advice, max_body_bytes)

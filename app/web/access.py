@@ -1,10 +1,13 @@
-"""Who is asking, and how the page's own rules say no."""
+"""Who is asking, what is hidden from them, and how the page's own rules say no."""
 
+from hashlib import sha256
 from typing import Literal
 
 from pydantic import StrictBool
 
-from coldsnap.ports import ColdsnapError
+from coldsnap.evidence.redaction import redact
+from coldsnap.memory import Forgotten
+from coldsnap.ports import ColdsnapError, MemoryRecord
 from coldsnap.ports._internal.values import Value
 
 
@@ -28,7 +31,7 @@ class Viewer(Value):
         return self.workspaces == "all" or workspace_id in self.workspaces
 
 
-class Refusal(ColdsnapError):
+class RequestRefused(ColdsnapError):
     """An answer that the page's own rules give. `details` are sent to the Browser as they are."""
 
     def __init__(self, code: str, **details: object) -> None:
@@ -39,4 +42,21 @@ class Refusal(ColdsnapError):
 
 def require(right: bool) -> None:
     if not right:
-        raise Refusal("forbidden")
+        raise RequestRefused("forbidden")
+
+
+def masked(record: MemoryRecord) -> MemoryRecord:
+    """As a Browser sees it. Memory may have been edited by hand, so it is redacted too."""
+    update = {"description": redact(record.description), "content": redact(record.content)}
+    return record.model_copy(update=update)
+
+
+def tag_of(shown: MemoryRecord) -> str:
+    """Names one version of a masked record. Of the stored one, it could confirm a guess."""
+    return sha256(shown.model_dump_json().encode()).hexdigest()[:32]
+
+
+def tag_of_erasure(planned: Forgotten) -> str:
+    """Names what a forgetting would take."""
+    parts = planned.removed, planned.restored, planned.later, planned.entries
+    return sha256(repr([sorted(each) for each in parts]).encode()).hexdigest()[:32]

@@ -7,7 +7,7 @@ from coldsnap.consolidation import ReviewFailed
 from coldsnap.memory import UndoConflict
 from coldsnap.ports import BackendError, ColdsnapError
 from coldsnap.ports.sources import Advice, AdviceTable
-from coldsnap.web.access import Refusal
+from coldsnap.web.access import RequestRefused
 
 log = logging.getLogger("coldsnap.web")
 
@@ -157,7 +157,7 @@ def explain(error: Exception, advice: AdviceTable) -> tuple[int, dict[str, objec
 
 
 def _details(error: Exception) -> dict[str, object]:
-    if isinstance(error, Refusal):
+    if isinstance(error, RequestRefused):
         return error.details
     if isinstance(error, UndoConflict):
         return {"conflicts": [{"name": n, "laterId": error.later.get(n)} for n in error.names]}

@@ -14,10 +14,11 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from coldsnap.ports import ColdsnapError
+from coldsnap.reasons import ADVICE
 from coldsnap.runtime.tasks import open_tasks
-from coldsnap.web.access import Refusal, Viewer
+from coldsnap.web.access import RequestRefused, Viewer
 from coldsnap.web.errors import log
-from coldsnap.web.exchange import Exchange
+from coldsnap.web.middleware import error_response, guard_reply
 
 _ADDRESS = "127.0.0.1"
 _OWNER = Viewer(workspaces="all", may_review=True, may_edit=True, may_forget=True)
@@ -76,7 +77,8 @@ class Loopback:
             if scope["type"] != "http":
                 await app(scope, receive, send)
             elif code := self._foreign(Headers(scope=scope)):
-                await Exchange(scope, receive, send).fail(Refusal(code))
+                response = error_response(RequestRefused(code), ADVICE)
+                await response(scope, receive, guard_reply(receive, send))
             else:
                 await app(scope, lambda: self._unless_stopping(receive), send)
 

@@ -1,6 +1,7 @@
 """What a viewer can ask of memory, and the checks that come first. It knows nothing of HTTP."""
 
 import os
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import (
     AbstractAsyncContextManager,
@@ -27,20 +28,21 @@ from coldsnap.memory import (
 )
 from coldsnap.memory.search import Searcher
 from coldsnap.pipeline import Pipeline
-from coldsnap.ports import BackendError, MemoryRecord, TargetConflict, Workspace
+from coldsnap.ports import MemoryRecord, TargetConflict, Workspace
 from coldsnap.ports.errors import ColdsnapError, UnsupportedFormat, WorkspaceUnavailable
 from coldsnap.ports.memory import RecordType, is_record_name
 from coldsnap.ports.sources import Problem
 from coldsnap.runtime.guard import PortGuard
 from coldsnap.runtime.threads import run_blocking
-from coldsnap.web.access import Refusal, Viewer, require
+from coldsnap.web.access import RequestRefused, Viewer, masked, require, tag_of, tag_of_erasure
 from coldsnap.web.errors import log
-from coldsnap.web.masking import masked, tag_of, tag_of_erasure
 
 AroundChange = Callable[[Workspace], AbstractAsyncContextManager[object]]
 
+_REVIEW_ID = re.compile(r"review-[0-9a-f]{64}")
 
-class Shelf(NamedTuple):
+
+class WorkspaceView(NamedTuple):
     """One Workspace. `unreadable` has the name of each skipped file that has a record's name."""
 
     memory: Memory
@@ -60,7 +62,7 @@ class MemoryService:
         global_memory: bool,
         around_change: AroundChange | None,
     ) -> None:
-        self._pipeline, self._reviewer, self._around_change = pipeline, reviewer, around_change
+        self._pipeline, self.reviewer, self._around_change = pipeline, reviewer, around_change
         self._journal = Journal(reviewer.reviews)
         # Two, so that nothing global is ever mixed into what one Workspace's viewer gets.
         self._own = MemoryManager(reviewer.memory, reviewer.reviews)
@@ -75,21 +77,18 @@ class MemoryService:
             return self._has_global and viewer.workspaces == "all"
         return viewer.sees(workspace_id)
 
-    async def workspaces(self, viewer: Viewer) -> list[WorkspaceInfo] | None:
-        """Those with records or history. None if the stores cannot list them."""
-        try:
-            listed = await self._own.workspaces()
-        except BackendError as error:
-            log.warning("cannot list the Workspaces: %s", error)
-            return None
+    async def workspaces(self, viewer: Viewer) -> list[WorkspaceInfo]:
+        """Those with records or history."""
+        listed = await self._own.workspaces()
         self._known.update((each.workspace.id, each.workspace) for each in listed)
         return [each for each in listed if viewer.sees(each.workspace.id)]
 
-    async def read(self, viewer: Viewer, workspace_id: str) -> Shelf:
+    async def read(self, viewer: Viewer, workspace_id: str) -> WorkspaceView:
         manager, workspace = await self._open(viewer, workspace_id)
         memory = await manager.read(workspace)
-        receipts = await self._reviewer.receipts(workspace_id)
-        return Shelf(memory, _unreadable(memory.skipped), await manager.log(workspace), receipts)
+        receipts = await self.reviewer.receipts(workspace_id)
+        history = await manager.log(workspace)
+        return WorkspaceView(memory, _unreadable(memory.skipped), history, receipts)
 
     async def unreadable(self, viewer: Viewer, workspace_id: str) -> Sequence[str | None]:
         manager, workspace = await self._open(viewer, workspace_id)
@@ -107,6 +106,17 @@ class MemoryService:
 
         return await run_blocking(search)
 
+    async def receipt(self, viewer: Viewer, review_id: str) -> Receipt:
+        try:
+            if _REVIEW_ID.fullmatch(review_id):
+                receipt = await self.reviewer.receipt(review_id)
+                if viewer.sees(receipt.workspace_id):
+                    return receipt
+        except UnsupportedFormat:
+            if viewer.workspaces == "all":  # Nobody can say whose it is.
+                raise
+        raise RequestRefused("review-not-found")
+
     async def entry(self, viewer: Viewer, entry_id: str) -> LogEntry:
         try:
             entry = await self._global.entry(entry_id)
@@ -117,11 +127,15 @@ class MemoryService:
         except UnsupportedFormat:
             if viewer.workspaces == "all":  # Nobody can say whose it is.
                 raise
-        raise Refusal("review-not-found")
+        raise RequestRefused("review-not-found")
 
     async def undo(self, viewer: Viewer, entry_id: str) -> LogEntry:
         require(viewer.may_edit or viewer.may_review)
-        entry = await self.entry(viewer, entry_id)
+        try:
+            entry = await self.entry(viewer, entry_id)
+        except RequestRefused:
+            await self.receipt(viewer, entry_id)  # A review that changed nothing has no entry.
+            raise RequestRefused("nothing-to-undo") from None
         require(viewer.may_review if entry.kind == "review" else viewer.may_edit)
         async with self.changing(viewer, entry.workspace.id):
             return await self._global.undo(entry_id)
@@ -139,7 +153,7 @@ class MemoryService:
         require(viewer.may_edit)
         manager, workspace = await self._open(viewer, workspace_id)
         if name is not None and not is_record_name(name):
-            raise Refusal("bad-name")
+            raise RequestRefused("bad-name")
         async with self.changing(viewer, workspace_id), _checked():
             return await manager.add(
                 workspace, content, name=name, description=description, type=type
@@ -172,7 +186,7 @@ class MemoryService:
                     expected=old,
                 )
         except TargetConflict:
-            raise Refusal("record-changed") from None
+            raise RequestRefused("record-changed") from None
 
     async def remove(
         self, viewer: Viewer, workspace_id: str, name: str, tag: str | None
@@ -205,7 +219,7 @@ class MemoryService:
         elif session_id is not None:
             reviews = await self._journal.with_session_id(workspace, session_id)
             if not any(each.workspace.id == workspace_id for each in reviews):
-                raise Refusal("not-found")
+                raise RequestRefused("not-found")
             require(all(viewer.sees(each.workspace.id) for each in reviews))
             require(await self._sees_session(viewer, session_id))
             forget = partial(manager.forget_session, workspace, session_id)
@@ -223,7 +237,7 @@ class MemoryService:
             return await report(dry_run=True)
         async with self.changing(viewer, workspace_id):
             if tag is not None and tag != tag_of_erasure(await report(dry_run=True)):
-                raise Refusal("erasure-changed")
+                raise RequestRefused("erasure-changed")
             return await report(dry_run=False)
 
     async def _sees_session(self, viewer: Viewer, session_id: str) -> bool:
@@ -257,7 +271,7 @@ class MemoryService:
 
     async def _open(self, viewer: Viewer, workspace_id: str) -> tuple[MemoryManager, Workspace]:
         if not self.sees(viewer, workspace_id):
-            raise Refusal("workspace-not-found")
+            raise RequestRefused("workspace-not-found")
         if workspace_id not in self._known:
             self._known[workspace_id] = await self._find(workspace_id)
         return self._global if workspace_id == GLOBAL.id else self._own, self._known[workspace_id]
@@ -267,12 +281,12 @@ class MemoryService:
         if entries := await self._journal.of_workspace(workspace_id):
             return entries[-1].workspace
         snapshots = await self._pipeline.consolidator.observe()
-        for found in (await workspaces_of(self._reviewer.memory, snapshots)).values():
+        for found in (await workspaces_of(self.reviewer.memory, snapshots)).values():
             if found.id == workspace_id:
                 return found
         await self.workspaces(Viewer(workspaces="all"))
         if workspace_id not in self._known:
-            raise Refusal("workspace-not-found")
+            raise RequestRefused("workspace-not-found")
         return self._known[workspace_id]
 
 
@@ -297,11 +311,11 @@ def _require_editable(
 ) -> None:
     shown = masked(old)
     if tag != tag_of(shown):
-        raise Refusal("record-changed")
+        raise RequestRefused("record-changed")
     if (shown.content != old.content and REDACTED in (content or "")) or (
         shown.description != old.description and REDACTED in (description or "")
     ):
-        raise Refusal("masked-text")
+        raise RequestRefused("masked-text")
 
 
 @asynccontextmanager
@@ -309,4 +323,4 @@ async def _checked() -> AsyncIterator[None]:
     try:
         yield
     except ValueError:
-        raise Refusal("bad-record") from None
+        raise RequestRefused("bad-record") from None

@@ -1,106 +1,167 @@
-"""The routes of Sessions and reviews. Ids that a Host chooses travel in the query or the body,
-never in the path, where servers and browsers rewrite slashes and dots."""
+"""The routes. A read is cancelled if its client leaves, and a write runs to its end.
 
-from dataclasses import dataclass
+Ids that a Host chooses travel in the query or the body, never in the path, where servers and
+browsers rewrite slashes and dots.
+"""
+
+from collections.abc import Awaitable, Callable
 from functools import partial
+from importlib.resources import files
+from typing import TypeVar
+from urllib.parse import quote
 
 import anyio
-from pydantic import StrictBool
+from pydantic import StrictBool, ValidationError
+from starlette.convertors import StringConvertor, register_url_convertor
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import Route, Router
+from starlette.types import Receive, Scope, Send
 
-from coldsnap.consolidation import Plan, Progress, Receipt
+from coldsnap.consolidation import Plan, Progress
 from coldsnap.ports._internal.values import WireValue
+from coldsnap.ports.memory import RecordType
 from coldsnap.runtime.tasks import open_tasks
 from coldsnap.runtime.threads import run_blocking
 from coldsnap.web import wire
-from coldsnap.web.access import Viewer
-from coldsnap.web.exchange import Exchange, ExchangeRoute, Nothing
-from coldsnap.web.overview import Overview
-from coldsnap.web.service import ReviewService
+from coldsnap.web.access import RequestRefused, Viewer
+from coldsnap.web.middleware import while_connected
+from coldsnap.web.sessions import Overview, SessionService
+
+Body = TypeVar("Body", bound=WireValue)
+Shown = TypeVar("Shown")
+Endpoint = Callable[[Request], Awaitable[Response]]
+SendLine = Callable[[bytes], Awaitable[None]]
 
 HEARTBEAT_SECONDS = 10.0  # Proxies close a reply that stays silent for long.
+_JSON = "application/json"
+_TYPES = {"css": "text/css", "html": "text/html", "js": "text/javascript", "svg": "image/svg+xml"}
 
 
-class _Proposal(WireValue):
+class _IdConvertor(StringConvertor):
+    regex = "[^/]*"  # An empty id is an unknown one, not an unknown route.
+
+
+register_url_convertor("coldsnap_id", _IdConvertor())
+
+
+class _EmptyBody(WireValue):
+    pass
+
+
+class _ProposeBody(WireValue):
     session_id: str
     redo: StrictBool = False
 
 
-class _Approval(WireValue):
+class _ApproveBody(WireValue):
     allow_empty: StrictBool = False
 
 
-@dataclass(frozen=True)
-class Api:
-    """Answers authorized requests. A write runs to its end even if the client leaves."""
+class _AddBody(WireValue):
+    workspace_id: str
+    content: str
+    name: str | None = None
+    description: str | None = None
+    type: RecordType = "feedback"
 
-    service: ReviewService
-    overview: Overview
-    max_body_bytes: int
 
-    def routes(self) -> list[ExchangeRoute]:
-        return [
-            ExchangeRoute("GET", "/api/viewer", self._viewer),
-            ExchangeRoute("GET", "/api/sessions", self._sessions),
-            ExchangeRoute("GET", "/api/status", self._status),
-            ExchangeRoute("GET", "/api/reviews/{review_id:coldsnap_id}", self._receipt),
-            ExchangeRoute("GET", "/api/reviews/{review_id:coldsnap_id}/turns", self._turns),
-            ExchangeRoute("POST", "/api/reviews/{review_id:coldsnap_id}/undo", self._undo),
-            ExchangeRoute("POST", "/api/plans", self._propose),
-            ExchangeRoute("POST", "/api/plans/{plan_id:coldsnap_id}/approve", self._approve),
-            ExchangeRoute("POST", "/api/plans/{plan_id:coldsnap_id}/discard", self._discard),
+class _RemoveBody(WireValue):
+    workspace_id: str
+    name: str
+    tag: str | None = None
+
+
+class _EditBody(_RemoveBody):
+    tag: str
+    content: str | None = None
+    description: str | None = None
+    type: RecordType | None = None
+
+
+class _ForgetBody(WireValue):
+    workspace_id: str
+    name: str | None = None
+    session_id: str | None = None
+    all: StrictBool = False
+    dry_run: StrictBool = False
+    tag: str | None = None
+
+
+class Endpoints:
+    def __init__(self, sessions: SessionService, overview: Overview) -> None:
+        self._service, self._overview = sessions, overview
+        # Held in memory, so that no path from a request ever reaches the file system.
+        self._files = {
+            file.name: (file.read_bytes(), media_type)
+            for file in (files("coldsnap.web") / "static").iterdir()
+            if (media_type := _TYPES.get(file.name.rpartition(".")[2]))
+        }
+        self._index, _ = self._files.pop("index.html")
+
+    def router(self) -> Router:
+        routes = [
+            Route("/", self._page),
+            Route("/static/{name}", self._file),
+            _get("/api/viewer", self._viewer),
+            _get("/api/sessions", self._sessions),
+            _get("/api/status", self._status),
+            _post("/api/plans", self._propose),
+            _post("/api/plans/{id:coldsnap_id}/approve", self._approve),
+            _post("/api/plans/{id:coldsnap_id}/discard", self._discard),
+            _get("/api/reviews/{id:coldsnap_id}", self._receipt),
+            _get("/api/reviews/{id:coldsnap_id}/turns", self._turns),
+            _get("/api/workspaces", self._workspaces),
+            _get("/api/memory", self._memory),
+            _get("/api/memory/search", self._search),
+            _post("/api/memory/add", self._add),
+            _post("/api/memory/edit", self._edit),
+            _post("/api/memory/remove", self._remove),
+            _post("/api/memory/forget", self._forget),
+            _get("/api/entries/{id:coldsnap_id}", self._entry),
+            _post("/api/entries/{id:coldsnap_id}/undo", self._undo),
         ]
+        return Router(routes, redirect_slashes=False)
 
-    async def _viewer(self, exchange: Exchange, viewer: Viewer) -> None:
-        await exchange.reply(wire.encode(self.overview.viewer(viewer)))
+    async def _page(self, request: Request) -> Response:
+        raw_path = request["raw_path"].partition(b"?")[0]
+        if raw_path and not raw_path.endswith(b"/"):
+            # The page's addresses are relative. So is this one, which holds behind any proxy.
+            last = quote(raw_path.rpartition(b"/")[2], safe="%")
+            query = quote(request["query_string"], safe="%&=+")
+            return RedirectResponse(f"./{last}/?{query}".removesuffix("?"))
+        # The page holds no data, and is the body of the refusal too: after a reload only its
+        # script has the token, and without one it says how to get in.
+        return Response(self._index, 200 if request.user else 401, media_type="text/html")
 
-    async def _sessions(self, exchange: Exchange, viewer: Viewer) -> None:
-        catalog = await exchange.while_connected(partial(self.service.sessions, viewer))
-        if viewer.workspaces == "all":
-            self.overview.note(catalog)
+    async def _file(self, request: Request) -> Response:
+        if (name := request.path_params["name"]) not in self._files:
+            raise RequestRefused("no-route")
+        content, media_type = self._files[name]
+        return Response(content, media_type=media_type)
+
+    async def _viewer(self, request: Request) -> Response:
+        return await _json(wire.encode, self._overview.viewer(request.user))
+
+    async def _sessions(self, request: Request) -> Response:
+        catalog = await self._service.sessions(request.user)
+        if request.user.workspaces == "all":
+            self._overview.note(catalog)
         body, tag = await wire.catalog(catalog)
-        if exchange.request.headers.get("if-none-match") in (tag, f"W/{tag}"):
-            await exchange.reply(b"", 304, {"etag": tag})
-        else:
-            await exchange.reply(body, 200, {"etag": tag})
+        if request.headers.get("if-none-match") in (tag, f"W/{tag}"):
+            return Response(status_code=304, headers={"etag": tag})
+        return Response(body, headers={"etag": tag}, media_type=_JSON)
 
-    async def _status(self, exchange: Exchange, viewer: Viewer) -> None:
-        status = await exchange.while_connected(partial(self.overview.status, viewer))
-        await exchange.reply(await run_blocking(wire.encode, status))
+    async def _status(self, request: Request) -> Response:
+        return await _json(wire.encode, await self._overview.status(request.user))
 
-    async def _receipt(self, exchange: Exchange, viewer: Viewer, review_id: str) -> None:
-        read = partial(self.service.receipt, viewer, review_id)
-        await _reply_with(exchange, await exchange.while_connected(read))
-
-    async def _turns(self, exchange: Exchange, viewer: Viewer, review_id: str) -> None:
-        turns = await exchange.while_connected(partial(self.service.turns, viewer, review_id))
-        await exchange.reply(await run_blocking(wire.turns, turns))
-
-    async def _undo(self, exchange: Exchange, viewer: Viewer, review_id: str) -> None:
-        await exchange.body(Nothing, self.max_body_bytes)
-        await _reply_with(exchange, await self.service.undo(viewer, review_id))
-
-    async def _approve(self, exchange: Exchange, viewer: Viewer, plan_id: str) -> None:
-        approval = await exchange.body(_Approval, self.max_body_bytes)
-        await _reply_with(
-            exchange, await self.service.approve(viewer, plan_id, approval.allow_empty)
-        )
-
-    async def _discard(self, exchange: Exchange, viewer: Viewer, plan_id: str) -> None:
-        await exchange.body(Nothing, self.max_body_bytes)
-        await _reply_with(exchange, await self.service.discard(viewer, plan_id))
-
-    async def _propose(self, exchange: Exchange, viewer: Viewer) -> None:
-        """The proposal lives in its request, so hanging up cancels it and nothing is left over."""
-        asked = await exchange.body(_Proposal, self.max_body_bytes)
-        plan = await exchange.while_connected(
-            partial(self._propose_with_progress, exchange, viewer, asked)
-        )
-        unreadable = await self.service.in_the_way(viewer, plan)
-        await exchange.line(await run_blocking(wire.plan, plan, unreadable), last=True)
+    async def _propose(self, request: Request) -> Response:
+        asked = await _body(request, _ProposeBody)
+        return _LinesResponse(partial(self._propose_with_progress, request.user, asked))
 
     async def _propose_with_progress(
-        self, exchange: Exchange, viewer: Viewer, asked: _Proposal
-    ) -> Plan:
+        self, viewer: Viewer, asked: _ProposeBody, send_line: SendLine
+    ) -> bytes:
         latest: Progress | None = None
         news = anyio.Event()
         outcome: list[Plan | Exception] = []
@@ -112,7 +173,7 @@ class Api:
 
         async def propose() -> None:
             try:
-                plan = await self.service.propose(viewer, asked.session_id, asked.redo, note)
+                plan = await self._service.propose(viewer, asked.session_id, asked.redo, note)
                 outcome.append(plan)
             except Exception as error:  # Raised from here, it would cancel a line half-way.
                 outcome.append(error)
@@ -126,11 +187,128 @@ class Api:
                 news = anyio.Event()
                 if not outcome:
                     progress = latest and latest.model_dump(by_alias=True)
-                    await exchange.line(wire.encode({"progress": progress}))
+                    await send_line(wire.encode({"progress": progress}))
         if isinstance(result := outcome.pop(), Exception):
             raise result
-        return result
+        return await run_blocking(wire.plan, result, await self._service.in_the_way(viewer, result))
+
+    async def _approve(self, request: Request) -> Response:
+        asked, plan_id = await _body(request, _ApproveBody), request.path_params["id"]
+        receipt = await self._service.approve(request.user, plan_id, asked.allow_empty)
+        return await _json(wire.receipt, receipt)
+
+    async def _discard(self, request: Request) -> Response:
+        await _body(request, _EmptyBody)
+        receipt = await self._service.discard(request.user, request.path_params["id"])
+        return await _json(wire.receipt, receipt)
+
+    async def _receipt(self, request: Request) -> Response:
+        receipt = await self._service.memory.receipt(request.user, request.path_params["id"])
+        return await _json(wire.receipt, receipt)
+
+    async def _turns(self, request: Request) -> Response:
+        turns = await self._service.turns(request.user, request.path_params["id"])
+        return await _json(wire.turns, turns)
+
+    async def _workspaces(self, request: Request) -> Response:
+        return await _json(wire.workspaces, await self._service.memory.workspaces(request.user))
+
+    async def _memory(self, request: Request) -> Response:
+        workspace_id = _query(request, "workspaceId")
+        return await _json(wire.memory, await self._service.memory.read(request.user, workspace_id))
+
+    async def _search(self, request: Request) -> Response:
+        workspace_id, query = _query(request, "workspaceId"), _query(request, "query")
+        names = await self._service.memory.search(request.user, workspace_id, query)
+        return await _json(wire.encode, {"names": names})
+
+    async def _add(self, request: Request) -> Response:
+        asked = dict(await _body(request, _AddBody))
+        return await _json(wire.entry, await self._service.memory.add(request.user, **asked))
+
+    async def _edit(self, request: Request) -> Response:
+        asked = dict(await _body(request, _EditBody))
+        return await _json(wire.entry, await self._service.memory.edit(request.user, **asked))
+
+    async def _remove(self, request: Request) -> Response:
+        asked = dict(await _body(request, _RemoveBody))
+        return await _json(wire.entry, await self._service.memory.remove(request.user, **asked))
+
+    async def _forget(self, request: Request) -> Response:
+        asked = await _body(request, _ForgetBody)
+        # A field that was left out by mistake must not mean everything.
+        if [asked.name is not None, asked.session_id is not None, asked.all].count(True) != 1:
+            raise RequestRefused("bad-request")
+        done = await self._service.memory.forget(request.user, **asked.model_dump(exclude={"all"}))
+        return await _json(wire.forgotten, done)
+
+    async def _entry(self, request: Request) -> Response:
+        entry = await self._service.memory.entry(request.user, request.path_params["id"])
+        return await _json(wire.entry, entry)
+
+    async def _undo(self, request: Request) -> Response:
+        await _body(request, _EmptyBody)
+        entry = await self._service.memory.undo(request.user, request.path_params["id"])
+        return await _json(wire.entry, entry)
 
 
-async def _reply_with(exchange: Exchange, receipt: Receipt) -> None:
-    await exchange.reply(await run_blocking(wire.receipt, receipt))
+class _LinesResponse(Response):
+    """The lines that `work` sends, and last the one that it returns. Hanging up cancels it.
+
+    A `StreamingResponse` would send its status before the work could be refused, and on newer
+    servers notices a client's leaving only at the next line.
+    """
+
+    media_type = "application/x-ndjson"
+
+    def __init__(self, work: Callable[[SendLine], Awaitable[bytes]]) -> None:
+        super().__init__(headers={"x-accel-buffering": "no"})
+        del self.headers["content-length"]
+        self._work = work
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started = False
+
+        async def send_line(line: bytes, *, more: bool = True) -> None:
+            nonlocal started
+            if not started:
+                started = True
+                await send(
+                    {"type": "http.response.start", "status": 200, "headers": self.raw_headers}
+                )
+            await send({"type": "http.response.body", "body": line + b"\n", "more_body": more})
+
+        last = await while_connected(receive, partial(self._work, send_line))
+        await send_line(last, more=False)
+
+
+def _get(path: str, endpoint: Endpoint) -> Route:
+    async def cancellable(request: Request) -> Response:
+        return await while_connected(request.receive, partial(endpoint, request))
+
+    return Route(path, cancellable)
+
+
+def _post(path: str, endpoint: Endpoint) -> Route:
+    return Route(path, endpoint, methods=["POST"])
+
+
+def _query(request: Request, name: str) -> str:
+    if (value := request.query_params.get(name)) is None:
+        raise RequestRefused("bad-request")
+    return value
+
+
+async def _body(request: Request, form: type[Body]) -> Body:
+    # No form can send this type, and another site's script would need our consent.
+    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != _JSON:
+        raise RequestRefused("json-required")
+    try:
+        return form.model_validate_json(await request.body() or b"{}")
+    except ValidationError:
+        raise RequestRefused("bad-request") from None
+
+
+async def _json(encode: Callable[[Shown], bytes], value: Shown) -> Response:
+    """Encoded in a thread: redacting and comparing records would hold up the loop."""
+    return Response(await run_blocking(encode, value), media_type=_JSON)

@@ -12,8 +12,8 @@ from coldsnap.evidence.values import Turn
 from coldsnap.memory import Forgotten, Found, LogEntry, WorkspaceInfo
 from coldsnap.ports import Catalog, CatalogRow
 from coldsnap.ports._internal.dates import to_time
-from coldsnap.web.masking import masked, tag_of, tag_of_erasure
-from coldsnap.web.memory import Shelf
+from coldsnap.web.access import masked, tag_of, tag_of_erasure
+from coldsnap.web.memory import WorkspaceView
 
 _ROWS = TypeAdapter(list[CatalogRow])
 _SLICE = 256  # Rows between two checkpoints: under a millisecond.
@@ -51,29 +51,29 @@ def turns(values: Sequence[Turn]) -> bytes:
     return encode({"turns": [each.model_dump(by_alias=True) for each in values]})
 
 
-def workspaces(listed: Sequence[WorkspaceInfo] | None) -> bytes:
+def workspaces(listed: Sequence[WorkspaceInfo]) -> bytes:
     shown = [
         {
             "workspaceId": each.workspace.id,
             "workspaceName": each.workspace.name,
             "records": each.records,
         }
-        for each in listed or ()
+        for each in listed
     ]
-    return encode({"workspaces": shown, "complete": listed is not None})
+    return encode({"workspaces": shown})
 
 
-def memory(shelf: Shelf) -> bytes:
+def memory(view: WorkspaceView) -> bytes:
     reviews = [
-        each.model_dump(by_alias=True, exclude={"changes"}) | {"changeCount": len(each.changes)}
-        for each in shelf.receipts[:_LISTED_REVIEWS]
+        each.model_dump(by_alias=True, exclude={"changes"})
+        for each in view.receipts[:_LISTED_REVIEWS]
     ]
     fields = {
-        "workspaceId": shelf.memory.workspace.id,
-        "workspaceName": shelf.memory.workspace.name,
-        "records": [_record(each) for each in shelf.memory.records],
-        "unreadable": shelf.unreadable,
-        "history": [_entry(each, _summary) for each in shelf.history],
+        "workspaceId": view.memory.workspace.id,
+        "workspaceName": view.memory.workspace.name,
+        "records": [_record(each) for each in view.memory.records],
+        "unreadable": view.unreadable,
+        "history": [_entry(each, _summary) for each in view.history],
         "reviews": reviews,
     }
     return encode(fields)
@@ -96,7 +96,6 @@ def _record(found: Found) -> dict[str, object]:
         "tag": tag_of(shown),
         "date": found.date and to_time(found.date),
         "entryId": found.entry_id,
-        "reviewId": found.entry_id if found.session_id is not None else None,
         "sessionId": found.session_id,
         "evidence": [citation.model_dump(by_alias=True) for citation in found.evidence],
     }

@@ -60,8 +60,8 @@ async def test_reading(client, markdown):
     memory = having(
         "workspaceId workspaceName", last_line(await client.get("/api/memory", params=shop))
     )
-    having("record reviewId sessionId evidence", memory["records"][0])
-    having(f"{RECEIPT} changeCount", memory["reviews"][0])
+    having("record entryId sessionId evidence", memory["records"][0])
+    having(RECEIPT, memory["reviews"][0])
     assert state(await client.get(f"/api/reviews/{markdown.review_id('undone')}")) == "undone"
 
 
@@ -75,12 +75,12 @@ async def test_writing(client, markdown):
 
     plan = last_line(await client.post("/api/plans", json={"sessionId": "planned"}))["plan"]
     assert state(await client.post(f"/api/plans/{plan['planId']}/discard", json={})) == "cancelled"
-    undo = await client.post(f"/api/reviews/{markdown.review_id('committed')}/undo", json={})
-    assert state(undo) == "undone"
+    undo = await client.post(f"/api/entries/{markdown.review_id('committed')}/undo", json={})
+    assert last_line(undo)["entry"]["state"] == "undone"
 
 
 async def test_refusals(client, markdown):
-    undo = f"/api/reviews/{markdown.review_id('no-change')}/undo"
+    undo = f"/api/entries/{markdown.review_id('no-change')}/undo"
     replies = [
         await client.get("/api/memory"),
         await client.get("/api/sessions", headers={"role": ""}),

@@ -28,11 +28,10 @@ ROUTES = [
     ("GET", "api/sessions", None),
     ("GET", f"api/memory?workspaceId={SHOP}", None),
     ("GET", f"api/reviews/{NO_REVIEW}", None),
-    ("POST", f"api/reviews/{NO_REVIEW}/undo", {}),
+    ("POST", f"api/entries/{NO_REVIEW}/undo", {}),
     ("POST", "api/plans", {"sessionId": "s1"}),
     ("POST", "api/plans/plan-0/approve", {}),
     ("POST", "api/plans/plan-0/discard", {}),
-    ("POST", f"api/entries/{NO_REVIEW}/undo", {}),
     ("POST", "api/memory/add", {"workspaceId": SHOP, "content": "Text."}),
     ("POST", "api/memory/edit", {"workspaceId": SHOP, "name": "a", "tag": ""}),
     ("POST", "api/memory/remove", {"workspaceId": SHOP, "name": "a"}),
@@ -98,7 +97,7 @@ class Client:
         return await self.ask("POST", f"api/plans/{plan['planId']}/discard", {})
 
     async def undo(self, plan):
-        return await self.ask("POST", f"api/reviews/{plan['reviewId']}/undo", {})
+        return await self.ask("POST", f"api/entries/{plan['reviewId']}/undo", {})
 
     async def memory(self, workspace_id):
         return await self.get("api/memory", params={"workspaceId": workspace_id})

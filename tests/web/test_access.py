@@ -42,12 +42,16 @@ async def test_a_check_may_be_plain_and_a_broken_one_lets_nobody_in(site):
     def denied(request):
         raise HTTPException(403)
 
+    def lost(request):
+        raise HTTPException(404)
+
     async def reads_the_body(request):
         return await request.body() or VIEWERS["owner"]
 
     for check, status in [
         (lambda request: VIEWERS["owner"], 200),
         (denied, 401),
+        (lost, 500),
         (lambda request: True, 500),
         (lambda request: 1 / 0, 500),
         (reads_the_body, 500),

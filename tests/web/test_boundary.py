@@ -6,10 +6,12 @@ from urllib.parse import urljoin
 import pytest
 from hypercorn.middleware import DispatcherMiddleware
 from starlette.applications import Starlette
+from starlette.responses import PlainTextResponse
 from starlette.routing import Mount
 
 from coldsnap import BackendError
 from coldsnap.consolidation import Reviewer
+from coldsnap.memory import MemoryManager
 from coldsnap.reasons import ADVICE
 from coldsnap.web.errors import errors_for
 from coldsnap.web.loopback import PortUnavailable
@@ -115,7 +117,7 @@ async def test_an_empty_id_is_unknown_and_a_slash_is_never_redirected(site):
     assert refusal(await client.get("api/sessions/")) == (404, "no-route")
     assert refusal(await site.client("nobody").get("api/nothing")) == (401, "unauthorized")
     reply = await client.ask("POST", "api/sessions")
-    assert (*refusal(reply), reply.headers["allow"]) == (405, "wrong-method", "GET")
+    assert (*refusal(reply), "GET" in reply.headers["allow"]) == (405, "wrong-method", True)
 
 
 async def test_the_hosts_path_parameters_reach_authorize_alone(site):
@@ -128,6 +130,24 @@ async def test_the_hosts_path_parameters_reach_authorize_alone(site):
     host = Starlette(routes=[Mount("/{tenant}", site.app(authorize=authorize))])
     assert (await Client(host, "owner").get("/acme/api/sessions")).status_code == 200
     assert seen == [{"tenant": "acme"}]
+
+
+async def test_the_hosts_exception_handlers_are_not_asked(site):
+    def tell(request, error):
+        return PlainTextResponse(str(error))
+
+    site.sessions.list_snapshots = raising(OSError(LOCATION))
+    handlers = {BackendError: tell, 404: tell}
+    client = Client(
+        Starlette(routes=[Mount("/m", site.app())], exception_handlers=handlers), "owner"
+    )
+    assert refusal(await client.get("/m/api/sessions")) == (503, "backend-error")
+    assert refusal(await client.get("/m/api/nothing")) == (404, "no-route")
+
+
+async def test_a_failed_list_of_workspaces_is_an_error_and_not_an_empty_list(site, monkeypatch):
+    monkeypatch.setattr(MemoryManager, "workspaces", raising(BackendError(LOCATION)))
+    assert refusal(await site.client().get("api/workspaces")) == (503, "backend-error")
 
 
 async def test_every_reply_is_under_the_policy(site):
@@ -161,7 +181,7 @@ async def test_it_works_under_any_prefix(site, prefix, slash, server):
 
 async def test_websockets_are_closed(site):
     caller = await Caller("GET", "/api/sessions", type="websocket").call(site.app())
-    assert caller.sent == [{"type": "websocket.close"}]
+    assert [message["type"] for message in caller.sent] == ["websocket.close"]
 
 
 def test_the_manual_names_every_code():

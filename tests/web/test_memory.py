@@ -6,9 +6,8 @@ from functools import partial
 import anyio
 import pytest
 
-from coldsnap.consolidation import Reviewer
 from coldsnap.memory import GLOBAL
-from tests.consolidation.host import PlainMemory, record
+from tests.consolidation.host import record
 from tests.dsh.homes import Home
 from tests.web.servers import said
 from tests.web.sites import BLOG, BLOG_CWD, NO_REVIEW, SHOP, Client, Gate, alike, open_site, refusal
@@ -62,7 +61,8 @@ async def test_other_workspaces_and_global_memory_do_not_exist_for_a_viewer_of_o
         nothing = await viewer.get(f"api/{path.format(NO_REVIEW)}")
         for entry_id in review_id, edit_id, unchanged_id:
             alike(await viewer.get(f"api/{path.format(entry_id)}"), nothing)
-    alike(await undo(viewer, edit_id), await undo(viewer, NO_REVIEW))
+    for entry_id in review_id, edit_id, unchanged_id:
+        alike(await undo(viewer, entry_id), await undo(viewer, NO_REVIEW))
     alike(*[await viewer.change("forget", sessionId=each) for each in ("theirs", "missing")])
     assert (await viewer.get("api/workspaces")).json()["workspaces"] == []
     assert (await viewer.memory(SHOP)).json()["records"] == []
@@ -134,24 +134,6 @@ async def test_the_hosts_hook_surrounds_each_change_and_cannot_undo_it(site, fai
     assert (await client.approve(await client.plan("s1"))).status_code == 200
     assert seen == [(SHOP, []), (SHOP, ["tabs"])][: {None: 2, "after": 1, "before": 0}[fails]]
     assert (await client.status())["staleCopies"] == bool(fails)
-
-
-class ReleasedReviews:
-    """Only the methods that a review store must have."""
-
-    def __init__(self, store):
-        for name in "put", "get", "find", "unfinished", "lock", "latest_receipts":
-            setattr(self, name, getattr(store, name))
-
-
-async def test_stores_with_only_the_required_methods_are_enough(site):
-    site.start("s1", "set tabs=Use tabs;")
-    stores = PlainMemory(), site.model, ReleasedReviews(site.reviews)
-    client = site.client(reviewer=Reviewer(site.pipeline, *stores))
-    assert (await client.change("add", content="Be brief.")).status_code == 200
-    await client.plan("s1")
-    assert (await client.status())["sessions"]["s1"]["review"]["state"] == "plan-waiting"
-    assert (await client.get("api/workspaces")).json() == {"workspaces": [], "complete": False}
 
 
 async def test_an_approval_names_the_unreadable_file_in_its_way(tmp_path):

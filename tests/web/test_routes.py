@@ -46,11 +46,11 @@ async def test_a_review_is_proposed_approved_traced_and_undone(site):
     assert receipt["receipt"]["state"] == "committed"
     assert (await client.get(f"api/reviews/{plan['reviewId']}")).json() == receipt
     memory = (await client.memory(SHOP)).json()
-    origins = {each["record"]["name"]: each["reviewId"] for each in memory["records"]}
+    origins = {each["record"]["name"]: each["entryId"] for each in memory["records"]}
     assert origins == {"by-hand": None, "tabs": plan["reviewId"]}
-    assert [each["changeCount"] for each in memory["reviews"]] == [1]
+    assert [each["reviewId"] for each in memory["reviews"]] == [plan["reviewId"]]
 
-    assert (await client.undo(plan)).json()["receipt"]["state"] == "undone"
+    assert (await client.undo(plan)).json()["entry"]["state"] == "undone"
     assert (await client.approve(plan)).json()["receipt"]["state"] == "undone"
     assert await site.remembered() == {"by-hand": "Mine."}
     assert (await client.plan("s1"))["receipt"]["state"] == "undone"

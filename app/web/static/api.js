@@ -60,7 +60,7 @@ const part = encodeURIComponent;
 export const viewer = route((signal) => json("viewer", { signal }));
 export const memory = route((id, signal) => json(`memory?workspaceId=${part(id)}`, { signal }));
 export const status = route((signal) => json("status", { signal }));
-export const workspaces = route((signal) => json("workspaces", { signal }));
+export const workspaces = route(async (signal) => (await json("workspaces", { signal })).workspaces);
 export const search = route(async (id, query, signal) =>
   (await json(`memory/search?${new URLSearchParams({ workspaceId: id, query })}`, { signal })).names);
 export const addRecord = route((body) => entryOf("memory/add", body));
@@ -68,10 +68,9 @@ export const editRecord = route((body) => entryOf("memory/edit", body));
 export const removeRecord = route((body) => entryOf("memory/remove", body));
 export const forget = route(async (body) => (await json("memory/forget", { body })).forgotten);
 export const entry = route((id) => entryOf(`entries/${part(id)}`));
-export const undoEntry = route((id) => entryOf(`entries/${part(id)}/undo`, {}));
+export const undo = route((id) => entryOf(`entries/${part(id)}/undo`, {}));
 export const turns = route(async (id, signal) => (await json(`reviews/${part(id)}/turns`, { signal })).turns);
 export const receipt = route((id) => receiptOf(`reviews/${part(id)}`));
-export const undo = route((id) => receiptOf(`reviews/${part(id)}/undo`, {}));
 export const discard = route((id) => receiptOf(`plans/${part(id)}/discard`, {}));
 export const approve = route((id, allowEmpty) => receiptOf(`plans/${part(id)}/approve`, { allowEmpty }));
 

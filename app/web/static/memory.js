@@ -5,7 +5,7 @@ import { catalog, hasLostSource, setStored } from "./catalog.js";
 import { banner, byId, el, empty, fill, onPress, setOptions } from "./dom.js";
 import { openEditor } from "./editor.js";
 import { askToForget } from "./forget.js";
-import { eventView, eventsOf, link, recordView, unreadableView } from "./shelf.js";
+import { eventView, eventsOf, link, recordView, unreadableView } from "./workspace.js";
 import { age, counted, folded, number, searchWords } from "./words.js";
 
 const STEPS = { records: 200, events: 20 };
@@ -37,9 +37,11 @@ async function listWorkspaces(signal) {
   if (performance.now() < listedAt + LIST_PAUSE) return;
   const listed = await api.workspaces(signal).catch(() => null);
   if (signal.aborted || !catalog.viewer) return;
-  if (listed) setStored(listed.workspaces);
-  if (listed?.complete) listedAt = performance.now();
-  byId("memory-partial").hidden = listed?.complete ?? false;
+  if (listed) {
+    setStored(listed);
+    listedAt = performance.now();
+  }
+  byId("memory-partial").hidden = listed !== null;
   showChoices();
 }
 
@@ -125,7 +127,7 @@ function memoryView(records, events) {
   const all = counted(memory.records.length, "record");
   const erasable = catalog.viewer.mayForget && (memory.records.length || unreadable.length || history.some((entry) => entry.changes.length));
   return el(
-    "div.shelves",
+    "div.workspace-view",
     el("section", unreadableView(memory),
       el("h2", search.value.trim() ? `${number(records.length)} of ${all}` : all),
       records.slice(0, limits.records).map((found) => recordView(workspaceId, found)),

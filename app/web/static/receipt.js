@@ -44,6 +44,8 @@ export function showReceipt(receipt, signal, trouble) {
   const { label, tone, meaning } = stateOf(receipt, catalog.viewer?.causes);
   const { mayReview, mayForget } = catalog.viewer ?? {};
   const back = (next = receipt, status) => showReceipt(next, signal, status);
+  // The undo stands even if its receipt cannot be read.
+  const undo = () => api.undo(reviewId).then((entry) => api.receipt(reviewId).catch(() => ({ ...receipt, state: entry.state })));
   const facts = [receipt.completedAt && moment(receipt.completedAt), `attempt ${receipt.attempt}`, tokens(receipt.usage)];
   const body = el(state === "undone" ? "div.undone" : "div", changeViews(changes, receipt.turns));
   dialog.show({
@@ -52,7 +54,7 @@ export function showReceipt(receipt, signal, trouble) {
     actions: [
       factsView(reviewId, facts),
       changes.length > 0 && mayForget && button("Forget Session…", () => askToForget({ workspaceId, sessionId }), "danger"),
-      state === "committed" && mayReview && button("Undo", () => askToUndo(changes, signal, () => api.undo(reviewId), back)),
+      state === "committed" && mayReview && button("Undo", () => askToUndo(changes, signal, undo, back)),
       button("Done", dialog.close, "primary"),
     ],
   });
@@ -73,7 +75,7 @@ function addTurns({ reviewId, changes }, signal, body) {
 export function showEntry(entry, trouble) {
   const signal = dialog.open(entryTitle(entry), el("span.theirs", catalog.workspaces.get(entry.workspaceId)));
   const { label, tone, meaning } = stateOf(entry);
-  const undo = () => askToUndo(entry.changes, signal, () => api.undoEntry(entry.id), (next = entry, status) => showEntry(next, status));
+  const undo = () => askToUndo(entry.changes, signal, () => api.undo(entry.id), (next = entry, status) => showEntry(next, status));
   dialog.show({
     status: trouble ?? banner(tone, `${label}.`, meaning),
     body: el(entry.state === "undone" ? "div.undone" : "div", changeViews(entry.changes)),

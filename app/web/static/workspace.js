@@ -35,11 +35,11 @@ export function recordView(workspaceId, found) {
   );
 }
 
-function originView({ record, entryId, reviewId, sessionId }) {
+function originView({ record, entryId, sessionId }) {
   const place = `origin ${record.name}`;
-  if (reviewId) {
-    const open = () => openReceipt(reviewId, sessionId, record.name);
-    return ["From ", link(place, shortId(reviewId), open), " of ", el("span.theirs", titled(titleOf(sessionId), 80))];
+  if (sessionId !== null) {
+    const open = () => openReceipt(entryId, sessionId, record.name);
+    return ["From ", link(place, shortId(entryId), open), " of ", el("span.theirs", titled(titleOf(sessionId), 80))];
   }
   if (entryId) return ["Written by a person in ", link(place, shortId(entryId), () => openEntry(entryId))];
   return "Written or last edited outside coldsnap";
