@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from coldsnap.adapters._conversations import (
+from coldsnap.adapters.frameworks.conversations import (
     Conversations,
-    Message,
+    FrameworkMessage,
     Owners,
     fetch_revisions,
     no_such,
@@ -88,7 +88,7 @@ class AgentsSdkSessions(Conversations):
         _, created_at, modified_at = revision.split(":")
         return int(created_at or 0), int(modified_at) if modified_at else None
 
-    def _read(self, session_id: str) -> tuple[str, list[Message]]:
+    def _read(self, session_id: str) -> tuple[str, list[FrameworkMessage]]:
         # Not `get_items()`, which passes over damaged items and cannot say which revision it read.
         with self._transaction() as connection:
             revision = self._select(connection, [session_id]).get(session_id)
@@ -100,7 +100,7 @@ class AgentsSdkSessions(Conversations):
         if revision is None:
             raise no_such(session_id)
         calls: dict[str, str] = {}
-        messages: list[Message] = []
+        messages: list[FrameworkMessage] = []
         for number, data, time in rows:
             try:
                 item = json.loads(data)
@@ -112,25 +112,27 @@ class AgentsSdkSessions(Conversations):
                 raise CorruptSession(f"{where} is damaged, or encrypted") from error
         return revision, messages
 
-    def _messages_in(self, item: Item, time: int, calls: dict[str, str]) -> Iterator[Message]:
+    def _messages_in(
+        self, item: Item, time: int, calls: dict[str, str]
+    ) -> Iterator[FrameworkMessage]:
         kind = item.get("type") or "message"
         if kind == "message":
             role, text = item["role"], _text(item.get("content") or "")
             if _HANDOFF.match(text) or (self._is_summary and self._is_summary(item)):
-                yield Message("summary", text, time)
+                yield FrameworkMessage("summary", text, time)
             elif role in ("user", "assistant"):
-                yield Message(role, text, time)
+                yield FrameworkMessage(role, text, time)
         elif kind.endswith("_call"):
             name = str(item.get("name") or "").strip() or kind.removesuffix("_call")
             if "call_id" in item:
                 calls[item["call_id"]] = name
-                yield Message("step", "", time)
+                yield FrameworkMessage("step", "", time)
             else:  # The provider ran it, so no output follows.
                 succeeded = item.get("status") != "failed" and not item.get("error")
-                yield Message("tool", name, time, succeeded)
+                yield FrameworkMessage("tool", name, time, succeeded)
         elif kind.endswith("_call_output") and item.get("call_id") in calls:
             failed = _TOOL_FAILED.match(str(item.get("output")))
-            yield Message("tool", calls[item["call_id"]], time, not failed)
+            yield FrameworkMessage("tool", calls[item["call_id"]], time, not failed)
 
     def _select(self, connection: sqlite3.Connection, ids: Sequence[str] | None) -> dict[str, str]:
         query = (
@@ -174,7 +176,7 @@ class AgentsSdkSessions(Conversations):
             connection.execute(statement)
 
 
-def _backdate(messages: list[Message], compacted_at: int, created_at: int) -> None:
+def _backdate(messages: list[FrameworkMessage], compacted_at: int, created_at: int) -> None:
     """Give what a compaction wrote back, before its own item, the earliest date that it can have.
 
     Those rows are new, so old words would pass for a repetition, and bring back a removed record.

@@ -5,8 +5,7 @@ from typing import Any
 
 import anyio
 
-from coldsnap.adapters._openai_refusals import Refusal
-from coldsnap.adapters._openai_request import _messages
+from coldsnap.adapters.openai.request import ServerRefusal, chat_messages
 from coldsnap.ports.errors import MissingExtra
 from coldsnap.ports.model import FailureCause, ModelError, ModelReply, ModelRequest, Usage
 
@@ -60,7 +59,7 @@ class LangChainModel:
         with anyio.move_on_after(self._timeout):
             try:
                 bound = self._chat.bind_tools([tool], tool_choice=self._tool_choice)
-                answer = await bound.ainvoke(_messages(request, alternating=False))
+                answer = await bound.ainvoke(chat_messages(request, alternating=False))
             except Exception as error:
                 raise _failure(error) from error
             return _reply(answer, request.tool.name)
@@ -89,7 +88,7 @@ def _failure(error: Exception) -> ModelError:
     status = getattr(error, "status_code", None) or getattr(
         getattr(error, "response", None), "status_code", None
     )
-    refusal = Refusal.read(status if isinstance(status, int) else 0, str(error))
+    refusal = ServerRefusal.read(status if isinstance(status, int) else 0, str(error))
     names = [kind.__name__ for kind in type(error).__mro__]
     named = (cause for ends, cause in _CAUSES.items() if any(n.endswith(ends) for n in names))
     cause = refusal.cause

@@ -10,14 +10,19 @@ from typing import Any
 
 from anyio.from_thread import check_cancelled
 
-from coldsnap.adapters._conversations import (
+from coldsnap.adapters.frameworks.conversations import (
     Conversations,
-    Message,
+    FrameworkMessage,
     Owners,
     no_such,
     starts_turn,
 )
-from coldsnap.adapters._langgraph_tables import PostgresTables, SqliteTables, Write, ends_of
+from coldsnap.adapters.frameworks.langgraph_tables import (
+    ChannelWrite,
+    PostgresTables,
+    SqliteTables,
+    ends_of,
+)
 from coldsnap.ports.errors import BackendError, CorruptSession, MissingExtra
 
 try:
@@ -81,7 +86,7 @@ class LangGraphSessions(Conversations):
         oldest, newest = ends_of(revision)
         return _time_of(oldest) or 0, _time_of(newest)
 
-    def _read(self, session_id: str) -> tuple[str, list[Message]]:
+    def _read(self, session_id: str) -> tuple[str, list[FrameworkMessage]]:
         if (revision := self._revisions([session_id]).get(session_id)) is None:
             raise no_such(session_id)
         _, newest = ends_of(revision)
@@ -133,7 +138,7 @@ class LangGraphSessions(Conversations):
 
         return time_of
 
-    def _input_in(self, write: Write) -> list[_Key]:
+    def _input_in(self, write: ChannelWrite) -> list[_Key]:
         """Nothing for a write with answers or removals: it may be putting old messages back."""
         value = self._serde.loads_typed((write.type, write.value))
         with suppress(*_NOT_MESSAGES):  # A reducer may take anything.
@@ -144,7 +149,7 @@ class LangGraphSessions(Conversations):
 
     def _converted(
         self, messages: Sequence[BaseMessage], time_of: Callable[[_Key], int | None]
-    ) -> Iterator[Message]:
+    ) -> Iterator[FrameworkMessage]:
         calls: dict[str | None, str] = {}
         previous = None
         for key, original in zip(_keys(messages), messages, strict=True):
@@ -152,20 +157,24 @@ class LangGraphSessions(Conversations):
                 time = time_of(key) if starts_turn(message, previous) else None
                 yield (previous := message._replace(time=time))
 
-    def _convert(self, message: BaseMessage, calls: dict[str | None, str]) -> Message | None:
+    def _convert(
+        self, message: BaseMessage, calls: dict[str | None, str]
+    ) -> FrameworkMessage | None:
         text = str(message.text)
         source = message.additional_kwargs.get("lc_source")
         if isinstance(message, ToolMessage):
             name = calls.get(message.tool_call_id) or message.name or ""
-            return Message("tool", name.strip() or "tool", succeeded=message.status != "error")
+            return FrameworkMessage(
+                "tool", name.strip() or "tool", succeeded=message.status != "error"
+            )
         if "summarization" in str(source) or (self._is_summary and self._is_summary(message)):
-            return Message("summary", text)
+            return FrameworkMessage("summary", text)
         if isinstance(message, AIMessage):
             calls |= {call["id"]: call["name"] for call in message.tool_calls}
-            return Message("step" if message.tool_calls else "assistant", text)
+            return FrameworkMessage("step" if message.tool_calls else "assistant", text)
         if getattr(message, "role", message.type) in ("human", "user", "HumanMessageChunk"):
             # With a source, some middleware wrote it in the user's place.
-            return Message("notice" if source else "user", text)
+            return FrameworkMessage("notice" if source else "user", text)
         return None
 
 

@@ -10,8 +10,7 @@ import anyio
 import msgspec
 from msgspec.structs import replace
 
-from coldsnap.adapters._instruction_traps import USUAL_NAMES
-from coldsnap.adapters.instruction_file import read_block, update_block, warnings_for
+from coldsnap.adapters.instruction_file import USUAL_NAMES, read_block, update_block, warnings_for
 from coldsnap.journal.store import Journal
 from coldsnap.memory import MemoryManager, WorkspaceInfo
 from coldsnap.memory.render import DEFAULT_MAX_BYTES, Rendered, names_in, section_of

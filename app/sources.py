@@ -1,4 +1,4 @@
-"""The kinds of source. A new one is an adapter with an `open_source`, and a row in `KINDS`.
+"""The kinds of source. A new agent is a package with a `FileHome`, and a row in `KINDS`.
 
 What looks at files here blocks, so the library calls it in a thread.
 """
@@ -12,9 +12,9 @@ from pkgutil import resolve_name
 from typing import NamedTuple
 
 from coldsnap.ports import Limits, SourceNotFound
-from coldsnap.ports._internal.paths import absolute
 from coldsnap.ports.sources import Source
 from coldsnap.runtime.threads import run_blocking
+from coldsnap.system.files import xdg_folder
 
 Place = str | os.PathLike[str]
 
@@ -30,20 +30,23 @@ class Kind(NamedTuple):
     """It takes a path or URL, `quiet_for` and `limits`."""
     default_home: str | None = None
     is_home: str | None = None
-    """Recognizes the layout at a path. A path that no kind recognizes is taken for DSH's."""
+    """Recognizes the layout at a path."""
     has_memory: bool = False
 
 
-def _agent(title: str, package: str) -> Kind:
-    opener, layout = f"{package}.source:open_source", f"{package}.layout"
-    return Kind(title, opener, f"{layout}:default_home", f"{layout}:is_home")
+def _agent(title: str, home: str, *, has_memory: bool = False) -> Kind:
+    """`home` names the agent's `FileHome`."""
+    return Kind(title, f"{home}.open_source", f"{home}.default_home", f"{home}.is_home", has_memory)
 
 
 KINDS = {
-    "dsh": _agent("DSH", "coldsnap.adapters.dsh")._replace(is_home=None, has_memory=True),
-    "claude-code": _agent("Claude Code", "coldsnap.adapters.claude_code"),
-    "codex": _agent("Codex", "coldsnap.adapters.codex"),
+    "dsh": _agent("DSH", "coldsnap.adapters.dsh:DshHome", has_memory=True),
+    "claude-code": _agent("Claude Code", "coldsnap.adapters.claude_code:ClaudeCodeHome"),
+    "codex": _agent("Codex", "coldsnap.adapters.codex:CodexHome"),
     "sql": Kind("SQL", "coldsnap.sources:open_database", has_memory=True),
+    # It fails as a source, and so hides no other. If it was meant to hold the memory, no other
+    # memory may take its place.
+    "unknown": Kind("Unknown kind", "coldsnap.sources:refuse_folder", has_memory=True),
 }
 
 
@@ -55,7 +58,7 @@ class Location(NamedTuple):
 
     def __str__(self) -> str:
         """As `--source` takes it."""
-        return self.place if self.kind == "sql" else f"{self.kind}:{self.place}"
+        return self.place if self.kind in ("sql", "unknown") else f"{self.kind}:{self.place}"
 
     @property
     def shown(self) -> str:
@@ -72,12 +75,6 @@ class Location(NamedTuple):
 def as_url(place: Place | None) -> str | None:
     """The place if it is meant as a database's URL, and None for a path."""
     return place if isinstance(place, str) and _URL.search(place) else None
-
-
-def xdg_folder(variable: str, default: str) -> str:
-    """Our folder below an XDG base directory, whose variable counts only if it is absolute."""
-    base = os.environ.get(variable, "")
-    return os.path.join(base if os.path.isabs(base) else absolute(default), "coldsnap")
 
 
 def shared_memory() -> str:
@@ -119,23 +116,15 @@ def locate(place: Place, folder: str = "") -> Location:
             if colon and not rest:
                 raise SourceNotFound(f"the path after `{name}:` is an empty string")
             return Location(name, anchored(rest, folder)) if colon else default_home(name)
-    for name, kind in KINDS.items():
-        if kind.is_home and resolve_name(kind.is_home)(path):
-            return Location(name, path)
-    return Location("dsh", path)
+    return Location(_kind_at(path), path)
 
 
-def homes_near(location: Location) -> list[Location]:
-    """The homes that someone may have meant, who named their folder of logs or the one above."""
-    kind, place = location
-    if kind != "dsh":
-        return []
-    parent, name = os.path.split(place)
-    if name in ("projects", "sessions", "archived_sessions"):
-        nearby = [parent]
-    else:
-        nearby = [os.path.join(place, name) for name in (".claude", ".codex")]
-    return [home for home in map(locate, nearby) if home.kind != "dsh"]
+def _kind_at(path: str) -> str:
+    # DSH is asked last, because it takes any empty place for a new home.
+    for name in sorted(KINDS, key=lambda name: name == "dsh"):
+        if (is_home := KINDS[name].is_home) and resolve_name(is_home)(path):
+            return name
+    return "unknown"
 
 
 def locate_all(places: Iterable[Place]) -> list[Location]:
@@ -156,6 +145,28 @@ async def open_source(
     opener = await run_blocking(resolve_name, KINDS[location.kind].opener)
     async with opener(location.place, quiet_for=quiet_for, limits=limits, **options) as source:
         yield source
+
+
+@asynccontextmanager
+async def refuse_folder(path: str, *, quiet_for: float, limits: Limits) -> AsyncIterator[Source]:
+    raise SourceNotFound(await run_blocking(_why_unknown, path))
+    yield  # Makes it an opener like the others.
+
+
+def _why_unknown(path: str) -> str:
+    agents = [name for name, kind in KINDS.items() if kind.default_home]
+    # People name a home's folder of logs, or the folder that holds the home.
+    nearby = [os.path.dirname(path)]
+    nearby += [os.path.join(path, os.path.basename(default_home(name).place)) for name in agents]
+    hints = [
+        f" For {KINDS[kind].title}, the source is {place}."
+        for place in nearby
+        if os.path.isdir(place) and (kind := _kind_at(place)) != "unknown"
+    ]
+    return (
+        f"{path} does not look like an agent's home. If it is one, name its kind: KIND:{path}, "
+        f"where KIND is one of {', '.join(agents)}.{''.join(hints)}"
+    )
 
 
 @asynccontextmanager

@@ -61,14 +61,7 @@ class Connection(Pipeline):
     @property
     def sources(self) -> tuple[Source, ...]:
         """Where the Sessions come from. Without `connect` there is one, of kind `host`."""
-        return self._sources or (self.source,)
-
-    @property
-    def source(self) -> Source:
-        """The only source, or all of them as one."""
-        if len(self._sources) == 1:
-            return self._sources[0]
-        return Source(kind="host", sessions=self.sessions, agents=self.agents)
+        return self._sources or (Source(kind="host", sessions=self.sessions, agents=self.agents),)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from coldsnap.evidence.redaction import redact
 from coldsnap.evidence.redaction.shapes import Pattern
-from coldsnap.evidence.transcript import Extent, Message, surface_messages
+from coldsnap.evidence.transcript import SurfaceMessage, TurnSpan, surface_messages
 from coldsnap.evidence.values import Answer, Evidence, Turn
 from coldsnap.ports._internal.dates import to_date
 from coldsnap.ports._internal.text import well_formed
@@ -39,7 +39,7 @@ class Text:
     and has the `time` of the newest of those. `turn_seq` is where the text's turn begins.
     """
 
-    def __init__(self, role: str, written: str, message: Message) -> None:
+    def __init__(self, role: str, written: str, message: SurfaceMessage) -> None:
         self.role = role
         self.written = well_formed(written).strip()
         self.turn_seq = message.turn.from_seq
@@ -73,9 +73,9 @@ def read_turns(frozen: FrozenInput) -> list[TurnTexts]:
 class _TurnReader:
     def __init__(self, *, has_human: bool) -> None:
         self._has_human = has_human
-        self._summaries: dict[Message, Text] = {}
+        self._summaries: dict[SurfaceMessage, Text] = {}
 
-    def turn(self, extent: Extent, messages: list[Message]) -> TurnTexts | None:
+    def turn(self, extent: TurnSpan, messages: list[SurfaceMessage]) -> TurnTexts | None:
         said = [text for message in messages for text in self._said(message)]
         user = [text for text in said if text.role == "user"]
         retold = [self._summary(each) for each in messages if each.role == "summary"]
@@ -110,15 +110,15 @@ class _TurnReader:
         )
         return TurnTexts(turn, user + summaries + final + [t for t in said if t.role == "answer"])
 
-    def _answers(self, message: Message) -> list[tuple[str, str]]:
+    def _answers(self, message: SurfaceMessage) -> list[tuple[str, str]]:
         return [pair for pair in message.answers if self._has_human and pair[1].strip()]
 
-    def _said(self, message: Message) -> list[Text]:
+    def _said(self, message: SurfaceMessage) -> list[Text]:
         if message.role == "human" and self._has_human and message.text.strip():
             return [Text("user", message.text, message)]
         return [Text("answer", "\n".join(pair), message) for pair in self._answers(message)]
 
-    def _summary(self, message: Message) -> Text:
+    def _summary(self, message: SurfaceMessage) -> Text:
         unread, chain = [message], []
         while unread:  # Not by recursion: each of a thousand summaries may retell the one before.
             if (summary := unread.pop()) not in self._summaries:
@@ -133,7 +133,7 @@ class _TurnReader:
             self._summaries[summary] = text
         return self._summaries[message]
 
-    def _retold(self, message: Message) -> list[Text]:
+    def _retold(self, message: SurfaceMessage) -> list[Text]:
         return [self._summaries[message]] if message in self._summaries else self._said(message)
 
 

@@ -8,7 +8,7 @@ Item = TypeVar("Item")
 
 
 @dataclass(slots=True, eq=False)
-class _Entry(Generic[Item]):
+class _SurfaceSlot(Generic[Item]):
     seq: int
     item: Item
     next_place: int
@@ -22,7 +22,7 @@ class Surface(Generic[Item]):
     """
 
     def __init__(self) -> None:
-        self._entries: list[_Entry[Item] | None] = []
+        self._entries: list[_SurfaceSlot[Item] | None] = []
         self._place_of: dict[int, int] = {}
 
     def __iter__(self) -> Iterator[Item]:
@@ -35,7 +35,7 @@ class Surface(Generic[Item]):
 
     def append(self, seq: int, item: Item) -> None:
         self._place_of[seq] = len(self._entries)
-        self._entries.append(_Entry(seq, item, len(self._entries) + 1))
+        self._entries.append(_SurfaceSlot(seq, item, len(self._entries) + 1))
 
     def replace(self, start_seq: int, end_seq: int, seq: int, item: Item) -> list[Item]:
         """Put `item` in place of an inclusive stretch, and give that. Without one, append it."""
@@ -50,5 +50,5 @@ class Surface(Generic[Item]):
             removed.append(entry.item)
             self._entries[place], place = None, entry.next_place
         self._place_of[seq] = first
-        self._entries[first] = _Entry(seq, item, place)
+        self._entries[first] = _SurfaceSlot(seq, item, place)
         return removed

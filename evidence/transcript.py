@@ -14,7 +14,7 @@ from coldsnap.ports.events import Event
 
 
 @dataclass(slots=True, eq=False)
-class Extent:
+class TurnSpan:
     """The first and last seq of a turn."""
 
     from_seq: int
@@ -22,7 +22,7 @@ class Extent:
 
 
 @dataclass(slots=True, eq=False)
-class Message:
+class SurfaceMessage:
     """What evidence needs of one message. `text` is not yet redacted; a tool's is its name.
 
     A summary `retells` earlier messages, or None if the log does not hold them.
@@ -30,20 +30,20 @@ class Message:
 
     role: Literal["human", "reply", "summary", "assistant", "tool", "other"]
     text: str
-    turn: Extent
+    turn: TurnSpan
     position: int
     time: float | None
     call_id: str | None = None
     failed: bool = False
     answers: tuple[tuple[str, str], ...] = ()
-    retells: "list[Message] | None" = None
+    retells: "list[SurfaceMessage] | None" = None
 
 
 @dataclass(slots=True)
-class _Call:
+class _ToolCall:
     name: str
     position: int
-    result: Message | None = None
+    result: SurfaceMessage | None = None
 
 
 _QUESTION_TOOL = "ask_user_question"
@@ -53,9 +53,9 @@ _MESSAGES = frozenset(
 )
 
 
-def surface_messages(events: Iterable[Event], inherited: int) -> list[Message]:
+def surface_messages(events: Iterable[Event], inherited: int) -> list[SurfaceMessage]:
     """The Session's own messages that are still on its surface, in the order of the log."""
-    reader = _Reader(inherited)
+    reader = _EventReader(inherited)
     for position, event in enumerate(events):
         reader.take(event, position)
     # A pruned result is the very object that it replaced, so this counts each call once.
@@ -64,20 +64,20 @@ def surface_messages(events: Iterable[Event], inherited: int) -> list[Message]:
     return sorted(own, key=lambda message: message.position)
 
 
-class _Reader:
+class _EventReader:
     def __init__(self, inherited: int) -> None:
-        self.surface: Surface[Message] = Surface()
-        self._since_summary: list[Message] = []
+        self.surface: Surface[SurfaceMessage] = Surface()
+        self._since_summary: list[SurfaceMessage] = []
         self._questions: dict[str | None, str] = {}
         self._inherited = inherited
-        self._turn: Extent | None = None
-        self._calls: dict[str | None, _Call] = {}
+        self._turn: TurnSpan | None = None
+        self._calls: dict[str | None, _ToolCall] = {}
         self._summaries: dict[str, str] = {}
 
     def take(self, event: Event, position: int) -> None:
         kind = event.type
         if kind == "turn/start":
-            self._turn = Extent(event.seq, event.seq)
+            self._turn = TurnSpan(event.seq, event.seq)
         elif self._turn is not None:
             self._turn.to_seq = event.seq
             if position == self._inherited:  # A fork made in mid-turn owns only the rest.
@@ -100,8 +100,8 @@ class _Reader:
         data, op = _object(fields.get("data")), fields.get("surfaceOp")
         body = _object(data.get("message")) or data
         stretch = _replaced_stretch(op)
-        turn = self._turn or Extent(event.seq, event.seq)
-        message = Message("other", "", turn, position, event.time)
+        turn = self._turn or TurnSpan(event.seq, event.seq)
+        message = SurfaceMessage("other", "", turn, position, event.time)
         if event.type in _USER_MESSAGES:
             self._read_user(message, body, replaces=stretch is not None)
         elif event.type == "assistant/message":
@@ -121,7 +121,7 @@ class _Reader:
             self._since_summary = []
         self._since_summary.append(message)
 
-    def _read_user(self, message: Message, body: dict[str, Any], *, replaces: bool) -> None:
+    def _read_user(self, message: SurfaceMessage, body: dict[str, Any], *, replaces: bool) -> None:
         source = _object(body.get("source"))
         kind, compaction_id = source.get("kind"), _string(source.get("compactionId"))
         checkpoint = kind == "compact-checkpoint" or source.get("plugin") == "compact"
@@ -137,7 +137,7 @@ class _Reader:
             bare = self._summaries.get(compaction_id or "")
             message.text = bare or _unwrapped("\n".join(_texts(body.get("content"))))
 
-    def _read_assistant(self, message: Message, body: dict[str, Any]) -> None:
+    def _read_assistant(self, message: SurfaceMessage, body: dict[str, Any]) -> None:
         calls = [each for each in _blocks(body.get("content")) if each.get("type") == "tool-call"]
         for call in calls:  # A result written by crash repair has no tool/call event.
             self._note_call(call.get("id"), call, message.position)
@@ -147,7 +147,7 @@ class _Reader:
     def _note_call(self, call_id: object, call: dict[str, Any], position: int) -> None:
         # Ids repeat in some logs, so a result answers the latest call that has its id.
         if isinstance(name := call.get("name"), str):
-            self._calls[_string(call_id)] = _Call(name, position)
+            self._calls[_string(call_id)] = _ToolCall(name, position)
         if name == _QUESTION_TOOL:
             self._note_questions(_parsed(call.get("arguments")))
 
@@ -167,13 +167,13 @@ class _Reader:
 
     def _read_result(
         self,
-        message: Message,
+        message: SurfaceMessage,
         data: dict[str, Any],
         body: dict[str, Any],
-        replaced: Message | None,
+        replaced: SurfaceMessage | None,
         *,
         is_new: bool,
-    ) -> Message:
+    ) -> SurfaceMessage:
         block = next(iter(_blocks(body.get("content"))), {})
         call_id = _string(
             body.get("toolCallId")
@@ -184,7 +184,7 @@ class _Reader:
         # Pruning can come many turns later. The call stays in the turn that made it.
         if replaced and replaced.role == "tool" and replaced.call_id == call_id:
             return replaced
-        call = self._calls.get(call_id) or _Call("", message.position)
+        call = self._calls.get(call_id) or _ToolCall("", message.position)
         if call.result is not None and not is_new:
             return call.result
         flags = [part["isError"] for part in (body, block, data) if "isError" in part]

@@ -44,7 +44,7 @@ class _Observed:
     unstable: Set[str]
 
 
-class _Entry(msgspec.Struct, gc=False):
+class _CachedRow(msgspec.Struct, gc=False):
     """A row, and what it was made from. To build one costs more than to decide about it."""
 
     row: CatalogRow
@@ -73,7 +73,7 @@ class Cataloguer:
         # What the last catalog made. It saves building the same again, and never asking.
         self._columns = dict.fromkeys(sources, Columns())
         self._workspaces: dict[str | None, Workspace] = {}
-        self._entries: dict[str, _Entry] = {}
+        self._entries: dict[str, _CachedRow] = {}
 
     async def list_for(self, askers: list[None]) -> list[Catalog]:
         """One catalog for all who asked together."""
@@ -89,7 +89,7 @@ class Cataloguer:
         answered = {source: ids for source, ids in probed.items() if isinstance(ids, frozenset)}
         live = frozenset[str]().union(*answered.values())
 
-        entries: dict[str, _Entry] = {}
+        entries: dict[str, _CachedRow] = {}
         for source in answered:
             first, shown_cwds = observed[source].first, observed[source].cwds
             unstable = observed[source].unstable | self._held_elsewhere(source, observed)
@@ -185,7 +185,7 @@ class Cataloguer:
         workspace: Workspace | None,
         reason: Reason | None,
         receipt: ReceiptSummary | None,
-    ) -> _Entry:
+    ) -> _CachedRow:
         if (
             (known := self._entries.get(session_id)) is not None
             and known.snapshot is snapshot
@@ -210,10 +210,10 @@ class Cataloguer:
                 "source": kind,
             }
         )
-        return _Entry(row, header.created_at, snapshot, kind, workspace, reason, receipt)
+        return _CachedRow(row, header.created_at, snapshot, kind, workspace, reason, receipt)
 
 
-async def _newest_first(entries: Mapping[str, _Entry]) -> tuple[CatalogRow, ...]:
+async def _newest_first(entries: Mapping[str, _CachedRow]) -> tuple[CatalogRow, ...]:
     await anyio.lowlevel.checkpoint()
     by_id = sorted(entries)
     await anyio.lowlevel.checkpoint()

@@ -4,22 +4,136 @@ Summaries stay out. The turns that they retell are still in the file, and a summ
 retell injected memory or a parent's turns.
 """
 
+import re
 import sys
 from collections.abc import Iterable, Iterator
+from typing import Literal
 
 import msgspec
 
-from coldsnap.adapters._rows import Row, looks_human, members, objects, string, time_of
-from coldsnap.adapters._turns import Call, Turn, packed
-from coldsnap.adapters.claude_code.rows import Meaning, answers_in, meaning_of, objection_in
+from coldsnap.adapters.homes.rows import Row, looks_human, members, objects, string, time_of
+from coldsnap.adapters.homes.turns import GatheredCall, GatheredTurn, packed
+
+Meaning = Literal[
+    "prompt",  # A human's message, which starts a turn.
+    "queued",  # A human's message within a turn.
+    "notice",  # Starts a turn that no human asked for.
+    "reply",  # A block of the model's answer.
+    "interrupt",
+    "error",
+    "resume",  # The filler that a resume puts after an unanswered prompt.
+    "end",
+    "unknown",  # Looks like a human's, but cannot be read.
+    "other",
+]
+
+SAID = (
+    "/message/content",
+    "/message/content/text",
+    "/attachment/prompt",
+    "/attachment/prompt/text",
+)
+
+_INTERRUPT = re.compile(r"\[Request interrupted by user[^\]]*\]\s*")
+_NOTICE = re.compile(
+    r"<(command-name|local-command-(?:stdout|stderr|caveat)|bash-(?:input|stdout|stderr)"
+    r"|(?:task|bash|agent)-notification|teammate-message)[ >].*</\1>",
+    re.DOTALL,
+)
+_INJECTED = re.compile(r"(?:\s*(?><(system-reminder|ide_\w+)>.*?</\1>))++\s*", re.DOTALL)
+_FEEDBACK = "the user said:\n"
+_COMMAND = re.compile(r"<command-name>/?([^<]*)</command-name>")
+_ARGUMENTS = re.compile(r"<command-args>(.*)</command-args>", re.DOTALL)
+_PASTE = re.compile(r'<pasted_content id="[^"]*">\n?|\n?</pasted_content(?: id="[^"]*")?>')
 
 _QUESTION_TOOL = "AskUserQuestion"
 
 
-class _Reply(msgspec.Struct, gc=False):
+def meaning_of(row: Row) -> tuple[Meaning, str]:
+    """With the text of a prompt, a queued message or a reply."""
+    message = members(row.get("message"))
+    match row:
+        case {"type": "user"}:
+            return _from_user(row, message.get("content"))
+        case {"type": "assistant", "isApiErrorMessage": True}:
+            return "error", ""
+        case {"type": "assistant", "message": {"model": "<synthetic>"}}:
+            return "resume", ""
+        case {"type": "assistant"}:
+            return "reply", "\n".join(_texts(message.get("content")))
+        case {"type": "attachment", "attachment": {"type": "queued_command"} as queued}:
+            if queued.get("commandMode", "prompt") == "prompt":
+                meaning, text = _from_user(row | queued, queued.get("prompt"))
+                if meaning == "prompt":
+                    return "queued", text
+        case {"type": "system", "subtype": "turn_duration"}:
+            return "end", ""
+        case {"type": "attachment" | "system" | "progress"}:
+            pass
+        case _ if looks_human(row):
+            return "unknown", ""
+    return "other", ""
+
+
+def _from_user(row: Row, content: object) -> tuple[Meaning, str]:
+    blocks = [block.get("type") for block in objects(content)]
+    origin = members(row.get("origin")).get("kind")
+    if "tool_result" in blocks or row.get("isCompactSummary"):
+        return "other", ""
+    if origin not in (None, "human"):
+        return "notice" if origin == "task-notification" or row.get("isMeta") else "unknown", ""
+    if row.get("isMeta"):
+        return "other", ""
+    texts = _texts(content)
+    if not (texts or "image" in blocks or "document" in blocks):
+        return "unknown", ""
+    said = [text for text in texts if not _INJECTED.fullmatch(text)]
+    only_injected = not said and len(texts) >= len(blocks)
+    text = "\n".join(texts if only_injected else said)
+    # Newer releases mark what was sent as a prompt, and a person may send any marker.
+    if row.get("promptSource") not in ("typed", "sdk"):
+        if only_injected:
+            return "other", ""
+        if _INTERRUPT.fullmatch(text):
+            return "interrupt", ""
+        if _NOTICE.match(text):
+            return "notice", ""
+    if text.startswith("<command-message>") and (command := _COMMAND.search(text)):
+        arguments = _ARGUMENTS.search(text)
+        text = f"/{command[1]} {arguments[1] if arguments else ''}".rstrip()
+    return "prompt", _PASTE.sub("", text) if "pasted_content" in text else text
+
+
+def _texts(content: object) -> list[str]:
+    if isinstance(content, str):
+        return [content]
+    texts = [block.get("text") for block in objects(content) if block.get("type") == "text"]
+    return [text for text in texts if isinstance(text, str)]
+
+
+def answers_in(result: object) -> tuple[tuple[str, str], ...]:
+    """Each question of an `AskUserQuestion` call, with what the human picked or typed."""
+    notes = members(members(result).get("annotations"))
+    pairs = []
+    for question, answer in members(members(result).get("answers")).items():
+        parts = answer if isinstance(answer, list) else [answer]
+        parts = [*parts, members(notes.get(question)).get("notes")]
+        if said := "\n".join(filter(None, map(string, parts))):
+            pairs.append((question, said))
+    return tuple(pairs)
+
+
+def objection_in(row: Row, result: Row) -> str:
+    """What the human typed when they refused a tool call."""
+    if not (row.get("holdsPersonsWords") and result.get("is_error")):
+        return ""
+    return "\n".join(_texts(result.get("content"))).split(_FEEDBACK, 1)[-1].strip()
+
+
+class _ModelMessage(msgspec.Struct, gc=False):
     """One message of the model. Its rows can lie off the branch, beside their results."""
 
-    calls: tuple[Call, ...] = ()
+    calls: tuple[GatheredCall, ...] = ()
     stop_reason: str = ""
 
 
@@ -30,14 +144,14 @@ class _Node(msgspec.Struct, gc=False):
     meaning: Meaning
     text: bytes
     time: int | None
-    reply: _Reply | None
+    reply: _ModelMessage | None
     made_in: str
     """The Session in which this was said, where the row tells."""
     copied: bool
     prompt_id: str
 
 
-class Conversation:
+class ClaudeCodeConversation:
     """Takes a transcript's rows in their stored order, and keeps only what evidence needs."""
 
     def __init__(self, name: str, rows: Iterable[Row]) -> None:
@@ -47,8 +161,8 @@ class Conversation:
         self._last_named = name
         self._last: str | None = None
         self._nodes: dict[str, _Node] = {}
-        self._replies: dict[str, _Reply] = {}
-        self._calls: dict[str, Call] = {}
+        self._replies: dict[str, _ModelMessage] = {}
+        self._calls: dict[str, GatheredCall] = {}
         for row in rows:
             self._take(row)
 
@@ -90,12 +204,14 @@ class Conversation:
             return self._last
         return string(row.get("logicalParentUuid")) or self._last
 
-    def _note_reply(self, message: Row, uuid: str) -> _Reply:
-        reply = self._replies.setdefault(string(message.get("id")) or uuid, _Reply())
+    def _note_reply(self, message: Row, uuid: str) -> _ModelMessage:
+        reply = self._replies.setdefault(string(message.get("id")) or uuid, _ModelMessage())
         reply.stop_reason = sys.intern(string(message.get("stop_reason"))) or reply.stop_reason
         for block in objects(message.get("content")):
             if block.get("type") == "tool_use":
-                call = self._calls[string(block.get("id"))] = Call(string(block.get("name")))
+                call = self._calls[string(block.get("id"))] = GatheredCall(
+                    string(block.get("name"))
+                )
                 reply.calls += (call,)
         return reply
 
@@ -108,7 +224,7 @@ class Conversation:
                 elif objection := objection_in(row, block):
                     call.answers = ((f"May I use {call.name}?", objection),)
 
-    def take_turns(self) -> list[Turn]:
+    def take_turns(self) -> list[GatheredTurn]:
         """The turns in which a human spoke. Nothing is kept, so it can be called once."""
         branch = self._own_branch()
         _disown_copied_prompts(branch)
@@ -160,16 +276,16 @@ def _disown_copied_prompts(branch: list[_Node]) -> None:
                 node.meaning = "notice"
 
 
-def _turns(branch: Iterable[_Node]) -> Iterator[Turn]:
-    turn: Turn | None = None
-    reply: _Reply | None = None
+def _turns(branch: Iterable[_Node]) -> Iterator[GatheredTurn]:
+    turn: GatheredTurn | None = None
+    reply: _ModelMessage | None = None
     for node in branch:
         if node.meaning in ("other", "resume"):
             continue
         if turn is None or node.meaning in ("prompt", "notice", "unknown"):
             if turn is not None:
                 yield turn
-            turn, reply = Turn(node.time), None
+            turn, reply = GatheredTurn(node.time), None
         if node.meaning in ("prompt", "queued"):
             turn.user.append(node.text)
         elif node.reply is not None:

@@ -8,24 +8,33 @@ from datetime import timedelta
 from functools import partial
 from typing import ClassVar
 
-from coldsnap.adapters._folders import require_folder
-from coldsnap.adapters._home import DEFAULT_QUIET_FOR, FileHome, checkpoint
-from coldsnap.adapters._lines import Lines, LogChanged, open_log
-from coldsnap.adapters._problems import Damage, Remedies
-from coldsnap.adapters._rows import Rows
-from coldsnap.adapters._turns import events_of
-from coldsnap.adapters.claude_code import layout
-from coldsnap.adapters.claude_code.conversation import Conversation
-from coldsnap.adapters.claude_code.ends import Transcript, read_ends
+from coldsnap.adapters.claude_code.conversation import SAID, ClaudeCodeConversation
 from coldsnap.adapters.claude_code.registry import read_registry
-from coldsnap.adapters.claude_code.rows import SAID
+from coldsnap.adapters.claude_code.transcripts import (
+    PREFIX,
+    SUBAGENT,
+    Transcript,
+    default_home,
+    is_home,
+    name_of,
+    read_ends,
+    transcript_tree,
+)
+from coldsnap.adapters.homes.home import (
+    DEFAULT_QUIET_FOR,
+    MANY_IDS,
+    Damage,
+    FileHome,
+    Remedies,
+    checkpoint,
+)
+from coldsnap.adapters.homes.lines import Lines, LogChanged, open_log
+from coldsnap.adapters.homes.rows import JsonRows
+from coldsnap.adapters.homes.turns import events_of
 from coldsnap.ports import BackendError, EventLog, Inspection, Limits, UnsupportedFormat
-from coldsnap.ports._internal.paths import absolute
 from coldsnap.ports.limits import DEFAULT_LIMITS
+from coldsnap.ports.sources import Advice, AdviceTable
 from coldsnap.system.stamps import StampCache, revision_of
-
-# Only a catalog asks about so many ids, and it has listed them a moment ago.
-_MANY_IDS = 1000
 
 
 class ClaudeCodeHome(FileHome[Transcript]):
@@ -39,6 +48,16 @@ class ClaudeCodeHome(FileHome[Transcript]):
             for this many seconds after its last write.
     """
 
+    kind = "claude-code"
+    agent = "Claude Code"
+    default_home = staticmethod(default_home)
+    is_home = staticmethod(is_home)
+    advice: ClassVar[AdviceTable] = {
+        "live": Advice(
+            "Claude Code has it open, or it was written a moment ago where that cannot be seen.",
+            "Leave it with /exit or /clear. An idle Claude Code keeps its Session open.",
+        ),
+    }
     remedies: ClassVar[Remedies] = {
         UnsupportedFormat: "Upgrade coldsnap: a newer Claude Code may have written it.",
         Exception: "Restore it from a backup, or move it out of the projects folder.",
@@ -51,25 +70,24 @@ class ClaudeCodeHome(FileHome[Transcript]):
         quiet_for: float | timedelta = DEFAULT_QUIET_FOR,
         limits: Limits = DEFAULT_LIMITS,
     ) -> None:
-        place = layout.default_home() if path is None else absolute(path)
-        super().__init__(place, quiet_for=quiet_for, limits=limits)
+        super().__init__(path, quiet_for=quiet_for, limits=limits)
         self._ends = StampCache(partial(read_ends, limits))
-        self._tree = layout.transcripts(place)
+        self._tree = transcript_tree(self._path)
         self._listed: Sequence[Transcript] = ()
 
     def _everything(self, damage: Damage) -> list[Transcript]:
-        require_folder(self._path, "Claude Code")
+        self._require_home()
         paths = [path for _, [path] in self._tree.everything(damage)]
         self._ends.keep_only(paths)
         logs = self._listed = self._transcripts(paths, damage)
         return logs
 
     def _only(self, session_ids: Collection[str], damage: Damage) -> list[Transcript]:
-        require_folder(self._path, "Claude Code")
+        self._require_home()
         if not session_ids:
             return []
         of_others = Damage(self.remedies)
-        if any(each.startswith(layout.PREFIX + layout.SUBAGENT) for each in session_ids):
+        if any(each.startswith(PREFIX + SUBAGENT) for each in session_ids):
             found = self._tree.only(session_ids, of_others)
         else:
             found = self._tree.only(session_ids, of_others, depth=1)
@@ -94,8 +112,8 @@ class ClaudeCodeHome(FileHome[Transcript]):
         with open_log(log.path) as (file, status):
             if revision_of(status) != revision:
                 raise LogChanged("it changed while it was read")
-            rows = Rows(Lines(file, self._limits, checkpoint), self._limits, SAID)
-            conversation = Conversation(layout.name_of(log.path), rows)
+            rows = JsonRows(Lines(file, self._limits, checkpoint), self._limits, SAID)
+            conversation = ClaudeCodeConversation(name_of(log.path), rows)
         turns = conversation.take_turns()
         if (damage := rows.damage()) and (strict or not turns):
             raise damage
@@ -105,7 +123,7 @@ class ClaudeCodeHome(FileHome[Transcript]):
     def _live(self, session_ids: Collection[str]) -> set[str]:
         registry = read_registry(self._path)
         live = registry.running.intersection(session_ids)
-        if len(session_ids) >= _MANY_IDS and not registry.incomplete:
+        if len(session_ids) >= MANY_IDS and not registry.incomplete:
             # The registry alone decides about these, so their files need no third look.
             decided = {
                 log.owner

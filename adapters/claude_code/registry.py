@@ -8,10 +8,10 @@ import sys
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from coldsnap.adapters._folders import names_in
-from coldsnap.adapters._problems import OUT_OF_RESOURCES
-from coldsnap.adapters._rows import Row, row_of, string
-from coldsnap.adapters.claude_code.layout import PREFIX
+from coldsnap.adapters.claude_code.transcripts import PREFIX
+from coldsnap.adapters.homes.folders import names_in
+from coldsnap.adapters.homes.home import OUT_OF_RESOURCES
+from coldsnap.adapters.homes.rows import Row, row_of, string
 from coldsnap.system.files import read_start
 
 _LARGEST_ENTRY = 1 << 20

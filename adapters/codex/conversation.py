@@ -7,30 +7,48 @@ Summaries stay out. The turns that they retell are still there, and a summary ma
 injected memory or a parent's turns.
 """
 
+import re
 from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
 
-from coldsnap.adapters._rows import Row, looks_human, members, objects, string, time_of
-from coldsnap.adapters._turns import Call, Turn, packed
-from coldsnap.adapters.codex import rows
-from coldsnap.adapters.codex.header import Meta
+from coldsnap.adapters.codex.rollouts import Meta
+from coldsnap.adapters.homes.rows import Row, looks_human, members, objects, row_of, string, time_of
+from coldsnap.adapters.homes.turns import GatheredCall, GatheredTurn, packed
 
 _QUESTION_TOOL = "request_user_input"
 _NO_HUMAN = ("session_meta", "turn_context", "world_state", "compacted", "retained_context")
 
 
-class _Step(msgspec.Struct, gc=False):
+# Such as "# Context from my IDE setup:" and "# Files mentioned by the user:".
+_EDITOR_PREAMBLE = re.compile(r"\s*# [^\n]*:\r?\n")
+_REQUEST = re.compile(r"^## My request for Codex:[ \t\r]*\n?", re.MULTILINE)
+_IMAGE_LABEL = re.compile(r"<image( [^\n]*)?>|</image>")
+_INJECTED = re.compile(
+    r"\s*(# AGENTS\.md instructions|Warning: (apply_patch|The maximum number of unified exec)"
+    r"|<(environment_context|user_instructions|turn_aborted)>"
+    r"|<(skill|[a-z]+_[a-z_]+)[ >].*</\4>\s*\Z)",
+    re.DOTALL,
+)
+_FAILED = re.compile(
+    r"^(Process exited with code|Exit code:) -?[1-9]|\A(Script failed|aborted|execution error"
+    r"|unsupported call|failed |apply_patch verification failed|(exec command|patch) rejected)",
+    re.MULTILINE,
+)
+_ITEM_TOOLS = {"CommandExecution": "exec_command", "FileChange": "apply_patch"}
+
+
+class _RolloutItem(msgspec.Struct, gc=False):
     """A `doubtful` message has no kinds and no event: it is steering if a turn is open."""
 
     kind: Literal["prompt", "steering", "doubtful", "answer", "unphased", "call", "abort", "end"]
     time: int | None = None
     text: bytes = b""
-    call: Call | None = None
+    call: GatheredCall | None = None
 
 
-class Conversation:
+class CodexConversation:
     """Takes a Session's rows in order, and keeps only what evidence needs."""
 
     def __init__(self, meta: Meta, history: Iterable[Row]) -> None:
@@ -42,12 +60,12 @@ class Conversation:
             or meta.subagent_history_start_ordinal is not None
             or meta.history_base
         )
-        self._steps: list[_Step] = []
-        self._calls: dict[str, Call] = {}
+        self._steps: list[_RolloutItem] = []
+        self._calls: dict[str, GatheredCall] = {}
         self._questions: dict[str, dict[str, str]] = {}
         self._task: Literal["none", "begun", "prompted"] = "none"
         self._in_review = False
-        self._unpaired: tuple[str, _Step] | None = None
+        self._unpaired: tuple[str, _RolloutItem] | None = None
         for row in history:
             kind, payload = row.get("type"), members(row.get("payload"))
             if kind == "response_item":
@@ -63,30 +81,30 @@ class Conversation:
             case {"type": "message", "role": "user"}:
                 self._take_user_role(payload, row)
             case {"type": "function_call" | "custom_tool_call"}:
-                self._add_call(call_id, rows.tool_name(payload))
+                self._add_call(call_id, tool_name(payload))
                 if payload.get("name") == _QUESTION_TOOL:
-                    self._questions[call_id] = rows.questions_in(payload.get("arguments"))
+                    self._questions[call_id] = questions_in(payload.get("arguments"))
             case {"type": "local_shell_call" | "web_search_call" as kind}:
                 self._add_call(call_id, kind.removesuffix("_call"))
                 self._note_status(call_id, payload.get("status"))
             case {"type": "function_call_output" | "custom_tool_call_output"}:
                 if call := self._calls.get(call_id):
                     if call.succeeded is None:
-                        call.succeeded = not rows.output_failed(payload.get("output"))
+                        call.succeeded = not output_failed(payload.get("output"))
                     if questions := self._questions.pop(call_id, None):
-                        call.answers = rows.answers_in(payload.get("output"), questions)
+                        call.answers = answers_in(payload.get("output"), questions)
             case _:
                 self.unknown_rows += looks_human(payload, depth=1)
 
     def _take_user_role(self, message: Row, row: Row) -> None:
-        content, kinds = message.get("content"), rows.kinds_of(message)
-        parts = rows.texts(content)
+        content, kinds = message.get("content"), kinds_of(message)
+        parts = texts(content)
         if kinds is not None and ("user.text" in kinds or "user.image" in kinds):
             pairs = zip(objects(content), kinds, strict=False)
-            parts = rows.texts([block for block, kind in pairs if kind == "user.text"])
+            parts = texts([block for block, kind in pairs if kind == "user.text"])
             self.unknown_rows += "user.text" in kinds and not parts
             self._add_human("response", parts, row, certain=True)
-        elif (said := [part for part in parts if not rows.is_injected(part)]) or not parts:
+        elif (said := [part for part in parts if not is_injected(part)]) or not parts:
             self.unknown_rows += kinds is not None or not parts
             if kinds is None:
                 self._add_human("response", said, row, certain=False)
@@ -98,19 +116,19 @@ class Conversation:
                 # A review copies its generated prompt into the parent.
                 is_own = self._copying or event.get("thread_id", self._id) == self._id
                 if is_own and not self._in_review:
-                    parts = rows.texts(item.get("content", item.get("message")))
+                    parts = texts(item.get("content", item.get("message")))
                     self._add_human("event", parts, row, certain=True)
             case "AgentMessage" | "agent_message":
                 self._unpaired = None
                 if (phase := item.get("phase")) != "commentary":
-                    text = packed("".join(rows.texts(item.get("content", item.get("message")))))
+                    text = packed("".join(texts(item.get("content", item.get("message")))))
                     time = time_of(row.get("timestamp"))
-                    self._steps.append(_Step("answer" if phase else "unphased", time, text))
+                    self._steps.append(_RolloutItem("answer" if phase else "unphased", time, text))
             case "task_started" | "turn_started":
                 self._end_task("begun")
             case "task_complete" | "turn_complete" | "turn_aborted" as kind:
                 if kind == "turn_aborted" or item.get("error"):
-                    self._steps.append(_Step("abort"))
+                    self._steps.append(_RolloutItem("abort"))
                     self._unpaired, self._in_review = None, False
                 self._end_task("none")
             case "EnteredReviewMode" | "entered_review_mode":
@@ -127,7 +145,7 @@ class Conversation:
                     self._task = "none"
             case _:
                 call_id = string(item.get("id"))
-                if call_id not in self._calls and (name := rows.item_tool_name(item)):
+                if call_id not in self._calls and (name := item_tool_name(item)):
                     self._add_call(call_id, name)
                 self._note_status(call_id, item.get("status"))
                 self.unknown_rows += item.get("source") != "user_shell" and looks_human(item, 1)
@@ -141,8 +159,8 @@ class Conversation:
             while self._steps.pop() is not step:
                 pass
         else:
-            text = packed(rows.human_part(parts))
-            step = _Step("doubtful", time_of(row.get("timestamp")), text)
+            text = packed(human_part(parts))
+            step = _RolloutItem("doubtful", time_of(row.get("timestamp")), text)
             self._unpaired = form, step
         if certain:
             step.kind = "steering" if self._task == "prompted" else "prompt"
@@ -151,8 +169,8 @@ class Conversation:
         self._steps.append(step)
 
     def _add_call(self, call_id: str, name: str) -> None:
-        call = self._calls[call_id] = Call(name)
-        self._steps.append(_Step("call", call=call))
+        call = self._calls[call_id] = GatheredCall(name)
+        self._steps.append(_RolloutItem("call", call=call))
         self._unpaired = None
 
     def _note_status(self, call_id: str, status: object) -> None:
@@ -160,7 +178,7 @@ class Conversation:
             call.succeeded = status == "completed"
 
     def _end_task(self, then: Literal["none", "begun"]) -> None:
-        self._steps.append(_Step("end"))
+        self._steps.append(_RolloutItem("end"))
         self._task = then
         if self._unpaired is not None and self._unpaired[1].kind != "doubtful":
             self._unpaired = None
@@ -171,17 +189,17 @@ class Conversation:
         self._unpaired = None
         self._end_task("none")
 
-    def take_turns(self, *, subagent: bool) -> list[Turn]:
+    def take_turns(self, *, subagent: bool) -> list[GatheredTurn]:
         """The turns in which a human spoke, or all of a subagent's. It can be called once."""
-        turns: list[Turn] = []
-        turn: Turn | None = None
+        turns: list[GatheredTurn] = []
+        turn: GatheredTurn | None = None
         may_be_commentary = False
         for step in self._steps:
             if step.kind == "end" or (step.kind == "doubtful" and turn is None and turns):
                 turn = None
                 continue
             if turn is None or step.kind == "prompt":
-                turns.append(turn := Turn(step.time))
+                turns.append(turn := GatheredTurn(step.time))
             if step.kind in ("answer", "unphased"):
                 turn.final, may_be_commentary = step.text, step.kind == "unphased"
             elif step.kind in ("call", "abort"):
@@ -191,3 +209,71 @@ class Conversation:
                 turn.user.append(step.text)
         self._steps.clear()
         return [t for t in turns if t.has_human or (subagent and (t.final or t.calls))]
+
+
+def texts(content: object) -> list[str]:
+    if isinstance(content, str):
+        return [content]
+    return [text for block in objects(content) if isinstance(text := block.get("text"), str)]
+
+
+def kinds_of(message: Row) -> list[object] | None:
+    """Who wrote each block. Older releases do not tell."""
+    marks = members(message.get("internal_chat_message_metadata_passthrough"))
+    return kinds if isinstance(kinds := marks.get("content_item_kinds"), list) else None
+
+
+def is_injected(text: str) -> bool:
+    """For where there are no kinds: whether this reads like something that Codex put in."""
+    return _INJECTED.match(text) is not None
+
+
+def human_part(parts: list[str]) -> str:
+    """Without the labels around images, and what an editor puts before the request."""
+    text = "\n".join(part for part in parts if not _IMAGE_LABEL.fullmatch(part))
+    if _EDITOR_PREAMBLE.match(text):
+        return _REQUEST.split(text)[-1]
+    return text
+
+
+def tool_name(call: Row) -> str:
+    return "__".join(filter(None, (string(call.get("namespace")), string(call.get("name")))))
+
+
+def item_tool_name(item: Row) -> str | None:
+    """Code mode shows the calls inside its script only as items."""
+    if item.get("type") == "McpToolCall":
+        return f"mcp__{string(item.get('server'))}__{string(item.get('tool'))}"
+    return None if item.get("source") == "user_shell" else _ITEM_TOOLS.get(string(item.get("type")))
+
+
+def output_failed(output: object) -> bool:
+    """An output has no flag, but Codex puts a command's status before what it printed."""
+    text = next(iter(texts(output)), "")
+    if text.startswith('{"output":'):
+        return bool(members(_parsed(text).get("metadata")).get("exit_code"))
+    return _FAILED.search(text[:400].partition("Output:")[0]) is not None
+
+
+def questions_in(arguments: object) -> dict[str, str]:
+    """Those of a `request_user_input` call, by id, unless they ask for a secret."""
+    return {
+        string(asked.get("id")): string(asked.get("question"))
+        for asked in objects(_parsed(string(arguments)).get("questions"))
+        if not (asked.get("isSecret") or asked.get("is_secret"))
+    }
+
+
+def answers_in(output: object, questions: dict[str, str]) -> tuple[tuple[str, str], ...]:
+    given = members(_parsed("".join(texts(output))).get("answers"))
+    pairs = []
+    for key, question in questions.items():
+        parts = members(given.get(key)).get("answers")
+        said = [string(part) for part in parts] if isinstance(parts, list) else []
+        if answer := "\n".join(part.removeprefix("user_note: ") for part in said).strip():
+            pairs.append((question, answer))
+    return tuple(pairs)
+
+
+def _parsed(text: str) -> Row:
+    return row_of(packed(text)) or {}

@@ -10,16 +10,22 @@ from typing import ClassVar
 
 import msgspec
 
-from coldsnap.adapters._folders import require_folder
-from coldsnap.adapters._home import DEFAULT_QUIET_FOR, FileHome, checkpoint
-from coldsnap.adapters._problems import Damage, Remedies
-from coldsnap.adapters._rows import release_of
-from coldsnap.adapters._turns import events_of
-from coldsnap.adapters.codex import layout
-from coldsnap.adapters.codex.conversation import Conversation
-from coldsnap.adapters.codex.header import Rollout, read_header, read_titles
-from coldsnap.adapters.codex.history import History
+from coldsnap.adapters.codex.conversation import CodexConversation
+from coldsnap.adapters.codex.rollouts import (
+    ARCHIVE,
+    TITLES,
+    Rollout,
+    SessionRows,
+    default_home,
+    is_home,
+    read_header,
+    read_titles,
+    rollout_trees,
+)
 from coldsnap.adapters.codex.writers import Writers, find_writers
+from coldsnap.adapters.homes.home import DEFAULT_QUIET_FOR, Damage, FileHome, Remedies, checkpoint
+from coldsnap.adapters.homes.rows import release_of
+from coldsnap.adapters.homes.turns import events_of
 from coldsnap.ports import (
     BackendError,
     Inspection,
@@ -28,9 +34,9 @@ from coldsnap.ports import (
     Snapshot,
     UnsupportedFormat,
 )
-from coldsnap.ports._internal.paths import absolute
 from coldsnap.ports._internal.values import bulk_builder
 from coldsnap.ports.limits import DEFAULT_LIMITS
+from coldsnap.ports.sources import Advice, AdviceTable
 from coldsnap.system.stamps import StampCache, revision_of
 
 _FIRST_KNOWN_TO_LOCK = (0, 167, 0)
@@ -57,6 +63,16 @@ class CodexHome(FileHome[_Session]):
             this many seconds after its last write.
     """
 
+    kind = "codex"
+    agent = "Codex"
+    default_home = staticmethod(default_home)
+    is_home = staticmethod(is_home)
+    advice: ClassVar[AdviceTable] = {
+        "live": Advice(
+            "Codex has it open, or it was written a moment ago where that cannot be seen.",
+            "Quit Codex. Its background daemon keeps a Session open for about a minute more.",
+        ),
+    }
     remedies: ClassVar[Remedies] = {
         UnsupportedFormat: "If a newer Codex wrote it, upgrade coldsnap.",
         Exception: "Restore it from a backup, or move the Session's files out of the home.",
@@ -69,17 +85,16 @@ class CodexHome(FileHome[_Session]):
         quiet_for: float | timedelta = DEFAULT_QUIET_FOR,
         limits: Limits = DEFAULT_LIMITS,
     ) -> None:
-        place = layout.default_home() if path is None else absolute(path)
-        super().__init__(place, quiet_for=quiet_for, limits=limits)
+        super().__init__(path, quiet_for=quiet_for, limits=limits)
         self._headers = StampCache(partial(read_header, limits))
         self._titles = StampCache(partial(read_titles, limits))
-        self._trees = layout.rollouts(place)
-        self._archive = os.path.join(place, layout.ARCHIVE, "")
+        self._trees = rollout_trees(self._path)
+        self._archive = os.path.join(self._path, ARCHIVE, "")
         # Threads share this, so a listing replaces it whole.
         self._listed: Mapping[str, _Session] = {}
 
     def _everything(self, damage: Damage) -> list[_Session]:
-        require_folder(self._path, "Codex")
+        self._require_home()
         files = _by_session(tree.everything(damage) for tree in self._trees)
         self._headers.keep_only(chain.from_iterable(files.values()))
         sessions = self._sessions(files, self._read_titles(damage), damage)
@@ -87,7 +102,7 @@ class CodexHome(FileHome[_Session]):
         return sessions
 
     def _only(self, session_ids: Collection[str], damage: Damage) -> list[_Session]:
-        require_folder(self._path, "Codex")
+        self._require_home()
         if not session_ids:
             return []
         of_others = Damage(self.remedies)
@@ -95,7 +110,7 @@ class CodexHome(FileHome[_Session]):
         return self._sessions(files, self._read_titles(of_others), damage)
 
     def _read_titles(self, damage: Damage) -> Mapping[str, str]:
-        path = os.path.join(self._path, layout.TITLES)
+        path = os.path.join(self._path, TITLES)
         try:
             return self._titles.get(path)
         except (OSError, BackendError) as error:
@@ -158,8 +173,8 @@ class CodexHome(FileHome[_Session]):
         )
 
     def _read(self, log: _Session, *, strict: bool) -> Inspection:
-        header, history = log.snapshot.header, History(log.rollouts, self._limits)
-        conversation = Conversation(log.rollouts[0].meta, history)
+        header, history = log.snapshot.header, SessionRows(log.rollouts, self._limits)
+        conversation = CodexConversation(log.rollouts[0].meta, history)
         turns = conversation.take_turns(subagent=header.subagent)
         if history.damage and (strict or not turns):
             raise history.damage
@@ -167,7 +182,7 @@ class CodexHome(FileHome[_Session]):
         return Inspection(header=header, events=events, revision=log.snapshot.revision)
 
     def _live(self, session_ids: Collection[str]) -> set[str]:
-        require_folder(self._path, "Codex")
+        self._require_home()
         writers = find_writers(self._path)
         live = writers.locked.intersection(session_ids)
         for session in self._only(writers.appending.keys() & session_ids, Damage(self.remedies)):

@@ -5,10 +5,9 @@ import stat
 from contextlib import suppress
 from typing import NamedTuple
 
-from coldsnap.adapters._folders import names_in
-from coldsnap.adapters._home import checkpoint
-from coldsnap.adapters._problems import OUT_OF_RESOURCES
-from coldsnap.adapters.codex.layout import LOCKS, PREFIX, ROLLOUT
+from coldsnap.adapters.codex.rollouts import LOCKS, PREFIX, ROLLOUT
+from coldsnap.adapters.homes.folders import names_in
+from coldsnap.adapters.homes.home import OUT_OF_RESOURCES, checkpoint
 from coldsnap.system.lock_table import held_locks, why_locks_may_be_hidden
 
 

@@ -1,48 +1,33 @@
 """`DshHome`: the ports over a DSH home."""
 
 import os
-from collections.abc import Callable, Collection, Sequence
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from datetime import timedelta
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
-from coldsnap.adapters._home import DEFAULT_QUIET_FOR, FileHome, checkpoint
-from coldsnap.adapters._problems import Damage
 from coldsnap.adapters.dsh import layout
-from coldsnap.adapters.dsh.folders import Folders
-from coldsnap.adapters.dsh.labels import Labels
-from coldsnap.adapters.dsh.liveness import live_sessions
+from coldsnap.adapters.dsh.layout import REMEDIES, SessionRoot
 from coldsnap.adapters.dsh.log import read_log
-from coldsnap.adapters.dsh.problems import REMEDIES
-from coldsnap.adapters.dsh.scan import Log, Scan
-from coldsnap.ports import Inspection, Limits, Problem, Snapshot
-from coldsnap.ports._internal.paths import absolute
+from coldsnap.adapters.dsh.scan import DshLog, Labels, Scan
+from coldsnap.adapters.homes.home import DEFAULT_QUIET_FOR, MANY_IDS, Damage, FileHome, checkpoint
+from coldsnap.ports import Inspection, Limits, Snapshot
 from coldsnap.ports.limits import DEFAULT_LIMITS
-from coldsnap.system.lock_table import is_local, why_locks_may_be_hidden
-
-# Only a catalog asks about so many ids, and it has listed them a moment ago.
-_MANY_IDS = 1000
+from coldsnap.ports.sources import Advice, AdviceTable, Source
+from coldsnap.system.lock_table import held_locks, is_local, why_locks_may_be_hidden
 
 
-class Diagnosis(NamedTuple):
-    root: str
-    sessions: int
-    problems: Sequence[Problem]
-    locks_hidden: str | None
-    """Why a held lock might not show here; None where every one does."""
-    lockless: int
-    """Sessions in format v0, whose writers take no lock."""
-
-
-class _Location(NamedTuple):
+class _Survey(NamedTuple):
     """What is found out once about the place."""
 
-    folders: Folders
+    folders: SessionRoot
     home: str | None
     labels: Labels
     locks_hidden: str | None
 
 
-class DshHome(FileHome[Log]):
+class DshHome(FileHome[DshLog]):
     """A `SessionPersistence` with lookup, and an `AgentRegistry`, over a DSH home.
 
     It creates no file and takes no lock. Cancelling a call stops its thread.
@@ -53,6 +38,17 @@ class DshHome(FileHome[Log]):
             many seconds after its last write.
     """
 
+    kind = "dsh"
+    agent = "DSH"
+    default_home = staticmethod(layout.default_home)
+    is_home = staticmethod(layout.is_home)
+    advice: ClassVar[AdviceTable] = {
+        "live": Advice(
+            "An Agent has it open, or it was written a moment ago where locks cannot be seen.",
+            "Close it, or quit the Host: "
+            "DSH's web app keeps a Session open once it has been viewed.",
+        ),
+    }
     remedies = REMEDIES
 
     def __init__(
@@ -62,17 +58,16 @@ class DshHome(FileHome[Log]):
         quiet_for: float | timedelta = DEFAULT_QUIET_FOR,
         limits: Limits = DEFAULT_LIMITS,
     ) -> None:
-        place = layout.default_home() if path is None else absolute(path)
-        super().__init__(place, quiet_for=quiet_for, limits=limits)
-        self._found: _Location | None = None
+        super().__init__(path, quiet_for=quiet_for, limits=limits)
+        self._found: _Survey | None = None
         # Threads share it, so a listing replaces it whole and never changes it in place.
-        self._known: dict[str, Log] = {}
-        self._looked_up: Sequence[Log] = ()
+        self._known: dict[str, DshLog] = {}
+        self._looked_up: Sequence[DshLog] = ()
 
     async def memory_root(self) -> str:
         """Where this home's memory belongs. Raises SourceNotFound if there is no home."""
-        location = await self._in_thread(self._location)
-        return os.path.join(location.home or layout.default_home(), "memory")
+        survey = await self._in_thread(self._survey)
+        return os.path.join(survey.home or layout.default_home(), "memory")
 
     async def list_revisions(self) -> Sequence[Snapshot]:
         """As `list_snapshots`, but the title of an unchanged log is the one last seen."""
@@ -80,37 +75,24 @@ class DshHome(FileHome[Log]):
             lambda: [log.snapshot for log in self._everything(Damage(REMEDIES), titles=False)]
         )
 
-    async def diagnose(
-        self, *, read_logs: bool = True, progress: Callable[[int, int], None] | None = None
-    ) -> Diagnosis:
-        """Find all damage. `progress(done, total)` is called as the logs are read."""
-        logs, problems = await self._examine(read_logs, progress)
-        location, sessions = self._location(), len({log.session_id for log in logs})
-        return Diagnosis(
-            location.folders.root, sessions, problems, location.locks_hidden, _lockless(logs)
-        )
+    async def _as_source(self) -> Source:
+        memory = await self.memory_root()
+        source = await super()._as_source()
+        return replace(source, memory=memory, list_revisions=self.list_revisions)
 
-    def _location(self) -> _Location:
+    def _survey(self) -> _Survey:
         if self._found is None:
             root, home = layout.find_layout(self._path)
             labels = Labels(home, self._limits)
-            folders = Folders(root, local=is_local(root))
-            self._found = _Location(folders, home, labels, why_locks_may_be_hidden(root))
+            folders = SessionRoot(root, local=is_local(root))
+            self._found = _Survey(folders, home, labels, why_locks_may_be_hidden(root))
         return self._found
 
     def _scan(self, damage: Damage, *, titles: bool = True) -> Scan:
-        location = self._location()
-        return Scan(
-            location.folders,
-            location.labels,
-            self._known,
-            self._limits,
-            damage,
-            checkpoint,
-            titles=titles,
-        )
+        survey = self._survey()
+        return Scan(survey.folders, survey.labels, self._known, self._limits, damage, titles=titles)
 
-    def _everything(self, damage: Damage, *, titles: bool = True) -> list[Log]:
+    def _everything(self, damage: Damage, *, titles: bool = True) -> list[DshLog]:
         scan = self._scan(damage, titles=titles)
         try:
             logs = scan.everything()
@@ -121,37 +103,50 @@ class DshHome(FileHome[Log]):
         self._known = {log.folder: log for log in logs}
         return logs
 
-    def _only(self, session_ids: Collection[str], damage: Damage) -> list[Log]:
-        found = self._location().folders.of(session_ids)
+    def _only(self, session_ids: Collection[str], damage: Damage) -> list[DshLog]:
+        found = self._survey().folders.of(session_ids)
         logs = self._scan(damage).only(folder for _, folder in found)
         self._looked_up = logs
         return logs
 
-    def _to_read(self, session_id: str, damage: Damage) -> list[Log]:
+    def _to_read(self, session_id: str, damage: Damage) -> list[DshLog]:
         # Searching every project is for observations, and a freeze makes one before and after.
         folders = [log.folder for log in self._looked_up if log.session_id == session_id]
         if len(folders) == 1 and (logs := self._scan(Damage(REMEDIES)).only(folders)):
             return logs
         return self._only([session_id], damage)
 
-    def _read(self, log: Log, *, strict: bool) -> Inspection:
+    def _read(self, log: DshLog, *, strict: bool) -> Inspection:
         return read_log(log.path, log.version, self._limits, checkpoint, strict=strict)
 
     def _live(self, session_ids: Collection[str]) -> set[str]:
-        location = self._location()
-        return live_sessions(
-            location.folders,
-            session_ids,
-            locks_visible=location.locks_hidden is None,
-            listed=self._known if len(session_ids) >= _MANY_IDS else {},
-            quiet_for=self._quiet_for,
-            checkpoint=checkpoint,
-        )
+        survey = self._survey()
+        # The latest listing saves looking up again which format each Session has.
+        listed = self._known if len(session_ids) >= MANY_IDS else {}
+        held = held_locks()
+        lock_tells_all = survey.locks_hidden is None and held is not None
+        recent = time.time() - self._quiet_for
+        live = set()
+        for count, (session_id, folder) in enumerate(survey.folders.of(session_ids)):
+            if count % 64 == 0:
+                checkpoint()
+            takes_lock = (log := listed.get(folder)) is not None and log.version > 0
+            must_guess = self._quiet_for and not (lock_tells_all and takes_lock)
+            try:
+                if (held is not None and held.holds(f"{folder}/{layout.LOCK_NAME}")) or (
+                    must_guess and _may_be_in_use(folder, recent, lock_tells_all)
+                ):
+                    live.add(session_id)
+            except (FileNotFoundError, NotADirectoryError):
+                pass
+            except OSError:
+                live.add(session_id)  # Doubt never reads as idle.
+        return live
 
-    def _liveness(self, logs: Sequence[Log]) -> str:
-        if hidden := self._location().locks_hidden:
+    def _liveness(self, logs: Sequence[DshLog]) -> str:
+        if hidden := self._survey().locks_hidden:
             return f"uncertain, because {hidden}. So a Session also {self._guess}"
-        if lockless := _lockless(logs):
+        if lockless := sum(log.version == 0 for log in logs):
             sessions = "1 Session" if lockless == 1 else f"{lockless:,} Sessions"
             return (
                 f"exact from /proc/locks, except for {sessions} in format v0, "
@@ -160,5 +155,10 @@ class DshHome(FileHome[Log]):
         return "exact. /proc/locks shows every lock that DSH holds here."
 
 
-def _lockless(logs: Sequence[Log]) -> int:
-    return sum(log.version == 0 for log in logs)
+def _may_be_in_use(folder: str, recent: float, lock_tells_all: bool) -> bool:
+    names = os.listdir(folder)
+    version, logs = layout.newest_logs(*names)
+    if lock_tells_all and version != 0:  # Writers of v0 take no lock.
+        return False
+    files = [*logs, layout.LOCK_NAME] if layout.LOCK_NAME in names else logs
+    return any(os.stat(f"{folder}/{name}").st_mtime > recent for name in files)

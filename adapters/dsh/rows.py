@@ -1,16 +1,28 @@
-"""From a log's rows to its events."""
+"""From a log's rows to its events.
 
-from collections.abc import Callable
-from typing import Any
+Seq ranges and v0's packed fragments let a short row stand for gigabytes. So such a row is checked
+and measured first, and expanded only when the whole log is known to fit.
+"""
+
+from collections.abc import Callable, Iterator
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import msgspec
 
-from coldsnap.adapters.dsh import packing
 from coldsnap.ports import CorruptSession, EventLog, LimitExceeded, Limits
 from coldsnap.ports._internal import jsontext
 from coldsnap.ports.limits import limit_exceeded
 
 _END_SEED = "session/end-seed"
+
+# A packed row's type: the type of its fragments, their list in the row, and their key in a chunk.
+_PACKED = {
+    "text-chunks": ("text-delta", "texts", "text"),
+    "reasoning-chunks": ("reasoning-delta", "texts", "text"),
+    "tool-call-chunks": ("tool-call-delta", "args", "argumentsDelta"),
+}
+_SEQS_AT_ONCE = 1 << 14
 
 
 class _PlainRow(msgspec.Struct, rename="camel", gc=False):
@@ -26,7 +38,7 @@ class _PlainRow(msgspec.Struct, rename="camel", gc=False):
 _decode_plain = msgspec.json.Decoder(_PlainRow).decode
 
 
-class Rows:
+class EventBuilder:
     """Takes a log's lines in order, and keeps its events as lines of JSON."""
 
     def __init__(self, version: int, *, compressed: bool, limits: Limits) -> None:
@@ -71,7 +83,7 @@ class Rows:
         for first_seq in self._unexpanded:
             row = jsontext.decode(self._events[first_seq])
             try:
-                for seq, event in enumerate(packing.expand(row, checkpoint), first_seq):
+                for seq, event in enumerate(_expand(row, checkpoint), first_seq):
                     self._events[seq] = event
             except (ValueError, OverflowError, RecursionError) as error:
                 raise CorruptSession(f"the row of event {first_seq}: {error}") from None
@@ -82,7 +94,7 @@ class Rows:
         try:
             row = jsontext.decode(line)
             packed = self._check(row)
-            extent = packing.measure(row) if packed or packing.has_ranges(row) else None
+            extent = _measure(row) if packed or _has_ranges(row) else None
         except ValueError as error:
             self.tear = CorruptSession(f"line {number}, where event {seq} is due: {error}")
             return
@@ -101,7 +113,7 @@ class Rows:
         """Whether it is a packed row. Raises ValueError unless it is the next row of the log."""
         if not isinstance(row, dict) or not isinstance(row.get("type"), str):
             raise ValueError("it is not an object with a type")
-        packed = self._version == 0 and packing.is_packed(row)
+        packed = self._version == 0 and _is_packed(row)
         seq, time = map(row.get, ("seq0", "time0") if packed else ("seq", "time"))
         if type(seq) is not int:
             raise ValueError("it has no seq")
@@ -123,3 +135,78 @@ def _ends_turn(line: bytes) -> bool:
     except ValueError:
         return False
     return isinstance(row, dict) and row.get("type") == "turn/end"
+
+
+class _Expansion(NamedTuple):
+    events: int
+    bytes_each: int
+    """About how much each event adds to what the row holds."""
+
+
+def _is_packed(row: dict[str, Any]) -> bool:
+    return row["type"] in _PACKED and "seq" not in row
+
+
+def _has_ranges(row: dict[str, Any]) -> bool:
+    cited = row.get("sourceEventSeqs")
+    return isinstance(cited, list) and any(isinstance(entry, list) for entry in cited)
+
+
+def _measure(row: dict[str, Any]) -> _Expansion:
+    """Raises ValueError if the row cannot be expanded."""
+    if not _is_packed(row):
+        spans = map(_span, row["sourceEventSeqs"])
+        return _Expansion(
+            1, sum((last - first + 1) * (len(str(last)) + 1) for first, last in spans)
+        )
+    frame = next(_unpack(row))
+    frame["data"]["chunk"].popitem()  # The fragment itself, which the row does hold.
+    return _Expansion(len(row["data"]["dt"]) + 1, len(jsontext.encode(frame)))
+
+
+def _expand(row: dict[str, Any], checkpoint: Callable[[], None]) -> Iterator[bytes]:
+    """The events of a row that has been measured."""
+    if _is_packed(row):
+        for count, event in enumerate(_unpack(row)):
+            if count % 1024 == 0:
+                checkpoint()
+            yield jsontext.encode(event)
+        return
+    parts = []
+    for first, last in map(_span, row.pop("sourceEventSeqs")):
+        for start in range(first, last + 1, _SEQS_AT_ONCE):
+            checkpoint()
+            seqs = range(start, min(start + _SEQS_AT_ONCE, last + 1))
+            parts.append(",".join(map(str, seqs)).encode())
+    yield b'%b,"sourceEventSeqs":[%b]}' % (jsontext.encode(row)[:-1], b",".join(parts))
+
+
+def _span(entry: Any) -> tuple[int, int]:
+    pair = entry if isinstance(entry, list) else [entry, entry]
+    if len(pair) != 2 or not all(type(seq) is int for seq in pair) or not 0 <= pair[0] <= pair[1]:
+        raise ValueError("its sourceEventSeqs has an entry that is no seq and no range")
+    return pair[0], pair[1]
+
+
+def _unpack(row: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    kind, members_key, member_key = _PACKED[row["type"]]
+    data = row.get("data")
+    keys = ["index", "id"] if members_key == "args" else ["index"]
+    if not isinstance(data, dict) or not data.keys() >= {"turn", "step", "dt", members_key, *keys}:
+        raise ValueError("it is a packed row with a part missing")
+    members, gaps = data[members_key], data["dt"]
+    if not (isinstance(members, list) and isinstance(gaps, list) and len(gaps) == len(members) - 1):
+        raise ValueError("it is a packed row whose times do not match its fragments")
+    if not all(type(gap) in (int, float) for gap in gaps):
+        raise ValueError("it is a packed row whose times are not numbers")
+    if members_key == "args" and "name" in data:
+        keys.append("name")
+    shared = {"type": kind} | {key: data[key] for key in keys}
+    times = accumulate(gaps, initial=row["time0"])
+    for seq, (member, time) in enumerate(zip(members, times, strict=True), row["seq0"]):
+        payload = {
+            "turn": data["turn"],
+            "step": data["step"],
+            "chunk": shared | {member_key: member},
+        }
+        yield {"type": "assistant/chunk", "seq": seq, "time": time, "data": payload}

@@ -10,26 +10,43 @@ whoever runs it, and nothing is ever exchanged back. If the lock is held, a call
 """
 
 import errno
+import re
+import stat
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from anyio.from_thread import check_cancelled
 
-from coldsnap.adapters.markdown.changes import (
+from coldsnap.adapters.markdown.checks import require_exchange
+from coldsnap.adapters.markdown.layout import (
+    BACKUP_SUFFIX,
+    INDEX,
+    Layout,
+    make_writable,
+    remove_tree,
+    stamp_bytes,
+    status_of,
+    walk,
+)
+from coldsnap.adapters.markdown.reading import Contents, read_folder, read_workspace
+from coldsnap.adapters.markdown.recovery import (
+    DRAINING_SUFFIX,
+    CommitNote,
+    Displaced,
+    is_generated_index,
+    portable,
+    read_note,
+    stage_for,
+    write_note,
+)
+from coldsnap.adapters.markdown.rendering import render_index
+from coldsnap.adapters.markdown.staging import (
+    build_stage,
     changed_files,
     require_staged,
     require_unmoved,
 )
-from coldsnap.adapters.markdown.copies import delete_copies
-from coldsnap.adapters.markdown.displaced import Displaced, is_generated_index
-from coldsnap.adapters.markdown.layout import INDEX, Layout
-from coldsnap.adapters.markdown.note import Note, portable, read_note, stage_for, write_note
-from coldsnap.adapters.markdown.preflight import require_exchange
-from coldsnap.adapters.markdown.reading import Contents, read_folder, read_workspace
-from coldsnap.adapters.markdown.rendering import render_index
-from coldsnap.adapters.markdown.staging import build_stage
-from coldsnap.adapters.markdown.trees import remove_tree, stamp_bytes, status_of
 from coldsnap.ports.errors import BackendError, TargetConflict
 from coldsnap.ports.limits import Limits
 from coldsnap.ports.memory import MemoryRecord
@@ -37,10 +54,15 @@ from coldsnap.system.file_lock import hold_lock
 from coldsnap.system.files import (
     create_file,
     make_folders,
+    open_regular,
     remove_file,
     save_file,
     sync,
 )
+
+# As editors name them: `api.md~`, `.api.md.swp`, `#api.md#`.
+_FILE_NAME = re.compile(r"[.#]*(.+?)\.md\b", re.IGNORECASE)
+_STATED_NAME = re.compile(rb"""\A\W*---\s.*?^name: *["']?([a-z0-9-]+)""", re.MULTILINE | re.DOTALL)
 
 
 def commit(
@@ -69,7 +91,7 @@ def commit(
             carried = build_stage(stage, None if first else folder, files)
             new = read_folder(stage, limits, old)
             replaced = {name: file.data for name, file in old.records.items() if name in files}
-            note = Note(
+            note = CommitNote(
                 key=key,
                 token=token,
                 folder=portable(layout, folder),
@@ -184,3 +206,52 @@ def _refresh_index(folder: Path, stage: Path, limits: Limits) -> None:
     if is_generated_index(folder / INDEX):
         index = render_index(read_workspace(folder, limits).generation().records)
         save_file(folder / INDEX, index, temporary=stage)  # A name that gets swept.
+
+
+def delete_copies(
+    layout: Layout, key: str, names: Collection[str] | None, limits: Limits
+) -> list[str]:
+    """Of these records, or of all. Readable records stay, and so do files that are no copies."""
+
+    def is_copy(path: Path) -> bool:
+        found = _names_of(path)
+        return bool(found) if names is None else not found.isdisjoint(names)
+
+    home = layout.workspaces / key
+    contents = read_workspace(home, limits)
+    live = {contents.folder / name for name in (INDEX, *contents.records) if contents.folder}
+    own = [
+        home,
+        layout.kept / key,
+        *layout.workspaces.glob(f"{key}.stage-*"),
+        *layout.workspaces.glob(key + BACKUP_SUFFIX),
+    ]
+    # What a commit could not clear, which no longer says whose it was.
+    remains = list(layout.scratch.glob(f"*{DRAINING_SUFFIX}-*"))
+    doomed = [
+        path
+        for folder in own + remains
+        for path in _files_in(folder)
+        if path not in live
+        if is_copy(path) or is_generated_index(path) or (names is None and folder in own[1:])
+    ]
+    for path in doomed:
+        make_writable(path.parent)
+        remove_file(path)
+    remove_file(layout.note.with_suffix(".tmp"))
+    return list(map(str, doomed))
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    for name, status in walk(folder):
+        if not stat.S_ISDIR(status.st_mode) and ".git" not in name.split("/"):
+            yield folder / name
+
+
+def _names_of(path: Path) -> set[str]:
+    """The records that a file is a copy of, by its name and by its frontmatter."""
+    names = {found[1].lower()} if (found := _FILE_NAME.match(path.name)) else set()
+    with suppress(OSError), open_regular(path) as file:
+        if stated := _STATED_NAME.match(file.read(4096)):
+            names.add(stated[1].decode())
+    return names

@@ -1,12 +1,18 @@
-"""Where things are under a memory root."""
+"""Where things are under a memory root, and walking its folders without following a link."""
 
+import hashlib
+import os
 import re
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 
 from coldsnap.ports.errors import WorkspaceUnavailable
 from coldsnap.ports.memory import Workspace
+from coldsnap.system.files import open_regular
 
 INDEX = "MEMORY.md"
 BACKUP_SUFFIX = ".backup"
@@ -14,6 +20,9 @@ STAGE_INFIX = ".stage-coldsnap-"
 LONGEST_FILE_NAME = 255
 
 _KEY = re.compile(r"[a-z0-9]+(?:-[a-z0-9]+)*")
+
+FOLDER = "folder"
+"""The stamp of a folder. Any other entry is stamped by its content or by its inode."""
 
 
 def is_key(name: str) -> bool:
@@ -74,3 +83,80 @@ class Layout:
         """The empty file whose presence says that the commit with this token landed."""
         digest = sha256(token.encode("utf-8", "surrogatepass")).hexdigest()
         return self.root / "coldsnap" / "landed-v1" / key / digest
+
+
+def status_of(path: Path | str) -> os.stat_result | None:
+    try:
+        return os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def walk(top: Path) -> Iterator[tuple[str, os.stat_result]]:
+    """Each entry's path relative to `top`, a folder before what it holds."""
+    pending = [""]
+    while pending:
+        prefix = pending.pop()
+        try:
+            names = sorted(os.listdir(top / prefix))
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        for name in names:
+            if status := status_of(f"{top}/{prefix}{name}"):  # A Path costs more than the call.
+                yield prefix + name, status
+                if stat.S_ISDIR(status.st_mode):
+                    pending.append(f"{prefix}{name}/")
+
+
+def remove_tree(top: Path) -> None:
+    """Delete a folder of ours, read-only subfolders too, if it is there."""
+    if top.is_symlink() or not top.is_dir():
+        top.unlink(missing_ok=True)
+        return
+    folders = [top]
+    make_writable(top)
+    for name, status in walk(top):
+        if stat.S_ISDIR(status.st_mode):
+            make_writable(top / name)
+            folders.append(top / name)
+        else:
+            (top / name).unlink()
+    for folder in reversed(folders):
+        folder.rmdir()
+
+
+def make_writable(folder: Path) -> None:
+    with suppress(PermissionError):  # Somebody else's, which we may be able to write all the same.
+        if (mode := stat.S_IMODE(folder.lstat().st_mode)) & 0o700 != 0o700:
+            folder.chmod(mode | 0o700)
+
+
+def stamp_bytes(data: bytes) -> str:
+    return f"sha256:{hashlib.sha256(data).hexdigest()}"
+
+
+def stamp_inode(status: os.stat_result) -> str:
+    return f"inode:{status.st_ino}:{status.st_size}:{status.st_mtime_ns}"
+
+
+def stamp_content(path: Path) -> str | None:
+    """None for what has no content that we can read."""
+    with suppress(OSError):
+        if path.is_symlink():
+            return f"link:{os.readlink(path)}"
+        with open_regular(path) as file:
+            digest = hashlib.sha256()
+            while chunk := file.read(1 << 16):
+                digest.update(chunk)
+            return f"sha256:{digest.hexdigest()}"
+    return None
+
+
+def matches(path: Path, stamp: str | None) -> bool:
+    """Whether the entry is as it was stamped. A stamp of None stands for no entry."""
+    status = status_of(path)
+    if status is None or stamp is None:
+        return status is None and stamp is None
+    if stat.S_ISDIR(status.st_mode):
+        return stamp == FOLDER
+    return stamp == (stamp_inode(status) if stamp.startswith("inode:") else stamp_content(path))

@@ -10,8 +10,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from hashlib import sha256
 
-from coldsnap.adapters.markdown.frontmatter import Scalar
-from coldsnap.adapters.markdown.records import RecordFile, parse_record
+from coldsnap.adapters.markdown.records import RecordFile, Scalar, parse_record
 from coldsnap.ports.errors import LimitExceeded, UnreadableRecord
 from coldsnap.ports.limits import Limits, limit_exceeded
 from coldsnap.ports.memory import MemoryRecord, SavedFile

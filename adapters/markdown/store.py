@@ -7,9 +7,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from coldsnap.adapters.markdown.layout import BACKUP_SUFFIX, INDEX, Layout, checked_key, is_key
+from coldsnap.adapters.markdown.layout import (
+    BACKUP_SUFFIX,
+    INDEX,
+    Layout,
+    checked_key,
+    is_key,
+    status_of,
+)
 from coldsnap.adapters.markdown.reading import Contents, read_within, read_workspace
-from coldsnap.adapters.markdown.trees import status_of
 from coldsnap.ports.errors import BackendError, LimitExceeded, UnreadableRecord
 from coldsnap.ports.limits import DEFAULT_LIMITS, Limits
 from coldsnap.ports.memory import Generation, MemoryRecord, SavedFile, Workspace, workspace_for
@@ -107,7 +113,7 @@ class MarkdownMemory:
         def work() -> list[Problem]:
             if not (contents := self._contents(key)).unreadable:
                 return []
-            from coldsnap.adapters.markdown.problems import skipped_in
+            from coldsnap.adapters.markdown.checks import skipped_in
 
             return list(skipped_in(contents, self._layout.workspaces / key))
 
@@ -187,7 +193,7 @@ class MarkdownMemory:
         _require_posix()
 
         def work() -> None:
-            from coldsnap.adapters.markdown.preflight import check_workspace
+            from coldsnap.adapters.markdown.checks import check_workspace
 
             check_workspace(self._layout, key)
 
@@ -197,7 +203,7 @@ class MarkdownMemory:
         """Each file that is passed over, and each leftover that needs a person. Changes nothing."""
 
         def work() -> list[Problem]:
-            from coldsnap.adapters.markdown.problems import find_problems
+            from coldsnap.adapters.markdown.checks import find_problems
 
             return find_problems(self._layout, self._limits)
 
@@ -215,7 +221,7 @@ class MarkdownMemory:
         _require_posix()
 
         def check() -> dict[str, MemoryRecord]:
-            from coldsnap.adapters.markdown.changes import checked_records
+            from coldsnap.adapters.markdown.staging import checked_records
 
             return checked_records(given)
 

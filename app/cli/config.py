@@ -17,7 +17,8 @@ from typing import Any, NamedTuple
 from coldsnap.cli.options import UsageError, directory
 from coldsnap.ports import SourceNotFound
 from coldsnap.ports._internal.paths import absolute
-from coldsnap.sources import anchored, as_url, locate, xdg_folder
+from coldsnap.sources import anchored, as_url, locate
+from coldsnap.system.files import xdg_folder
 
 # These consent to something, or choose what a command acts on. Left in a file, they would decide
 # a later run whose user has forgotten them. The same holds for flags that exclude one another.

@@ -21,7 +21,7 @@ from coldsnap.cli.options import UsageError, add_source_options, connect_from
 from coldsnap.consolidation import Batch, Plan, Progress, Reviewer, ReviewFailed, StalePlan, Usage
 from coldsnap.memory.router import WorkspaceRouter
 from coldsnap.ports import BackendError
-from coldsnap.reasons import advice_for
+from coldsnap.reasons import advice_for_kind
 from coldsnap.wiring import Connection
 
 
@@ -83,7 +83,7 @@ async def run(args: argparse.Namespace) -> int:
         files.report()
     if args.json:
         output.print_json(review_output.batch_json(batch, dry_run=args.dry_run))
-    review_output.note_skipped(batch.skipped, advice_for(connection.source))
+    review_output.note_skipped(batch.skipped, advice_for_kind(connection.sources, "host"))
     return output.FAILED if incomplete or (files and files.failed) else _status(batch)
 
 

@@ -14,7 +14,7 @@ from coldsnap.cli.batch_options import add_history_options, note_absent_exclusio
 from coldsnap.cli.endpoint import try_endpoint
 from coldsnap.cli.init_steps import show_steps
 from coldsnap.cli.model_options import add_model_options
-from coldsnap.cli.options import UsageError, add_source_options, limits_from, note_misplaced
+from coldsnap.cli.options import UsageError, add_source_options, limits_from
 from coldsnap.evidence.redaction import redact
 from coldsnap.ports import BackendError, ColdsnapError, SourceNotFound
 from coldsnap.reasons import CAUSES
@@ -98,7 +98,6 @@ async def _choose_sources(args: argparse.Namespace, asks: bool) -> dict[Location
     if args.memory == "":
         raise SourceNotFound("the memory is an empty string")
     named = locate_all(args.source or ())
-    note_misplaced(named)
     chosen = {}
     for location in locate_all(map(str, named + found_homes())):
         label = f"{KINDS[location.kind].title}, {location.shown}"

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path, PurePath
 
-from coldsnap.adapters._git_index import checkout_of
+from coldsnap.adapters.instruction_file.git_index import checkout_of
 from coldsnap.blocks import Blocks, block_at, located, stranded_advice
 from coldsnap.cli import output
 from coldsnap.cli.memory_options import add_budget_option

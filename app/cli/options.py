@@ -3,7 +3,7 @@
 import argparse
 import os
 import re
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import get_args
 
@@ -12,7 +12,7 @@ from coldsnap.ports import ColdsnapError, Limits, MemoryStore, SessionRefused, S
 from coldsnap.ports._internal.paths import absolute
 from coldsnap.ports.reviews import ReviewStore
 from coldsnap.reasons import advice_for_kind
-from coldsnap.sources import KINDS, Location, default_home, found_homes, homes_near
+from coldsnap.sources import KINDS, Location, default_home, found_homes
 from coldsnap.wiring import Connection, WorkspaceBy, connect, open_memory
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
@@ -160,7 +160,6 @@ async def connect_from(
                     "A source is a path, a database's URL, `dsh`, `claude-code` or `codex`."
                 )
             raise
-        note_misplaced(connection._locations)
         try:
             yield connection
         except SessionRefused as refusal:
@@ -190,16 +189,6 @@ async def open_memory_from(
             error.add_note("Name the right place with --memory or --source.")
             raise
         yield stores
-
-
-def note_misplaced(locations: Iterable[Location]) -> None:
-    """A folder next to an agent's home passes for an empty DSH home, which would puzzle anyone."""
-    for location in locations:
-        for home in homes_near(location):
-            output.note(
-                f"{location.place} is read as a DSH home. For {KINDS[home.kind].title}, "
-                f"the source is {home.place}."
-            )
 
 
 def _dsh_if_in_use() -> list[str]:

@@ -56,7 +56,7 @@ async def _lands(commit: Awaitable[Generation]) -> bool:
 
 
 @dataclass(frozen=True)
-class _Subject:
+class _MemorySubject:
     port: MemoryStore
     cwds: tuple[str, str]
     workspace: Workspace
@@ -71,11 +71,11 @@ class _Subject:
         return await self.port.commit(self.workspace, records, expected=await self.revision())
 
 
-RULES = Rules[_Subject]("MemoryStore")
+RULES = Rules[_MemorySubject]("MemoryStore")
 
 
 @RULES.add
-async def resolves_consistently(it: _Subject) -> None:
+async def resolves_consistently(it: _MemorySubject) -> None:
     """A cwd always gives one Workspace, whose id and name do not give the cwd away."""
     await it.put(_records("one"))
     require_equal(await it.port.resolve(it.cwds[0]), it.workspace, "the Workspace after a commit")
@@ -84,7 +84,7 @@ async def resolves_consistently(it: _Subject) -> None:
 
 
 @RULES.add
-async def starts_empty(it: _Subject) -> None:
+async def starts_empty(it: _MemorySubject) -> None:
     """A Workspace that was never written has no records, and reading does not move its revision."""
     revision = await it.revision()
     require_equal(await it.records(), [], "its list of records")
@@ -92,7 +92,7 @@ async def starts_empty(it: _Subject) -> None:
 
 
 @RULES.add
-async def records_read_back(it: _Subject) -> None:
+async def records_read_back(it: _MemorySubject) -> None:
     """A commit returns the generation that the next read gives, with every record intact."""
     records = [
         MemoryRecord(name="odd", description="a: 'b' #c 见", type="feedback", content=ODD_TEXT),
@@ -108,7 +108,7 @@ async def records_read_back(it: _Subject) -> None:
 
 
 @RULES.add
-async def commit_replaces_the_set(it: _Subject) -> None:
+async def commit_replaces_the_set(it: _MemorySubject) -> None:
     """A commit is the whole new set: a record that it leaves out is deleted."""
     for names in (["a", "b"], ["b", "c"], []):
         await it.put(_records("one", names))
@@ -116,7 +116,7 @@ async def commit_replaces_the_set(it: _Subject) -> None:
 
 
 @RULES.add
-async def revision_follows_records(it: _Subject) -> None:
+async def revision_follows_records(it: _MemorySubject) -> None:
     """Different records have different revisions, however small and quick the change."""
     revisions = [await it.revision()]
     for change in ({}, {"content": "two\n"}, {"description": "About b"}, {"type": "feedback"}):
@@ -126,7 +126,7 @@ async def revision_follows_records(it: _Subject) -> None:
 
 
 @RULES.add
-async def commit_checks_expected(it: _Subject) -> None:
+async def commit_checks_expected(it: _MemorySubject) -> None:
     """A commit raises TargetConflict, and changes nothing, unless `expected` is the revision."""
     first = await it.revision()
     second = (await it.put(_records("one"))).revision
@@ -140,7 +140,7 @@ async def commit_checks_expected(it: _Subject) -> None:
 
 
 @RULES.add
-async def one_racing_commit_wins(it: _Subject) -> None:
+async def one_racing_commit_wins(it: _MemorySubject) -> None:
     """Of several commits that expect one revision, exactly one lands."""
 
     async def race(content: str, expected: str) -> str | None:
@@ -156,7 +156,7 @@ async def one_racing_commit_wins(it: _Subject) -> None:
 
 
 @RULES.add
-async def reads_see_whole_commits(it: _Subject) -> None:
+async def reads_see_whole_commits(it: _MemorySubject) -> None:
     """A read during a commit gives the generation before it or the one after it."""
     committed = [await it.put(_records("0", "abcde"))]
     seen: list[Generation] = []
@@ -179,7 +179,7 @@ async def reads_see_whole_commits(it: _Subject) -> None:
 
 
 @RULES.add
-async def cancelled_commit_is_all_or_nothing(it: _Subject) -> None:
+async def cancelled_commit_is_all_or_nothing(it: _MemorySubject) -> None:
     """A commit that is cancelled has landed whole or not at all, and the next one works."""
     for steps in (0, 1, 2, 3, 5, 8, 13, 40, 120):
         before, after = _records(f"before {steps}", "abc"), _records(f"after {steps}", "bcd")
@@ -191,7 +191,7 @@ async def cancelled_commit_is_all_or_nothing(it: _Subject) -> None:
 
 
 @RULES.add
-async def workspaces_are_independent(it: _Subject) -> None:
+async def workspaces_are_independent(it: _MemorySubject) -> None:
     """Two cwds have their own Workspaces, and a commit to one leaves the other alone."""
     other = await it.port.resolve(it.cwds[1])
     require(other.key != it.workspace.key, f"both have the key {other.key!r}")
@@ -202,7 +202,7 @@ async def workspaces_are_independent(it: _Subject) -> None:
 
 
 @RULES.add
-async def ledger_tells_what_landed(it: _Subject) -> None:
+async def ledger_tells_what_landed(it: _MemorySubject) -> None:
     """`landed` is true for the token of a `commit_once` that landed, for good, and for no other."""
     if not isinstance(ledger := it.port, CommitLedger):
         raise NotApplicable
@@ -219,7 +219,7 @@ async def ledger_tells_what_landed(it: _Subject) -> None:
 
 
 @RULES.add
-async def lists_written_workspaces(it: _Subject) -> None:
+async def lists_written_workspaces(it: _MemorySubject) -> None:
     """`workspace_keys` gives each Workspace that was written, and none that was only read."""
     if not isinstance(port := it.port, WorkspaceListing):
         raise NotApplicable
@@ -230,7 +230,7 @@ async def lists_written_workspaces(it: _Subject) -> None:
 
 
 @RULES.add
-async def tells_when_records_were_saved(it: _Subject) -> None:
+async def tells_when_records_were_saved(it: _MemorySubject) -> None:
     """`modified_times` gives epoch milliseconds, for none but the names that were asked about."""
     if not isinstance(port := it.port, RecordTimes):
         raise NotApplicable
@@ -242,7 +242,7 @@ async def tells_when_records_were_saved(it: _Subject) -> None:
 
 
 @RULES.add
-async def check_commit_changes_nothing(it: _Subject) -> None:
+async def check_commit_changes_nothing(it: _MemorySubject) -> None:
     """`check_commit` passes where a commit would land, and leaves the generation alone."""
     if not isinstance(port := it.port, CommitCheck):
         raise NotApplicable
@@ -254,7 +254,7 @@ async def check_commit_changes_nothing(it: _Subject) -> None:
 
 
 @RULES.add
-async def commit_files_is_a_commit(it: _Subject) -> None:
+async def commit_files_is_a_commit(it: _MemorySubject) -> None:
     """`commit_files` keeps the rules of `commit_once`, and the store's own files are not saved."""
     if not (isinstance(port := it.port, RecordFiles) and isinstance(port, CommitLedger)):
         raise NotApplicable
@@ -270,7 +270,7 @@ async def commit_files_is_a_commit(it: _Subject) -> None:
 
 
 @RULES.add
-async def global_text_is_no_workspaces(it: _Subject) -> None:
+async def global_text_is_no_workspaces(it: _MemorySubject) -> None:
     """A new store has no `global_text`, and a commit to a Workspace gives it none."""
     if not isinstance(port := it.port, GlobalText):
         raise NotApplicable
@@ -279,7 +279,7 @@ async def global_text_is_no_workspaces(it: _Subject) -> None:
 
 
 @RULES.add
-async def scrub_keeps_the_present(it: _Subject) -> None:
+async def scrub_keeps_the_present(it: _MemorySubject) -> None:
     """`scrub` erases only old copies: the present generation stays."""
     if not isinstance(port := it.port, Scrubbing):
         raise NotApplicable
@@ -304,8 +304,8 @@ async def check_memory(
     """
 
     @asynccontextmanager
-    async def open_subject() -> AsyncIterator[_Subject]:
+    async def open_subject() -> AsyncIterator[_MemorySubject]:
         async with open_memory() as port:
-            yield _Subject(port, cwds, await port.resolve(cwds[0]))
+            yield _MemorySubject(port, cwds, await port.resolve(cwds[0]))
 
     return await RULES.check(open_subject, skip, seconds)

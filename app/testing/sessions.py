@@ -55,7 +55,7 @@ class PendingWrites(Protocol):
 
 
 @dataclass(frozen=True)
-class _Subject:
+class _SessionSubject:
     host: SessionHarness
     port: SessionPersistence
     open_another: Opener[SessionHarness]
@@ -90,11 +90,11 @@ def _messages(inspection: Inspection) -> list[str]:
     return [text for text in strings if re.match(r"message \d", text)]
 
 
-RULES = Rules[_Subject]("SessionPersistence")
+RULES = Rules[_SessionSubject]("SessionPersistence")
 
 
 @RULES.add
-async def lists_each_session_once(it: _Subject) -> None:
+async def lists_each_session_once(it: _SessionSubject) -> None:
     """A listing has one Snapshot for each stored Session."""
     require_equal(await it.ids(), [], "the listing of a new store")
     for session_id in ("s1", "s10", "s2", "s1"):
@@ -105,7 +105,7 @@ async def lists_each_session_once(it: _Subject) -> None:
 
 
 @RULES.add
-async def listing_is_a_copy(it: _Subject) -> None:
+async def listing_is_a_copy(it: _SessionSubject) -> None:
     """A listing that has been returned never changes."""
     await it.host.append("s1", "message 1")
     listing = await it.port.list_snapshots()
@@ -117,7 +117,7 @@ async def listing_is_a_copy(it: _Subject) -> None:
 
 
 @RULES.add
-async def revision_rests(it: _Subject) -> None:
+async def revision_rests(it: _SessionSubject) -> None:
     """Reading a Session, or writing another, changes neither its header nor its revision."""
     await it.host.append("s1", "message 1")
     before = await it.snapshot("s1")
@@ -130,7 +130,7 @@ async def revision_rests(it: _Subject) -> None:
 
 
 @RULES.add
-async def revision_follows_append(it: _Subject) -> None:
+async def revision_follows_append(it: _SessionSubject) -> None:
     """Every append gives a new revision at once, and leaves the header alone."""
     snapshots = []
     for number in range(5):
@@ -141,7 +141,7 @@ async def revision_follows_append(it: _Subject) -> None:
 
 
 @RULES.add
-async def revision_follows_replacement(it: _Subject) -> None:
+async def revision_follows_replacement(it: _SessionSubject) -> None:
     """A log that is replaced by one of the same size, within a second, has a new revision."""
     await it.host.append("s1", "message 0")
     revisions = [await it.revision("s1")]
@@ -154,7 +154,7 @@ async def revision_follows_replacement(it: _Subject) -> None:
 
 
 @RULES.add
-async def revision_never_returns(it: _Subject) -> None:
+async def revision_never_returns(it: _SessionSubject) -> None:
     """A revision does not come back with its content, or after a Session is deleted and remade."""
     await it.host.append("s1", "message 1")
     revisions = [await it.revision("s1")]
@@ -171,7 +171,7 @@ async def revision_never_returns(it: _Subject) -> None:
 
 
 @RULES.add
-async def revision_follows_pending_writes(it: _Subject) -> None:
+async def revision_follows_pending_writes(it: _SessionSubject) -> None:
     """A pending write gives a new revision, or does not show in an inspection."""
     if not isinstance(host := it.host, PendingWrites):
         raise NotApplicable
@@ -185,7 +185,7 @@ async def revision_follows_pending_writes(it: _Subject) -> None:
 
 
 @RULES.add
-async def revision_covers_unfinished_writes(it: _Subject) -> None:
+async def revision_covers_unfinished_writes(it: _SessionSubject) -> None:
     """For as long as a revision is listed, inspections give one log, even in mid-write."""
     await it.host.append("s1", "message 0")
     logs: dict[str, list[str]] = {}
@@ -207,7 +207,7 @@ async def revision_covers_unfinished_writes(it: _Subject) -> None:
     await _note_log(it, logs)
 
 
-async def _note_log(it: _Subject, logs: dict[str, list[str]]) -> None:
+async def _note_log(it: _SessionSubject, logs: dict[str, list[str]]) -> None:
     """Read as a freeze does, and require that a revision always stands for the same log."""
     revision = await it.revision("s1")
     found = _messages(await it.port.inspect("s1"))
@@ -216,7 +216,7 @@ async def _note_log(it: _Subject, logs: dict[str, list[str]]) -> None:
 
 
 @RULES.add
-async def modified_at_follows_writes(it: _Subject) -> None:
+async def modified_at_follows_writes(it: _SessionSubject) -> None:
     """`modified_at` is the last write's time in epoch milliseconds, or no batch finds it idle."""
     for number in range(2):
         began = now()
@@ -228,7 +228,7 @@ async def modified_at_follows_writes(it: _Subject) -> None:
 
 
 @RULES.add
-async def revision_names_its_store(it: _Subject) -> None:
+async def revision_names_its_store(it: _SessionSubject) -> None:
     """Two stores never give equal revisions."""
     async with it.open_another() as other:
         for host in (it.host, other):
@@ -246,7 +246,7 @@ def _require_distinct(revisions: list[str], changes: str) -> None:
 
 
 @RULES.add
-async def inspection_matches_snapshot(it: _Subject) -> None:
+async def inspection_matches_snapshot(it: _SessionSubject) -> None:
     """An inspection has the listed header and, if it names one, the listed revision."""
     await it.host.append("s1", "message 1")
     snapshot, inspection = await it.snapshot("s1"), await it.port.inspect("s1")
@@ -256,7 +256,7 @@ async def inspection_matches_snapshot(it: _Subject) -> None:
 
 
 @RULES.add
-async def inspection_is_whole(it: _Subject) -> None:
+async def inspection_is_whole(it: _SessionSubject) -> None:
     """An inspection has all of that Session's events, in order, as JSON, with their text intact."""
     texts = [f"message {number}" for number in range(12)] + [f"message 12 {ODD_TEXT}"]
     await it.host.append("s2", "message 99")
@@ -271,7 +271,7 @@ async def inspection_is_whole(it: _Subject) -> None:
 
 
 @RULES.add
-async def inspection_is_of_one_revision(it: _Subject) -> None:
+async def inspection_is_of_one_revision(it: _SessionSubject) -> None:
     """The revision that an inspection names is that of its events, even during a write."""
     await it.host.append("s1", "message 0")
     if (await it.port.inspect("s1")).revision is None:
@@ -296,7 +296,7 @@ async def inspection_is_of_one_revision(it: _Subject) -> None:
 
 
 @RULES.add
-async def missing_session_fails(it: _Subject) -> None:
+async def missing_session_fails(it: _SessionSubject) -> None:
     """Inspecting a Session that does not exist raises, and creates nothing."""
     await it.host.append("s1", "message 1")
     await it.port.inspect("s1")
@@ -311,7 +311,7 @@ async def missing_session_fails(it: _Subject) -> None:
 
 
 @RULES.add
-async def lookup_agrees_with_listing(it: _Subject) -> None:
+async def lookup_agrees_with_listing(it: _SessionSubject) -> None:
     """`snapshots_of` gives what a listing would give now for those ids."""
     if not isinstance(port := it.port, SnapshotLookup):
         raise NotApplicable
@@ -328,7 +328,7 @@ async def lookup_agrees_with_listing(it: _Subject) -> None:
 
 
 @RULES.add
-async def reads_are_independent(it: _Subject) -> None:
+async def reads_are_independent(it: _SessionSubject) -> None:
     """Reads may run side by side, and one that is cancelled does not disturb the next."""
 
     async def read(number: int) -> None:
@@ -359,8 +359,8 @@ async def check_sessions(
     """
 
     @asynccontextmanager
-    async def open_subject() -> AsyncIterator[_Subject]:
+    async def open_subject() -> AsyncIterator[_SessionSubject]:
         async with open_harness() as host:
-            yield _Subject(host, host.sessions, open_harness)
+            yield _SessionSubject(host, host.sessions, open_harness)
 
     return await RULES.check(open_subject, skip, seconds)

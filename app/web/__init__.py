@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from coldsnap.consolidation import Reviewer, Service
 from coldsnap.pipeline import Pipeline
 from coldsnap.ports import MissingExtra
-from coldsnap.reasons import ADVICE, advice_for
+from coldsnap.reasons import advice_for_kind
 from coldsnap.web.access import Viewer
 from coldsnap.web.memory import AroundChange, MemoryService
 from coldsnap.web.sessions import Overview, SessionService
@@ -66,7 +66,7 @@ def create_app(
     except ImportError as error:
         raise MissingExtra("web") from error
     sources = pipeline.sources if isinstance(pipeline, Connection) else ()
-    advice = advice_for(pipeline.source) if isinstance(pipeline, Connection) else ADVICE
+    advice = advice_for_kind(sources, "host")
     memory = None
     if reviewer:
         memory = MemoryService(

@@ -4,8 +4,8 @@ import pytest
 import zstandard
 
 from coldsnap import LimitExceeded, Limits
-from coldsnap.adapters import _lines
-from coldsnap.adapters._lines import Lines, lines_from_end, lines_from_start, open_log
+from coldsnap.adapters.homes import lines as lines_module
+from coldsnap.adapters.homes.lines import Lines, lines_from_end, lines_from_start, open_log
 
 TEXT = "one\n\ntwo\u2028\r\na much longer line\nunfinished".encode()
 
@@ -13,8 +13,8 @@ TEXT = "one\n\ntwo\u2028\r\na much longer line\nunfinished".encode()
 @pytest.fixture(params=[False, True])
 def log(request, tmp_path, monkeypatch):
     """An open log of TEXT, read a few bytes at a time, and whether it is compressed."""
-    monkeypatch.setattr(_lines, "_READ_SIZE", 5)
-    monkeypatch.setattr(_lines, "_PEEK_SIZE", 5)
+    monkeypatch.setattr(lines_module, "_READ_SIZE", 5)
+    monkeypatch.setattr(lines_module, "_PEEK_SIZE", 5)
     (path := tmp_path / "log").write_bytes(zstandard.compress(TEXT) if request.param else TEXT)
     with open_log(str(path)) as (file, _):
         yield file, request.param

@@ -30,7 +30,7 @@ async def test_every_recorded_home_reads_as_expected_and_is_left_untouched(kind)
         pytest.skip("the recorded homes are absent: ../shared/agents")
     for recording in recordings:
         before = fingerprint(recording)
-        recognized = [each.layout.is_home(str(recording / "home")) for each in (claude_code, codex)]
+        recognized = [each.is_home(str(recording / "home")) for each in KINDS.values()]
         assert recognized == [kind == "claude-code", kind == "codex"]
         home = KINDS[kind](recording / "home", quiet_for=0)
         listed = {each.header.id: each for each in await home.list_snapshots()}

@@ -5,13 +5,13 @@ import subprocess
 import pytest
 
 from coldsnap import reasons, turn_events, workspace_for
-from coldsnap.adapters.dsh import source as dsh
+from coldsnap.adapters.dsh import DshHome
 from coldsnap.cli import main, output
 from tests import commands
 from tests.commands import COMMAND, on_terminal
 from tests.dsh.homes import Home, append, fingerprint, numbered, rows
 
-ADVICE = {**reasons.ADVICE, **dsh.ADVICE}
+ADVICE = {**reasons.ADVICE, **DshHome.advice}
 HOSTILE = "\x1b]0;owned\x07\x9b2J[bold red]x[/]\u202e\u2028\t\0é"
 
 

@@ -70,7 +70,7 @@ def test_a_sqlite_with_the_wal_race_is_a_warning(coldsnap, tmp_path, monkeypatch
         [True] * warns,
         [],
     )
-    assert coldsnap("doctor", "--json", "--source", tmp_path).json["warnings"] == []
+    assert coldsnap("doctor", "--json", "--source", f"dsh:{tmp_path}").json["warnings"] == []
 
 
 def test_a_value_that_only_another_command_reads_is_checked(site, config_file):

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from coldsnap import Connection, SessionRefused, connect, sources, turn_events
+from coldsnap import Connection, SessionRefused, SourceNotFound, connect, sources, turn_events
 from coldsnap.adapters.inmemory import InMemoryAgents, InMemorySessions
 from coldsnap.adapters.sql import open_store
 from coldsnap.cli import config, consolidate, doctor, listing, prepare
@@ -88,4 +88,30 @@ async def test_a_new_kind_is_one_row(monkeypatch, capsys):
 async def test_a_connection_made_by_hand_has_a_plain_source(tmp_path):
     async with connect(tmp_path) as c:
         own = Connection(c.catalog, c.consolidator, c.sessions, c.agents, c.memory, c.reviews)
-    assert (c.source.kind, own.source.kind, own.source.sessions) == ("dsh", "host", c.sessions)
+    assert [(each.kind, each.sessions) for each in own.sources] == [("host", c.sessions)]
+
+
+async def test_a_folder_of_no_known_kind_is_refused_and_hides_no_other(tmp_path):
+    home, folder = Home(tmp_path / "home"), tmp_path / "papers"
+    home.write("s")
+    (folder / "sessions").mkdir(parents=True)
+    (folder / "sessions" / "monday.txt").touch()
+    with pytest.raises(SourceNotFound, match=f"name its kind: KIND:{folder}, .* dsh, claude-code"):
+        async with connect(folder):
+            pass
+    async with connect([folder, home.path]) as c:
+        catalog = await c.catalog.list()
+    assert [row.session_id for row in catalog.sessions] == ["s"]
+    assert [each.kind for each in catalog.unavailable] == ["unknown"]
+    async with connect(f"dsh:{folder}") as c:
+        assert (await c.catalog.list()).sessions == ()
+
+
+@pytest.mark.parametrize(
+    "inside",
+    ["", ".DS_Store", "sessions", "storages", "memory/coldsnap", "sessions/_no-cwd", "--srv--"],
+)
+async def test_a_dsh_home_without_sessions_is_recognized(tmp_path, inside):
+    (tmp_path / inside).mkdir(parents=True, exist_ok=True)
+    async with connect(tmp_path) as c:
+        assert [each.kind for each in c.sources] == ["dsh"]

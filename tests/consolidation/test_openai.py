@@ -122,7 +122,7 @@ async def test_a_closed_port_is_named_without_its_password():
 
 
 def test_a_missing_extra_is_named(endpoint, monkeypatch):
-    monkeypatch.setattr("coldsnap.adapters.openai.find_spec", lambda name: None)
+    monkeypatch.setattr("coldsnap.adapters.openai.model.find_spec", lambda name: None)
     with pytest.raises(MissingExtra, match="model"):
         OpenAIModel(base_url=endpoint.url, model="m")
 
@@ -140,7 +140,7 @@ def test_lone_surrogates_from_an_endpoint_are_survived(site, endpoint):
 @pytest.mark.anyio
 async def test_a_client_that_cannot_be_built_costs_nothing(endpoint, monkeypatch):
     monkeypatch.setitem(sys.modules, "httpx2", None)
-    monkeypatch.setattr("coldsnap.adapters.openai.find_spec", lambda name: True)
+    monkeypatch.setattr("coldsnap.adapters.openai.model.find_spec", lambda name: True)
     with pytest.raises(ModelError, match="cannot set up a client") as failure:
         await ask(endpoint)
     assert (failure.value.cause, failure.value.billed) == ("unreachable", False)
@@ -179,7 +179,7 @@ class _Socks(socketserver.BaseRequestHandler):
 
 @pytest.mark.anyio
 async def test_a_socks_proxy_is_used_under_each_of_its_names(endpoint, monkeypatch):
-    monkeypatch.setattr("coldsnap.adapters._openai_http._is_loopback", lambda host: False)
+    monkeypatch.setattr("coldsnap.adapters.openai.http._is_loopback", lambda host: False)
     for name in "http_proxy", "no_proxy":
         monkeypatch.setenv(name, "")
     model = OpenAIModel(base_url=endpoint.url.replace("127.0.0.1", "localhost"), model="m")

@@ -6,10 +6,10 @@ import threading
 import anyio
 import pytest
 
-from coldsnap.adapters._openai_context import CountJudge
-from coldsnap.adapters._openai_refusals import Refusal
-from coldsnap.adapters._openai_reply import read_completion
 from coldsnap.adapters.openai import OpenAIModel
+from coldsnap.adapters.openai.context import CountJudge
+from coldsnap.adapters.openai.reply import read_completion
+from coldsnap.adapters.openai.request import ServerRefusal
 from coldsnap.consolidation import Correction, ModelError, ModelRequest, Usage
 from coldsnap.consolidation.prompt import INSTRUCTIONS, TOOL
 from tests.consolidation.endpoint import HANG, Raw, completion
@@ -247,7 +247,7 @@ def test_unwrapping_invents_nothing_and_drops_nothing():
     ],
 )
 def test_a_context_that_is_too_small_in_each_wording(status, message, tokens):
-    refusal = Refusal.read(status, json.dumps({"error": {"message": message}}))
+    refusal = ServerRefusal.read(status, json.dumps({"error": {"message": message}}))
     assert (refusal.cause, refusal.context_tokens) == ("context-too-small", tokens)
     assert not refusal.may_pass
 

@@ -83,7 +83,8 @@ async def test_a_catalog_checks_each_log_twice_and_each_title_once(home, monkeyp
             patch.setattr(scan, "file_stamp", lambda p: asked.append(p) or stamps.file_stamp(p))
             asked.clear()
             await pipeline.catalog.list()
-    assert asked == [str(log), str(title), str(log)]
+    archive = str(home.path / "storages" / "workspace.json")
+    assert asked == [archive, str(log), str(title), archive, str(log)]
 
 
 @pytest.mark.parametrize(
@@ -181,7 +182,7 @@ async def test_damage_is_named_and_hides_nothing_else(home, kind):
     [problem] = source.passed_over
     assert problem.path == str(path)
     assert cause in problem.cause
-    assert (await source.diagnose()).problems == [problem]
+    assert (await source.report()).problems == (problem,)
 
 
 async def test_what_dsh_leaves_beside_a_log_is_no_problem(home):
@@ -210,7 +211,7 @@ async def test_an_id_with_two_logs_is_ambiguous(home, duplicate):
         assert [row.reason for row in (await pipeline.catalog.list()).sessions] == ["unstable"]
         with pytest.raises(coldsnap.SessionRefused, match="more than once"):
             await pipeline.consolidator.prepare("s")
-        assert len((await pipeline.sessions.diagnose()).problems) == 2
+        assert len((await pipeline.sessions.report()).problems) == 2
 
 
 async def test_a_session_root_may_be_named(home, tmp_path, monkeypatch):

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 import coldsnap
 from coldsnap import ColdsnapError, CorruptSession, LimitExceeded, Limits
-from coldsnap.adapters._lines import LogChanged
 from coldsnap.adapters.dsh import log as log_module
 from coldsnap.adapters.dsh.layout import newest_logs
 from coldsnap.adapters.dsh.log import read_log
+from coldsnap.adapters.homes.lines import LogChanged
 from tests.dsh.homes import append, frame, line, rows
 from tests.strategies import json_values
 
@@ -296,7 +296,7 @@ async def test_drift_stops_the_reading_thread(home, monkeypatch):
     log, batches, real_add = (
         home.write("s", rows(100_000), compressed=False),
         [],
-        log_module.Rows.add,
+        log_module.EventBuilder.add,
     )
 
     def add(self, lines):
@@ -306,7 +306,7 @@ async def test_drift_stops_the_reading_thread(home, monkeypatch):
             anyio.from_thread.run(anyio.sleep_forever)
         real_add(self, lines)
 
-    monkeypatch.setattr(log_module.Rows, "add", add)
+    monkeypatch.setattr(log_module.EventBuilder, "add", add)
     async with coldsnap.connect(home.path, quiet_for=0, drift_interval=0.001) as pipeline:
         with pytest.raises(coldsnap.SessionRefused, match="changed"):
             await pipeline.consolidator.prepare("s")

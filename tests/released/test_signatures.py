@@ -5,8 +5,8 @@ import pytest
 from tests.released import surface
 from tests.released.support import differences, recorded
 
-# Without an underscore, but never in the manual.
-UNDOCUMENTED = {"DshHome": ("diagnose", "memory_root", "problems_of")}
+# Each is named in the changelog, with the step to take.
+REMOVED = ["DshHome.diagnose"]
 
 
 def may_grow(description):
@@ -33,8 +33,9 @@ def new_demands(released, present, where, *, protocol=False):
 @pytest.mark.parametrize("module", surface.MODULES)
 def test_nothing_is_removed_or_changed(module):
     released, present = recorded("surface")[module], surface.describe(module)
-    for name in UNDOCUMENTED.keys() & released.keys():
-        for member in UNDOCUMENTED[name]:
+    for name, member in (each.split(".") for each in REMOVED):
+        if name in released:
             del released[name]["members"][member]
+            assert member not in present[name]["members"]
     assert differences(may_grow(released), may_grow(present), module) == []
     assert [line for n in released for line in new_demands(released[n], present[n], n)] == []

@@ -1,25 +1,93 @@
-"""A Snapshot from the two ends of a transcript, which has no header."""
+"""Where transcripts lie, and a Snapshot from the two ends of one, since it has no header."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
 import msgspec
 
-from coldsnap.adapters._home import checkpoint
-from coldsnap.adapters._lines import Lines
-from coldsnap.adapters._rows import Picker, looks_human, may_be_torn, release_of, row_of, time_of
-from coldsnap.adapters.claude_code import layout
+from coldsnap.adapters.homes.folders import FolderLogs, LogTree, misnamed, names_in
+from coldsnap.adapters.homes.home import checkpoint
+from coldsnap.adapters.homes.lines import Lines
+from coldsnap.adapters.homes.rows import (
+    UUID,
+    Picker,
+    looks_human,
+    may_be_torn,
+    release_of,
+    row_of,
+    time_of,
+)
 from coldsnap.ports import CorruptSession, Limits, SessionHeader, Snapshot, UnsupportedFormat
 from coldsnap.ports._internal import jsontext
+from coldsnap.ports._internal.paths import absolute
 from coldsnap.ports._internal.text import well_formed
 from coldsnap.ports._internal.values import bulk_builder
 from coldsnap.system.files import open_regular, read_start
 from coldsnap.system.stamps import revision_of
 
+PREFIX = "claude-code:"
+SUBAGENT = "agent-"
+
+_TRANSCRIPT = re.compile(rf"(?:{UUID}|{SUBAGENT}[\w.@-]+)\.jsonl").fullmatch
+_UNSAFE = re.compile("[^A-Za-z0-9]")
+_LONGEST_NAME = 200
+
 # Claude Code repeats its labels so that they stay this near to the end.
 _END = 64 << 10
 _FIRST_WITH_REGISTRY = (2, 1, 139)
+
+
+def default_home() -> str:
+    return absolute(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude")
+
+
+def is_home(path: str) -> bool:
+    if os.path.basename(os.path.normpath(path)) == ".claude":
+        return os.path.isdir(path)
+    projects = f"{path}/projects"
+    if os.path.isdir(projects) and os.path.exists(f"{path}/.claude.json"):
+        # A user's own folder can have both too, but then has the home in it.
+        return not os.path.isdir(f"{path}/.claude")
+    return any(
+        project.startswith("-") or any(map(_TRANSCRIPT, names_in(f"{projects}/{project}")))
+        for project in names_in(projects)
+    )
+
+
+def name_of(path: str) -> str:
+    """The id that Claude Code knows this transcript by."""
+    return path[path.rfind(os.sep) + 1 : -len(".jsonl")]
+
+
+def lies_in_project_of(path: str, cwd: str) -> bool:
+    """A project's name has a dash for each UTF-16 unit of its cwd that is no letter or digit."""
+    name = _UNSAFE.sub(lambda found: "--" if found[0] > "\uffff" else "-", cwd)
+    return os.path.basename(os.path.dirname(path))[:_LONGEST_NAME] == name[:_LONGEST_NAME]
+
+
+def transcript_tree(home: str) -> LogTree:
+    return LogTree(os.path.join(home, "projects"), _sort)
+
+
+def _sort(entries: list[os.DirEntry[str]], depth: int) -> FolderLogs:
+    """`<project>/<uuid>.jsonl`, and `<project>/<uuid>/subagents/**/agent-<id>.jsonl`."""
+    found = FolderLogs({}, [], [])
+    for entry in entries:
+        if depth == 0:
+            if not entry.is_file():
+                found.folders.append(entry.path)
+        elif _TRANSCRIPT(entry.name) and (depth == 1 or entry.name.startswith(SUBAGENT)):
+            found.logs[PREFIX + name_of(entry.name)] = [entry.path]
+        elif depth > 1:
+            if entry.is_dir(follow_symlinks=False):
+                found.folders.append(entry.path)
+        elif entry.name.endswith(".jsonl"):
+            found.strays.append(misnamed(entry.path, "<uuid>.jsonl"))
+        elif entry.is_dir():
+            found.folders.append(os.path.join(entry.path, "subagents"))
+    return found
 
 
 class Transcript(msgspec.Struct, gc=False):
@@ -65,15 +133,15 @@ def read_ends(limits: Limits, path: str, status: os.stat_result) -> Transcript |
         _require_nothing_said(_all_lines(path, limits))
         return None
 
-    name = layout.name_of(path)
-    subagent = name.startswith(layout.SUBAGENT)
+    name = name_of(path)
+    subagent = name.startswith(SUBAGENT)
     cwd = _last_move(_rows_with(b'"relocated"', ends)) or first.cwd
     if cwd and not (whole or subagent) and _may_have_moved(path, cwd, tail):
         moves = [_pick(line) for line in _all_lines(path, limits) if b'"relocated"' in line]
         cwd = _last_move(filter(None, reversed(moves))) or cwd
     last = next((row for row in _rows_with(b'"version"', ends) if row.cwd), first)
     header = {
-        "id": layout.PREFIX + name,
+        "id": PREFIX + name,
         "created_at": time_of(first.timestamp) or 0,
         "cwd": cwd,
         "subagent": subagent,
@@ -85,7 +153,7 @@ def read_ends(limits: Limits, path: str, status: os.stat_result) -> Transcript |
         "title": _title(ends),
         "archived": False,
     }
-    owner = layout.PREFIX + (first.session_id or name if subagent else name)
+    owner = PREFIX + (first.session_id or name if subagent else name)
     registers = release_of(last.version) >= _FIRST_WITH_REGISTRY
     return Transcript(path, _build_snapshot(snapshot), status.st_mtime, owner, registers)
 
@@ -147,7 +215,7 @@ def _last_move(rows: Iterable[_Fields]) -> str | None:
 
 def _may_have_moved(path: str, cwd: str, tail: bytes) -> bool:
     """A process that was killed can leave its last move far from both ends."""
-    return jsontext.encode(cwd) not in tail and not layout.lies_in_project_of(path, cwd)
+    return jsontext.encode(cwd) not in tail and not lies_in_project_of(path, cwd)
 
 
 def _title(text: bytes) -> str | None:

@@ -24,7 +24,7 @@ TIMEOUT = 30
 _build_header, _build_snapshot = bulk_builder(SessionHeader), bulk_builder(Snapshot)
 
 
-class Message(NamedTuple):
+class FrameworkMessage(NamedTuple):
     """`text` is a tool's name for a `tool`. A `step` is what the assistant says on its way, and a
     `notice` stands in the user's place without being the user's. Only the `time` of a turn's
     first message is used."""
@@ -58,7 +58,7 @@ class Conversations(ABC):
         """`created_at` and `modified_at`, which a revision holds."""
 
     @abstractmethod
-    def _read(self, session_id: str) -> tuple[str, list[Message]]:
+    def _read(self, session_id: str) -> tuple[str, list[FrameworkMessage]]:
         """The messages, after the revision that they belong to."""
 
     async def list_snapshots(self) -> Sequence[Snapshot]:
@@ -145,15 +145,15 @@ def fetch_revisions(
     return dict(json.loads(revisions))
 
 
-def starts_turn(message: Message, previous: Message | None) -> bool:
+def starts_turn(message: FrameworkMessage, previous: FrameworkMessage | None) -> bool:
     """A summary is a turn of its own, so that the turns after it stay as they were reviewed."""
     if previous is None or previous.role == "summary":
         return True
     return message.role in ("user", "notice", "summary")
 
 
-def _turns(messages: Iterable[Message]) -> list[list[Message]]:
-    turns: list[list[Message]] = []
+def _turns(messages: Iterable[FrameworkMessage]) -> list[list[FrameworkMessage]]:
+    turns: list[list[FrameworkMessage]] = []
     for message in messages:
         if starts_turn(message, turns[-1][-1] if turns else None):
             turns.append([])
@@ -161,7 +161,7 @@ def _turns(messages: Iterable[Message]) -> list[list[Message]]:
     return turns
 
 
-def _events(messages: Iterable[Message]) -> list[dict[str, Any]]:
+def _events(messages: Iterable[FrameworkMessage]) -> list[dict[str, Any]]:
     turns = _turns(messages)
     events = []
     for turn, following in zip(turns, [*turns[1:], None], strict=False):

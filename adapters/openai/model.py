@@ -1,4 +1,4 @@
-"""A `Model` for any OpenAI-compatible chat-completions endpoint. Needs the `model` extra."""
+"""`OpenAIModel`: one call, with its retries and its changes for the server at hand."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from coldsnap.adapters._openai_context import CountJudge, context_after_cut, filled_context
-from coldsnap.adapters._openai_http import Endpoint
-from coldsnap.adapters._openai_refusals import Refusal
-from coldsnap.adapters._openai_reply import Completion, read_completion, usage_in
-from coldsnap.adapters._openai_request import Bodies, Habit, habits_shown_by
+from coldsnap.adapters.openai.context import CountJudge, context_after_cut, filled_context
+from coldsnap.adapters.openai.http import Endpoint
+from coldsnap.adapters.openai.reply import Completion, read_completion, usage_in
+from coldsnap.adapters.openai.request import Bodies, ServerQuirk, ServerRefusal, quirks_shown_by
 from coldsnap.ports.errors import MissingExtra
 from coldsnap.ports.model import ModelError, ModelReply, ModelRequest, ModelTool, Usage
 from coldsnap.runtime.threads import run_blocking
@@ -19,7 +18,6 @@ from coldsnap.runtime.threads import run_blocking
 if TYPE_CHECKING:
     from httpx2 import AsyncClient
 
-__all__ = ["OpenAIModel"]
 
 _LONGEST_WAIT = 10.0
 _LONGEST_NOTICE = 400
@@ -39,7 +37,7 @@ _CHECK = ModelRequest(
 
 
 @dataclass
-class _Call:
+class _CallState:
     """What the requests of one `complete` share."""
 
     client: "AsyncClient"
@@ -84,7 +82,7 @@ class OpenAIModel:
             raise MissingExtra("model")
         self._model, self._timeout, self._retries = model, timeout, retries
         self._max_output_tokens = max_output_tokens
-        self._habits: frozenset[Habit] = frozenset()
+        self._quirks: frozenset[ServerQuirk] = frozenset()
         self._counts = CountJudge()
 
     def __repr__(self) -> str:
@@ -112,7 +110,7 @@ class OpenAIModel:
         Cancelling closes the connection at once.
         """
         client = await run_blocking(self._endpoint.client, self._timeout)
-        call = _Call(client, anyio.current_time() + self._timeout)
+        call = _CallState(client, anyio.current_time() + self._timeout)
         try:
             with anyio.CancelScope(deadline=call.deadline):
                 completion = await self._ask(call, request)
@@ -129,13 +127,13 @@ class OpenAIModel:
                 await client.aclose()
 
     async def _ask(
-        self, call: _Call, request: ModelRequest, limit: int | None = None
+        self, call: _CallState, request: ModelRequest, limit: int | None = None
     ) -> Completion:
-        """Ends, because each round uses up a retry or adds one of the few habits."""
+        """Ends, because each round uses up a retry or adds one of the few quirks."""
         retried = 0
         while True:
-            habits = self._habits
-            body = self._bodies.write(request, habits, limit)
+            quirks = self._quirks
+            body = self._bodies.write(request, quirks, limit)
             response = await self._endpoint.post(call.client, body)
             succeeded = 200 <= response.status < 300
             if succeeded and (
@@ -144,13 +142,13 @@ class OpenAIModel:
                 call.usage += completion.usage
                 silent = completion.arguments is None and not completion.text
                 silent &= completion.finish in ("stop", None)  # As LM Studio is, if forced to call.
-                if silent and self._adapt(["no-tool-choice"], request, habits):
+                if silent and self._adapt(["no-tool-choice"], request, quirks):
                     call.billed = True
                     continue
                 return completion
             call.usage += await run_blocking(usage_in, response.text)
-            refusal = await run_blocking(Refusal.read, response.status, response.text)
-            if self._adapt(habits_shown_by(refusal), request, habits):
+            refusal = await run_blocking(ServerRefusal.read, response.status, response.text)
+            if self._adapt(quirks_shown_by(refusal), request, quirks):
                 continue
             wait = 0.5 * 2**retried if response.retry_after is None else response.retry_after
             longest = min(_LONGEST_WAIT, call.deadline - anyio.current_time())
@@ -159,15 +157,17 @@ class OpenAIModel:
             retried += 1
             await anyio.sleep(wait)
 
-    def _adapt(self, shown: list[Habit], request: ModelRequest, sent: frozenset[Habit]) -> bool:
-        """Judged by the habits that the request was `sent` with: another call may have adapted."""
-        for habit in shown:
-            if self._bodies.changed_by(habit, request, sent):
-                self._habits |= {habit}
+    def _adapt(
+        self, shown: list[ServerQuirk], request: ModelRequest, sent: frozenset[ServerQuirk]
+    ) -> bool:
+        """Judged by the quirks that the request was `sent` with: another call may have adapted."""
+        for quirk in shown:
+            if self._bodies.changed_by(quirk, request, sent):
+                self._quirks |= {quirk}
                 return True
         return False
 
-    def _refused(self, status: int, refusal: Refusal) -> ModelError:
+    def _refused(self, status: int, refusal: ServerRefusal) -> ModelError:
         what, cause = f"{self._endpoint.label} answered HTTP {status}", refusal.cause
         if 300 <= status < 400:
             what += "; redirects are not followed"
@@ -181,7 +181,9 @@ class OpenAIModel:
             context_tokens=refusal.context_tokens,
         )
 
-    async def _require_room(self, call: _Call, request: ModelRequest, reply: Completion) -> None:
+    async def _require_room(
+        self, call: _CallState, request: ModelRequest, reply: Completion
+    ) -> None:
         """Refuse a reply to a prompt that the model saw only in part, or had no room to answer."""
         count = reply.usage.input_tokens
         verdict = await run_blocking(self._counts.judge, request, count, reply.cached_tokens)
@@ -203,7 +205,7 @@ class OpenAIModel:
             context_tokens=context,
         )
 
-    async def _stays_at(self, count: int, call: _Call, request: ModelRequest) -> bool:
+    async def _stays_at(self, count: int, call: _CallState, request: ModelRequest) -> bool:
         """Whether a longer prompt gets the same count. If not, it was round by chance."""
         longer = request.model_copy(update={"instructions": request.instructions + " Go on." * 8})
         try:
@@ -213,13 +215,13 @@ class OpenAIModel:
                 return False
             raise
 
-    def _reply(self, call: _Call, request: ModelRequest, completion: Completion) -> ModelReply:
+    def _reply(self, call: _CallState, request: ModelRequest, completion: Completion) -> ModelReply:
         cut_off = completion.finish in ("length", "model_length", "content_filter")
         if completion.arguments is not None or cut_off or not completion.text:
             return ModelReply(arguments=completion.arguments, cut_off=cut_off, usage=call.usage)
         # Gateways pass their notices off as the model's words.
         said = self._endpoint.quote(completion.text)
-        cause = Refusal.read(200, completion.text).cause
+        cause = ServerRefusal.read(200, completion.text).cause
         if cause in ("rate-limited", "key-refused") and len(completion.text) <= _LONGEST_NOTICE:
             raise ModelError(f"{self._endpoint.label} sent a notice: {said}", cause=cause)
         raise ModelError(

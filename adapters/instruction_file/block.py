@@ -1,15 +1,15 @@
-"""Keeping one marked block in an agent's instruction file, and every other byte as it is."""
+"""Reading and replacing the marked block."""
 
 import os
 import re
+from functools import partial
 from pathlib import Path
 
-from coldsnap.adapters._instruction_traps import traps
+from coldsnap.adapters.instruction_file.staging import remove_leftovers, replace_staged
+from coldsnap.adapters.instruction_file.traps import traps
 from coldsnap.ports.errors import InstructionFileError
 from coldsnap.runtime.threads import run_blocking
-from coldsnap.system.files import open_regular, replace_file
-
-__all__ = ["update_block"]
+from coldsnap.system.files import open_regular
 
 _TAG = "coldsnap:memory"
 _BEGIN = f"<!-- {_TAG} begin: generated, so edits up to the end mark are lost -->\n"
@@ -19,7 +19,7 @@ _MARK = re.compile(
     rb"[ \t]*(?:\r*\n|\r|\Z)" % _TAG.encode()
 )
 _MAX_FILE_BYTES = 16 << 20
-_TRIES = 5
+_TRIES = 32  # Each call that begins or ends meanwhile can cost one.
 
 
 async def update_block(
@@ -33,7 +33,7 @@ async def update_block(
 
     A symlink is followed, and stays one. The file keeps its mode and its kind of line ending.
     Empty text adds no block. Raises InstructionFileError. A write that has begun is finished
-    before a cancellation goes on.
+    before a cancellation goes on. Every call removes what a killed one left for this file.
 
     Args:
         inside: Refuse a path that leads out of this directory, as a cloned repository's link may.
@@ -45,6 +45,7 @@ async def update_block(
             target = Path(os.path.realpath(path))
             if inside is not None and not target.is_relative_to(os.path.realpath(inside)):
                 raise ValueError(f"it leads out of {inside}")
+            remove_leftovers(target, _TAG.encode())
             return _update(target, text, create)
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
@@ -93,7 +94,7 @@ def _update(path: Path, text: str, create: bool) -> bool:
         if status and status.st_nlink > 1:  # A new file would part it from its other names.
             _overwrite(path, old, new)
             return True
-        if _replace(path, old, new, status):
+        if replace_staged(path, new, like=status, only_if=partial(_holds, path, old)):
             return True
     raise ValueError("something else keeps writing to it")
 
@@ -147,7 +148,5 @@ def _overwrite(path: Path, old: bytes, new: bytes) -> None:
         file.truncate()
 
 
-def _replace(path: Path, old: bytes, new: bytes, status: os.stat_result | None) -> bool:
-    """Atomically, unless the file was edited in the meantime."""
-    mode = 0o600 if status else 0o666
-    return replace_file(path, new, mode=mode, like=status, only_if=lambda: _read(path)[0] == old)
+def _holds(path: Path, data: bytes) -> bool:
+    return _read(path)[0] == data

@@ -6,14 +6,13 @@ from collections.abc import Callable, Collection
 from functools import cached_property
 from typing import NamedTuple
 
-from coldsnap.adapters._home import checkpoint
-from coldsnap.adapters._problems import Damage
-from coldsnap.ports import Problem, SourceNotFound
+from coldsnap.adapters.homes.home import Damage, checkpoint
+from coldsnap.ports import Problem
 from coldsnap.system.lock_table import is_local
 from coldsnap.system.stamps import FolderCache
 
 
-class Listing(NamedTuple):
+class FolderLogs(NamedTuple):
     """What one folder holds."""
 
     logs: dict[str, list[str]]
@@ -26,10 +25,12 @@ class LogTree:
     """The logs below a folder. Each call checks every folder, and lists those that have changed.
 
     Args:
-        sort: Makes a `Listing` of a folder's entries, given how far below `root` the folder lies.
+        sort: Sorts a folder's entries, given how far below `root` the folder lies.
     """
 
-    def __init__(self, root: str, sort: Callable[[list[os.DirEntry[str]], int], Listing]) -> None:
+    def __init__(
+        self, root: str, sort: Callable[[list[os.DirEntry[str]], int], FolderLogs]
+    ) -> None:
         self._root = root
         self._sort = sort
 
@@ -50,11 +51,11 @@ class LogTree:
         ]
 
     @cached_property
-    def _listings(self) -> FolderCache[Listing]:
+    def _listings(self) -> FolderCache[FolderLogs]:
         return FolderCache(self._list, local=is_local(self._root))
 
-    def _walk(self, damage: Damage, depth: int) -> dict[str, Listing]:
-        found: dict[str, Listing] = {}
+    def _walk(self, damage: Damage, depth: int) -> dict[str, FolderLogs]:
+        found: dict[str, FolderLogs] = {}
         folders = [(self._root, 0)]
         for count, (folder, level) in enumerate(folders):
             if count % 16 == 0:
@@ -71,7 +72,7 @@ class LogTree:
                 folders += [(each, level + 1) for each in listing.folders]
         return found
 
-    def _list(self, folder: str) -> Listing:
+    def _list(self, folder: str) -> FolderLogs:
         """Leaves out hidden files, and links to what is found by its own name too."""
         with os.scandir(folder) as entries:
             shown = [
@@ -96,11 +97,6 @@ def names_in(folder: str) -> list[str]:
         return os.listdir(folder)
     except OSError:
         return []
-
-
-def require_folder(path: str, agent: str) -> None:
-    if not os.path.isdir(path):
-        raise SourceNotFound(f"there is no {agent} home at {path}")
 
 
 def misnamed(path: str, usual: str) -> Problem:

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from coldsnap.adapters._lines import Lines
+from coldsnap.adapters.homes.lines import Lines
 from coldsnap.ports import CorruptSession, Limits
 from coldsnap.ports._internal import jsontext
 from coldsnap.ports._internal.dates import to_time
@@ -57,7 +57,7 @@ class Picker(Generic[Fields]):
         return None
 
 
-class Rows:
+class JsonRows:
     """A log's rows. Agents resume past a line that is not one, and so does this.
 
     Args:

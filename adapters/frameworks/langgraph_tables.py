@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from coldsnap.adapters._conversations import TIMEOUT, fetch_revisions, open_sqlite
+from coldsnap.adapters.frameworks.conversations import TIMEOUT, fetch_revisions, open_sqlite
 from coldsnap.ports._internal.text import well_formed
 from coldsnap.ports.errors import BackendError, MissingExtra
 
@@ -44,7 +44,7 @@ WHERE thread_id = {mark} AND checkpoint_ns = '' AND channel = {mark}
 """
 
 
-class Write(NamedTuple):
+class ChannelWrite(NamedTuple):
     """It is filed under the checkpoint that its step began from, and shows in the next."""
 
     checkpoint_id: str
@@ -52,11 +52,11 @@ class Write(NamedTuple):
     value: bytes
 
 
-class History(NamedTuple):
+class ChannelHistory(NamedTuple):
     """Each checkpoint's parent, and the writes to one channel."""
 
     parents: dict[str, str | None]
-    writes: list[Write]
+    writes: list[ChannelWrite]
 
 
 def ends_of(revision: str) -> tuple[str, str]:
@@ -75,12 +75,12 @@ class SqliteTables:
         with open_sqlite(self._path) as connection:
             return fetch_revisions(connection, query, ids)
 
-    def history(self, thread_id: str, channel: str) -> History:
+    def history(self, thread_id: str, channel: str) -> ChannelHistory:
         query = _WRITES.format(value="value", writes="writes", mark="?")
         with open_sqlite(self._path) as connection:
             parents = dict(connection.execute(_PARENTS.format(mark="?"), [thread_id]))
             writes = connection.execute(query, [thread_id, channel])
-            return History(parents, list(map(Write._make, writes)))
+            return ChannelHistory(parents, list(map(ChannelWrite._make, writes)))
 
 
 class PostgresTables:
@@ -101,12 +101,12 @@ class PostgresTables:
             packed = f"SELECT json_object_agg(id, revision) FROM ({query}) AS threads"
             return connection.execute(packed, {"ids": storable}).fetchone()[0] or {}
 
-    def history(self, thread_id: str, channel: str) -> History:
+    def history(self, thread_id: str, channel: str) -> ChannelHistory:
         query = _WRITES.format(value="blob", writes="checkpoint_writes", mark="%s")
         with self._connect() as connection:
             parents = dict(connection.execute(_PARENTS.format(mark="%s"), [thread_id]).fetchall())
             writes = connection.execute(query, [thread_id, channel])
-            return History(parents, list(map(Write._make, writes)))
+            return ChannelHistory(parents, list(map(ChannelWrite._make, writes)))
 
     @contextmanager
     def _connect(self) -> Iterator[Any]:

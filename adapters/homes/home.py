@@ -1,26 +1,90 @@
-"""The frame of a source that is a folder of logs: the ports, the threads and the diagnosis."""
+"""The frame of a source that is an agent's folder: the ports, the threads and the damage found."""
 
+import errno
+import os
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence, Set
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence, Set
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from anyio.from_thread import check_cancelled
 
-from coldsnap.adapters._lines import LogChanged
-from coldsnap.adapters._problems import Damage, Remedies, duplicate, located
-from coldsnap.ports import BackendError, Inspection, Limits, Problem, Snapshot
+from coldsnap.adapters.homes.lines import LogChanged
+from coldsnap.ports import (
+    BackendError,
+    CorruptSession,
+    Inspection,
+    LimitExceeded,
+    Limits,
+    Problem,
+    Snapshot,
+    SourceNotFound,
+    UnsupportedFormat,
+)
+from coldsnap.ports._internal.paths import absolute
 from coldsnap.ports.sources import AdviceTable, Source, SourceReport
 from coldsnap.runtime.threads import run_blocking
 
+DESKTOP_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
+# These say that this process is in trouble, not that a file is.
+OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+
+Remedies = Mapping[type[Exception], str]
+"""The first that fits is given, so the last is for `Exception`."""
+
+_GENERAL: Remedies = {
+    LimitExceeded: "Raise that limit if you trust the file and have the memory.",
+    PermissionError: "Run coldsnap as the user who owns the home, or mend the permissions.",
+}
+
 DEFAULT_QUIET_FOR = 600.0
+# Only a catalog asks about so many ids, and it has listed them a moment ago.
+MANY_IDS = 1000
 
 checkpoint = check_cancelled
 
 
-class Log(Protocol):
+class Damage:
+    """What one scan left out. A damaged file hides no other."""
+
+    def __init__(self, remedies: Remedies) -> None:
+        self.problems: list[Problem] = []
+        self.first_error: BackendError | None = None
+        self._remedies = remedies
+
+    def pass_over(self, path: str, error: Exception) -> None:
+        if isinstance(error, OSError) and error.errno in OUT_OF_RESOURCES:
+            raise error
+        if isinstance(error, FileNotFoundError) and not os.path.islink(path):
+            return  # Deleted since it was listed.
+        remedies = {**_GENERAL, **self._remedies}
+        remedy = next(text for kind, text in remedies.items() if isinstance(error, kind))
+        self.problems.append(Problem(path=path, cause=_cause_of(error), remedy=remedy))
+        self.first_error = self.first_error or located(path, error)
+
+
+def located(path: str, error: Exception) -> BackendError:
+    """The same kind of error, naming the file."""
+    kinds = (LimitExceeded, UnsupportedFormat, CorruptSession)
+    kind = next((kind for kind in kinds if isinstance(error, kind)), BackendError)
+    return kind(f"{path}: {_cause_of(error)}")
+
+
+def duplicate(path: str, session_id: str) -> Problem:
+    cause = f"another log also has the id {session_id!r}, so neither can be frozen"
+    return Problem(path=path, cause=cause, remedy="Keep one, and move the others out.")
+
+
+def _cause_of(error: Exception) -> str:
+    if isinstance(error, OSError):
+        return f"it cannot be read: {error.strerror or error}"
+    return "it does not fit in memory" if isinstance(error, MemoryError) else str(error)
+
+
+class ListedLog(Protocol):
     """A stored Session that can be listed."""
 
     @property
@@ -29,27 +93,44 @@ class Log(Protocol):
     def snapshot(self) -> Snapshot: ...
 
 
-Found = TypeVar("Found", bound=Log)
+Found = TypeVar("Found", bound=ListedLog)
 Result = TypeVar("Result")
 
 
 class FileHome(ABC, Generic[Found]):
     """A `SessionPersistence` with lookup, and an `AgentRegistry`, over an agent's folder.
 
-    The abstract methods block, each in a worker thread, and call `checkpoint()` between batches.
+    An agent gives the class variables and the abstract methods. Those block, each in a worker
+    thread, and call `checkpoint()` between batches.
     """
 
+    kind: ClassVar[str]
+    """Its key in the table of kinds."""
+    agent: ClassVar[str]
+    advice: ClassVar[AdviceTable]
     remedies: ClassVar[Remedies]
 
-    def __init__(self, path: str, *, quiet_for: float | timedelta, limits: Limits) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str] | None, *, quiet_for: float | timedelta, limits: Limits
+    ) -> None:
         seconds = quiet_for.total_seconds() if isinstance(quiet_for, timedelta) else quiet_for
         if not seconds >= 0:
             raise ValueError(f"quiet_for must be 0 seconds or more, not {quiet_for!r}")
-        self._path = path
+        self._path = self.default_home() if path is None else absolute(path)
         self._quiet_for = seconds
         self._guess = f"counts as live for {seconds:g} seconds after its last write (--quiet-for)."
         self._limits = limits
         self._passed_over: Sequence[Problem] = ()
+
+    @staticmethod
+    @abstractmethod
+    def default_home() -> str:
+        """The absolute path that the agent itself would use."""
+
+    @staticmethod
+    @abstractmethod
+    def is_home(path: str) -> bool:
+        """Whether the layout there is this agent's."""
 
     @abstractmethod
     def _everything(self, damage: Damage) -> list[Found]: ...
@@ -67,6 +148,28 @@ class FileHome(ABC, Generic[Found]):
     @abstractmethod
     def _liveness(self, logs: Sequence[Found]) -> str:
         """How well a running Agent can be seen, as `coldsnap doctor` says it."""
+
+    @classmethod
+    @asynccontextmanager
+    async def open_source(
+        cls, place: str, *, quiet_for: float, limits: Limits
+    ) -> AsyncIterator[Source]:
+        """Raises SourceNotFound if there is no home."""
+        yield await cls(place, quiet_for=quiet_for, limits=limits)._as_source()
+
+    async def _as_source(self) -> Source:
+        await self._in_thread(self._require_home)
+        return Source(
+            kind=self.kind,
+            sessions=self,
+            agents=self,
+            diagnostics=_HomeDiagnostics(self),
+            advice=self.advice,
+        )
+
+    def _require_home(self) -> None:
+        if not os.path.isdir(self._path):
+            raise SourceNotFound(f"there is no {self.agent} home at {self._path}")
 
     @property
     def passed_over(self) -> Sequence[Problem]:
@@ -96,16 +199,6 @@ class FileHome(ABC, Generic[Found]):
         self, *, read_logs: bool = True, progress: Callable[[int, int], None] | None = None
     ) -> SourceReport:
         """Find all damage. `progress(done, total)` is called as the logs are read."""
-        logs, problems = await self._examine(read_logs, progress)
-        return SourceReport(
-            sessions=len({log.snapshot.header.id for log in logs}),
-            liveness=await self._in_thread(lambda: self._liveness(logs)),
-            problems=tuple(problems),
-        )
-
-    async def _examine(
-        self, read_logs: bool, progress: Callable[[int, int], None] | None
-    ) -> tuple[list[Found], list[Problem]]:
         logs, damage = await self._in_thread(self._list)
         counts = Counter(log.snapshot.header.id for log in logs)
         for done, log in enumerate(logs, 1):
@@ -115,7 +208,11 @@ class FileHome(ABC, Generic[Found]):
                 await self._in_thread(self._check, log, damage)
             if progress is not None:
                 progress(done, len(logs))
-        return logs, sorted(damage.problems, key=lambda problem: problem.path)
+        return SourceReport(
+            sessions=len(counts),
+            liveness=await self._in_thread(self._liveness, logs),
+            problems=tuple(sorted(damage.problems, key=lambda problem: problem.path)),
+        )
 
     async def _in_thread(self, work: Callable[..., Result], *arguments: object) -> Result:
         try:
@@ -153,19 +250,8 @@ class FileHome(ABC, Generic[Found]):
             damage.pass_over(log.path, error)
 
 
-def source_of(home: FileHome[Any], *, kind: str, advice: AdviceTable, memory: str | None) -> Source:
-    return Source(
-        kind=kind,
-        sessions=home,
-        agents=home,
-        diagnostics=_Diagnostics(home),
-        advice=advice,
-        memory=memory,
-    )
-
-
 @dataclass(frozen=True)
-class _Diagnostics:
+class _HomeDiagnostics:
     home: FileHome[Any]
 
     def passed_over(self) -> Sequence[Problem]:

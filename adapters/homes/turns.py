@@ -2,7 +2,7 @@
 
 import msgspec
 
-from coldsnap.adapters._home import checkpoint
+from coldsnap.adapters.homes.home import checkpoint
 from coldsnap.ports import EventLog, UnsupportedFormat
 from coldsnap.ports.events import event_json
 from coldsnap.ports.turns import turn_events
@@ -22,7 +22,7 @@ def _unpacked(text: bytes) -> str:
     return text.decode("utf-8", "surrogatepass")
 
 
-class Call(msgspec.Struct, gc=False):
+class GatheredCall(msgspec.Struct, gc=False):
     """A tool call. `succeeded` is None while it has no result."""
 
     name: str
@@ -30,12 +30,12 @@ class Call(msgspec.Struct, gc=False):
     answers: tuple[tuple[str, str], ...] = ()
 
 
-class Turn(msgspec.Struct, gc=False):
+class GatheredTurn(msgspec.Struct, gc=False):
     """`user` and `final` are `packed`. A message without text, such as an image, is empty."""
 
     time: int | None
     user: list[bytes] = []
-    calls: list[Call] = []
+    calls: list[GatheredCall] = []
     final: bytes = b""
 
     @property
@@ -43,7 +43,7 @@ class Turn(msgspec.Struct, gc=False):
         return bool(self.user) or any(call.answers for call in self.calls)
 
 
-def events_of(turns: list[Turn], *, unknown_rows: int) -> EventLog:
+def events_of(turns: list[GatheredTurn], *, unknown_rows: int) -> EventLog:
     """Empties `turns` as it goes, so that no text is held twice.
 
     `unknown_rows` counts the rows that look like a human's but were not understood.

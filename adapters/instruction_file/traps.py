@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from coldsnap.adapters._git_index import checkout_of, tracked_as
+from coldsnap.adapters.instruction_file.git_index import checkout_of, tracked_as
 from coldsnap.system.files import open_regular
 
 _CODEX = ("AGENTS.override.md", "AGENTS.md")

@@ -1,0 +1,1 @@
+"""What the adapters over agent frameworks' own tables are built on."""

@@ -1,0 +1,1 @@
+"""What the adapters over agents' homes share. Each agent extends `home.FileHome`."""
