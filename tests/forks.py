@@ -19,7 +19,7 @@ context.set_forkserver_preload(
         "coldsnap.adapters.sql.postgres",
         "coldsnap.adapters.sql.sqlite",
         "coldsnap.cli.consolidate",
-        "coldsnap.cli.undo",
+        "coldsnap.cli.memory_changes",
         "httpcore2",
         "httpx2",
         "pytest",

@@ -1,76 +1,214 @@
-"""Settings: each long flag can also come from a `COLDSNAP_*` variable, or from config.toml.
+"""How an option is declared, and how a variable or config.toml gives it a value.
 
-A command only declares its flags. A setting goes through the flag's own argparse action, so it is
-read and checked exactly as the flag would be.
+An option is one field of an `Options` class:
+
+    idle: float = setting(type=duration, default="30m", metavar="TIME", help="...")
+
+That makes `--idle`, `COLDSNAP_IDLE` and the key `idle`, which click prefers in that order.
 """
 
-import argparse
+import inspect
 import json
 import os
 import re
 import tomllib
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from datetime import date
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, get_origin
 
-from coldsnap.cli.options import UsageError, directory
-from coldsnap.ports import SourceNotFound
+import click
+from click.core import ParameterSource
+
+from coldsnap.ports import ColdsnapError, SourceNotFound
 from coldsnap.ports._internal.paths import absolute
-from coldsnap.sources import anchored, as_url, locate
+from coldsnap.sources import as_url
 from coldsnap.system.files import xdg_folder
 
-# These consent to something, or choose what a command acts on. Left in a file, they would decide
-# a later run whose user has forgotten them. The same holds for flags that exclude one another.
-_NEVER_SETTINGS = frozenset(
-    {"all", "allow-empty", "cwd", "force", "global", "name", "query", "record", "redo"}
-    | {"session", "yes"}
-)
-# Only a shortcut: to judge any other key that it lacks, a command must load all the others.
-USUAL_KEYS = frozenset(
-    {"archived", "base-url", "concurrency", "daily-tokens", "exclude", "extra-body", "idle"}
-    | {"interval", "into", "limit", "max-memory-bytes", "max-request-bytes", "model", "port"}
-    | {"since", "timeout"}
-)
-# What is kept from the model stays so, when a flag names one more.
-_ADDED_UP = frozenset({"exclude"})
-_PLACES = frozenset({"exclude", "memory", "source"})
 _BOOLEANS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
     ("0", "false", "no", "off"), False
 )
 
 
-class _Flag(NamedTuple):
-    key: str
-    action: argparse.Action
-    parser: argparse.ArgumentParser
+class UsageError(ColdsnapError):
+    """The command was called wrongly."""
+
+    code = "usage"
+
+
+class Flag(click.Option):
+    """An option that only the command line sets."""
+
+    heading = "Options"
 
     @property
-    def variable(self) -> str:
-        return f"COLDSNAP_{self.key.upper().replace('-', '_')}"
-
-    @property
-    def marked(self) -> bool:
-        return hasattr(self.action, "per_run")
-
-    @property
-    def is_setting(self) -> bool:
-        groups = self.parser._mutually_exclusive_groups
-        exclusive = any(self.action in group._group_actions for group in groups)
-        return not (self.marked or exclusive or self.key in _NEVER_SETTINGS)
+    def keys(self) -> list[str]:
+        return [name[2:] for name in self.secondary_opts + self.opts if name.startswith("--")]
 
 
-def per_run(action: argparse.Action) -> argparse.Action:
-    """Mark a flag that no setting reaches, though its namesake in another command may be one."""
-    vars(action)["per_run"] = True
-    return action
+class Setting(Flag):
+    """An option that a variable or the file can set too. Their values are checked as a flag's.
+
+    Args:
+        anchor: For a place: takes the file's text and folder, so that the cwd does not matter.
+        adds_up: A flag does not replace the list of the variable and the file, but joins it.
+        takes_table: A table in the file stands for its JSON.
+    """
+
+    def __init__(
+        self,
+        names: list[str],
+        *,
+        anchor: Callable[[str, str], object] | None = None,
+        adds_up: bool = False,
+        takes_table: bool = False,
+        **attributes: Any,
+    ) -> None:
+        super().__init__(names, **attributes)
+        self.anchor, self.adds_up, self.takes_table = anchor, adds_up, takes_table
+        self.envvar = [_variable_of(key) for key in self.keys]
+
+    def value_from_envvar(self, ctx: click.Context) -> Any:
+        for key in self.keys:
+            if text := _text_of(variable := _variable_of(key)):
+                return self._checked(key, self._decoded(text, variable), variable)
+        return None
+
+    def value_from_file(self, path: Path, stored: Mapping[str, Any]) -> Any:
+        for key in self.keys:
+            if key in stored:
+                return self._checked(key, stored[key], f"`{key}` in {path}", path.parent)
+        return None
+
+    def _decoded(self, text: str, variable: str) -> object:
+        if self.is_flag:
+            return _BOOLEANS.get(text.lower(), text)
+        if self.multiple and text.startswith("["):  # No separator is safe in paths and URLs.
+            try:
+                return tomllib.loads(f"value = {text}")["value"]
+            except (ValueError, RecursionError):
+                raise UsageError(f'{variable} must be one value, or ["a", "b"]') from None
+        return text
+
+    def _checked(self, key: str, value: object, origin: str, folder: Path | None = None) -> object:
+        """Checked here, because click would blame the flag."""
+        if self.is_flag:
+            if not isinstance(value, bool):
+                raise UsageError(f"{origin} must be true or false")
+            return not value if f"--{key}" in self.secondary_opts else value
+        if self.multiple:
+            values = value if isinstance(value, list) else [value]
+            return [self._as_typed(each, origin, folder) for each in values]
+        return self._as_typed(value, origin, folder)
+
+    def _as_typed(self, value: object, origin: str, folder: Path | None) -> str:
+        if isinstance(value, list):
+            raise UsageError(f"{origin} takes one value, not a list")
+        if isinstance(value, bool):
+            raise UsageError(f"{origin} takes a value, not true or false")
+        if isinstance(value, dict):
+            if not self.takes_table:
+                raise UsageError(f"{origin} takes a value. Keys go at the top, under no [heading]")
+            value = json.dumps(value, default=str)
+        if "\0" in (text := value.isoformat() if isinstance(value, date) else str(value)):
+            raise UsageError(f"{origin} holds a NUL character")
+        try:
+            if self.anchor and folder and text:
+                if re.match(r"(?:[\w-]+:/*)?\$", text):  # Else it is a folder called `$HOME`.
+                    raise UsageError(
+                        f"{origin}: variables are not expanded here. "
+                        "Write the path, or start it with ~/"
+                    )
+                text = str(self.anchor(text, str(folder)))
+            self.type(text)
+        except SourceNotFound as error:
+            raise UsageError(f"{origin}: {error}") from None
+        except click.BadParameter as error:
+            why = "a URL is not understood here" if as_url(text) else error.message
+            raise UsageError(f"{origin}: {why}") from None
+        return text
 
 
-def add_config_option(root: argparse.ArgumentParser) -> None:
-    for chain in _chains(root):
-        if "--config" not in chain[-1]._option_string_actions:  # An alias is the same parser.
-            help = "read settings here (default: $XDG_CONFIG_HOME/coldsnap/config.toml)"
-            per_run(chain[-1].add_argument("--config", type=directory, metavar="FILE", help=help))
+def _variable_of(key: str) -> str:
+    return f"COLDSNAP_{key.upper().replace('-', '_')}"
+
+
+def _text_of(variable: str) -> str:
+    return os.environ.get(variable, "").strip()
+
+
+class _Declaration(NamedTuple):
+    kind: type[click.Parameter]
+    names: tuple[str, ...]
+    attributes: dict[str, Any]
+
+    def parameter(self, field: str, annotation: object, heading: str) -> click.Parameter:
+        repeats = get_origin(annotation) is tuple
+        if not issubclass(self.kind, Flag):
+            return self.kind([field], nargs=-1 if repeats else 1, **self.attributes)
+        names = [*(self.names or [f"--{field.replace('_', '-')}"]), field]
+        shape: dict[str, Any] = {"is_flag": True} if annotation is bool else {"multiple": repeats}
+        option = self.kind(names, **shape, **self.attributes)
+        option.heading = heading
+        return option
+
+
+def setting(*names: str, **attributes: Any) -> Any:
+    """A flag with its variable and its key. Takes the arguments of `Setting` and `click.Option`."""
+    return _Declaration(Setting, names, attributes)
+
+
+def flag(*names: str, **attributes: Any) -> Any:
+    """For what gives consent, or chooses what one run acts on.
+
+    Left in a file, it would decide a later run whose user has forgotten it.
+    """
+    return _Declaration(Flag, names, attributes)
+
+
+def argument(metavar: str, *, required: bool = True, **attributes: Any) -> Any:
+    return _Declaration(click.Argument, (), {"metavar": metavar, "required": required} | attributes)
+
+
+_declared: list[Flag] = []  # By the modules that are imported so far.
+
+
+class Options:
+    """What a command was told. A command inherits the groups that it shares with others.
+
+    A field names its flag. A `bool` takes no value, and a `tuple` may be repeated.
+
+    Attributes:
+        given: The fields that the command line set.
+        from_variables: Those that variables set.
+    """
+
+    parameters: ClassVar[dict[str, click.Parameter]] = {}
+
+    def __init_subclass__(cls, heading: str = Flag.heading) -> None:
+        cls.parameters = {
+            field: declared.parameter(field, annotation, heading)
+            for field, annotation in inspect.get_annotations(cls).items()
+            if isinstance(declared := vars(cls).get(field), _Declaration)
+        }
+        _declared.extend(each for each in cls.parameters.values() if isinstance(each, Flag))
+        for base in cls.__bases__:
+            for field, parameter in getattr(base, "parameters", {}).items():
+                cls.parameters.setdefault(field, parameter)
+
+    def __init__(self, ctx: click.Context) -> None:
+        vars(self).update(ctx.params)
+        source_of = ctx.get_parameter_source
+        self.given = {n for n in ctx.params if source_of(n) is ParameterSource.COMMANDLINE}
+        self.from_variables = {n for n in ctx.params if source_of(n) is ParameterSource.ENVIRONMENT}
+        in_file = ctx.default_map or {}
+        for field, each in self.parameters.items():
+            if isinstance(each, Setting) and each.adds_up:
+                texts = each.value_from_envvar(ctx) or []
+                texts += in_file[field]() if field in in_file else []
+                joined = [*ctx.params[field], *map(each.type, texts)]
+                setattr(self, field, tuple(dict.fromkeys(joined)))
 
 
 def read_text(path: Path) -> str:
@@ -87,114 +225,6 @@ def read_text(path: Path) -> str:
         raise UsageError(f"{path} cannot be read: {error.strerror}") from None
 
 
-def parse(
-    parser: argparse.ArgumentParser,
-    arguments: Sequence[str],
-    others: Callable[[], Iterable[argparse.ArgumentParser]],
-    *,
-    creates_file: bool = False,
-) -> argparse.Namespace:
-    """Flag, else variable, else file, else default.
-
-    `args.given` names the dests that flags have set, and `args.from_variables` those of variables.
-    `others` builds every command's parser, to tell their keys from unknown ones.
-    """
-    args = parser.parse_args(arguments)  # First, so that --help works whatever the file holds.
-    given, flags = _given(parser, arguments)
-    named = given.get("config") or os.environ.get("COLDSNAP_CONFIG", "").strip()
-    path = Path(absolute(named or f"{xdg_folder('XDG_CONFIG_HOME', '~/.config')}/config.toml"))
-    if named and not creates_file and not path.exists():
-        raise UsageError(f"there is no configuration file at {path}")
-    stored = _read(path)
-    _check_keys(path, stored, flags, others)
-
-    settings = argparse.Namespace(**given)
-    _apply_variables(_undecided(flags, settings), settings)
-    from_variables = frozenset(vars(settings).keys() - given.keys())
-    _apply_file(_undecided(flags, settings), settings, path, stored)
-    origins = {"config": path, "given": frozenset(given), "from_variables": from_variables}
-    return argparse.Namespace(**vars(args) | vars(settings) | origins)
-
-
-def faults_of(path: Path, parsers: Iterable[argparse.ArgumentParser]) -> list[str]:
-    """What these commands would refuse in the file. A command reads only its own keys' values."""
-    stored, faults = _read(path), []
-    for flag in _all_flags(parsers):
-        try:
-            _apply_file([flag], argparse.Namespace(), path, stored)
-        except UsageError as error:
-            faults.append(str(error))
-    return list(dict.fromkeys(faults))
-
-
-def _undecided(flags: Iterable[_Flag], settings: argparse.Namespace) -> list[_Flag]:
-    decided = vars(settings).keys() - _ADDED_UP
-    return [flag for flag in flags if not flag.marked and flag.action.dest not in decided]
-
-
-def _apply_variables(flags: Iterable[_Flag], settings: argparse.Namespace) -> None:
-    for flag in flags:
-        if text := os.environ.get(flag.variable, "").strip():
-            if not flag.is_setting:
-                raise _only_a_flag(flag.key, flag.variable)
-            _apply(flag, _from_variable(flag, text), settings, flag.variable, None)
-
-
-def _apply_file(
-    flags: Iterable[_Flag], settings: argparse.Namespace, path: Path, stored: Mapping[str, Any]
-) -> None:
-    for flag in flags:
-        if flag.key in stored and flag.is_setting:
-            _apply(flag, stored[flag.key], settings, f"`{flag.key}` in {path}", path.parent)
-
-
-def _given(
-    root: argparse.ArgumentParser, arguments: Sequence[str]
-) -> tuple[dict[str, Any], list[_Flag]]:
-    """What the arguments themselves say, and the flags of the chosen subcommand and its parents."""
-    dests = set()
-    for chain in _chains(root):
-        flags = {flag.key: flag for parser in chain for flag in _flags(parser)}
-        chain[-1].set_defaults(_flags=list(flags.values()))
-        for action in chain[-1]._actions:
-            if action.option_strings:
-                action.default = argparse.SUPPRESS
-                chain[-1]._defaults.pop(action.dest, None)
-                dests.add(action.dest)
-    parsed = vars(root.parse_args(arguments))
-    return {dest: parsed[dest] for dest in dests & parsed.keys()}, parsed["_flags"]
-
-
-def _chains(*chain: argparse.ArgumentParser) -> Iterator[Sequence[argparse.ArgumentParser]]:
-    """Each way from a command down to one of its subcommands, or to itself."""
-    yield chain
-    for action in chain[-1]._actions:
-        if isinstance(action, argparse._SubParsersAction):
-            for child in action.choices.values():
-                yield from _chains(*chain, child)
-
-
-def _flags(parser: argparse.ArgumentParser) -> Iterator[_Flag]:
-    for action in parser._actions:
-        for name in action.option_strings:
-            if name.startswith("--") and name != "--help":
-                yield _Flag(name[2:], action, parser)
-
-
-def _all_flags(parsers: Iterable[argparse.ArgumentParser]) -> Iterator[_Flag]:
-    for parser in parsers:
-        for chain in _chains(parser):
-            yield from _flags(chain[-1])
-
-
-def setting_keys(parsers: Iterable[argparse.ArgumentParser]) -> dict[str, bool]:
-    """Each long flag of these commands, and whether any of them takes it as a setting."""
-    keys: dict[str, bool] = {}
-    for flag in _all_flags(parsers):
-        keys[flag.key] = keys.get(flag.key, False) or flag.is_setting
-    return keys
-
-
 def _read(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(read_text(path))
@@ -204,101 +234,71 @@ def _read(path: Path) -> dict[str, Any]:
         ) from None
 
 
-def _check_keys(
-    path: Path,
-    stored: Mapping[str, Any],
-    flags: Collection[_Flag],
-    others: Callable[[], Iterable[argparse.ArgumentParser]],
-) -> None:
-    own = {flag.key for flag in flags if flag.is_setting}
-    if not (unusual := [key for key in stored if key not in own and key not in USUAL_KEYS]):
-        return
+def load(
+    ctx: click.Context, named: str | None, *, must_exist: bool, import_commands: Callable[[], None]
+) -> Path:
+    """Make the file the command's `default_map`, and refuse what cannot be a setting."""
+    named = named or _text_of("COLDSNAP_CONFIG")
+    path = Path(absolute(named or f"{xdg_folder('XDG_CONFIG_HOME', '~/.config')}/config.toml"))
+    if named and must_exist and not path.exists():
+        raise UsageError(f"there is no configuration file at {path}")
+    stored = _read(path)
+    flags = [each for each in ctx.command.params if isinstance(each, Flag)]
+    in_variables = {key for each in flags for key in each.keys if _text_of(_variable_of(key))}
+    if {*stored, *in_variables} - _keys(_settings(_declared)):
+        import_commands()  # Slow, but only another command can still know the key.
+    settings = _keys(_settings(_declared))
+    for key in stored:
+        if key not in settings:
+            raise _wrong_key(key, stored[key], path, settings)
+    if wrong := in_variables - settings:
+        raise _only_a_flag(min(wrong), _variable_of(min(wrong)))
+    # Functions, so that a value which a flag or a variable replaces is never judged.
+    ctx.default_map = {
+        str(each.name): partial(each.value_from_file, path, stored)
+        for each in _settings(flags)
+        if stored.keys() & each.keys
+    }
+    return path
+
+
+def faults_of(path: Path) -> list[str]:
+    """The values that an imported command would refuse. Each reads only those of its own keys."""
+    stored, faults = _read(path), []
+    for each in _settings(_declared):
+        try:
+            each.value_from_file(path, stored)
+        except UsageError as error:
+            faults.append(str(error))
+    return list(dict.fromkeys(faults))
+
+
+def _settings(flags: Iterable[Flag]) -> list[Setting]:
+    return [each for each in flags if isinstance(each, Setting)]
+
+
+def _keys(flags: Iterable[Flag]) -> set[str]:
+    return {key for each in flags for key in each.keys}
+
+
+def _wrong_key(key: str, value: object, path: Path, settings: set[str]) -> UsageError:
     from difflib import get_close_matches
 
-    keys = setting_keys(others())
-    for key in unusual:
-        spelled = key.lower().replace("_", "-").lstrip("-")
-        if spelled.replace("-", "").endswith("apikey"):
-            raise UsageError(
-                f"`{key}` in {path}: the file holds no API key. Remove it, and set COLDSNAP_API_KEY"
-            )
-        if key not in keys:
-            close = get_close_matches(spelled, [each for each in keys if keys[each]], 1, 0.7)
-            if isinstance(stored[key], dict):
-                hint = "Keys go at the top of the file, under no [heading]"
-            else:
-                hint = f"Did you mean `{close[0]}`?" if close else "The keys are the long flags"
-            raise UsageError(f"unknown key `{key}` in {path}. {hint}")
-        if not keys[key]:
-            raise _only_a_flag(key, f"`{key}` in {path}")
+    origin, spelled = f"`{key}` in {path}", key.lower().replace("_", "-").lstrip("-")
+    if spelled.replace("-", "").endswith("apikey"):
+        return UsageError(
+            f"{origin}: the file holds no API key. Remove it, and set COLDSNAP_API_KEY"
+        )
+    if key == "config" or key in _keys(_declared):
+        return _only_a_flag(key, origin)
+    if isinstance(value, dict):
+        hint = "Keys go at the top of the file, under no [heading]"
+    elif close := get_close_matches(spelled, settings, 1, 0.7):
+        hint = f"Did you mean `{close[0]}`?"
+    else:
+        hint = "The keys are the long flags"
+    return UsageError(f"unknown key {origin}. {hint}")
 
 
 def _only_a_flag(key: str, origin: str) -> UsageError:
     return UsageError(f"remove {origin}: --{key} is only taken from the command line, run by run")
-
-
-def _from_variable(flag: _Flag, text: str) -> object:
-    if flag.action.nargs == 0:
-        return _BOOLEANS.get(text.lower(), text)
-    if _repeats(flag.action) and text.startswith("["):  # No separator is safe in paths and URLs.
-        try:
-            return tomllib.loads(f"value = {text}")["value"]
-        except (ValueError, RecursionError):
-            raise UsageError(f'{flag.variable} must be one value, or ["a", "b"]') from None
-    return text
-
-
-def _repeats(action: argparse.Action) -> bool:
-    return isinstance(action, argparse._AppendAction)
-
-
-def _apply(
-    flag: _Flag, value: object, settings: argparse.Namespace, origin: str, folder: Path | None
-) -> None:
-    action, name = flag.action, f"--{flag.key}"
-    if action.nargs == 0:
-        if not isinstance(value, bool):
-            raise UsageError(f"{origin} must be true or false")
-        if isinstance(action, argparse.BooleanOptionalAction):
-            setattr(settings, action.dest, value != flag.key.startswith("no-"))
-        elif value:
-            action(flag.parser, settings, [], name)
-        else:
-            setattr(settings, action.dest, not action.const)
-        return
-    for each in value if isinstance(value, list) and _repeats(action) else [value]:
-        text = _as_text(each, origin)
-        try:
-            if folder and text and flag.key in _PLACES:
-                text = _from_folder(flag.key, text, folder)
-            converted = flag.parser._get_values(action, [text])
-        except SourceNotFound as error:
-            raise UsageError(f"{origin}: {error}") from None
-        except argparse.ArgumentError as error:
-            why = "a URL is not understood here" if as_url(text) else error.message
-            raise UsageError(f"{origin}: {why}") from None
-        action(flag.parser, settings, converted, name)
-    if value == [] and not hasattr(settings, action.dest):
-        setattr(settings, action.dest, [])
-
-
-def _as_text(value: object, origin: str) -> str:
-    """As it would be typed after the flag."""
-    if isinstance(value, list):
-        raise UsageError(f"{origin} takes one value, not a list")
-    if isinstance(value, bool):
-        raise UsageError(f"{origin} takes a value, not true or false")
-    if isinstance(value, dict):
-        if origin.startswith("`extra-body`"):
-            return json.dumps(value, default=str)
-        raise UsageError(f"{origin} takes a value. Keys go at the top, under no [heading]")
-    if "\0" in (text := value.isoformat() if isinstance(value, date) else str(value)):
-        raise UsageError(f"{origin} holds a NUL character")
-    return text
-
-
-def _from_folder(key: str, text: str, folder: Path) -> str:
-    """A place in the file must not depend on where a command happens to run."""
-    if re.match(r"(?:[\w-]+:/*)?\$", text):  # Else it would be a folder called `$HOME`.
-        raise SourceNotFound("variables are not expanded here. Write the path, or start it with ~/")
-    return str(locate(text, str(folder))) if key == "source" else anchored(text, str(folder))

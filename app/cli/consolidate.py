@@ -1,23 +1,17 @@
 """`coldsnap consolidate`"""
 
-import argparse
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Literal
 
 from coldsnap.cli import output, review_output
-from coldsnap.cli.batch_options import add_batch_options, note_absent_exclusions, skip_from
-from coldsnap.cli.ids import complete_session
-from coldsnap.cli.into import InstructionFiles, add_into_options
+from coldsnap.cli.config import UsageError
+from coldsnap.cli.into import InstructionFiles
 from coldsnap.cli.listing import note_unavailable
-from coldsnap.cli.model_options import (
-    HOW_TO_NAME_A_MODEL,
-    add_model_options,
-    model_from,
-    reviewer_from,
-)
-from coldsnap.cli.options import UsageError, add_source_options, connect_from
+from coldsnap.cli.model import HOW_TO_NAME_A_MODEL, model_from, reviewer_from
+from coldsnap.cli.options import ConsolidateOptions, Refused, connect_from, one_of
+from coldsnap.cli.sessions import complete_session, note_absent_exclusions, skip_from
 from coldsnap.consolidation import Batch, Plan, Progress, Reviewer, ReviewFailed, StalePlan, Usage
 from coldsnap.memory.router import WorkspaceRouter
 from coldsnap.ports import BackendError
@@ -25,64 +19,42 @@ from coldsnap.reasons import advice_for_kind
 from coldsnap.wiring import Connection
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    which = parser.add_mutually_exclusive_group(required=True)
-    which.add_argument(
-        "session_id", nargs="?", metavar="ID", help="as `coldsnap list` shows it, or its start"
-    )
-    which.add_argument(
-        "--all", action="store_true", help="each eligible, idle Session, oldest first"
-    )
-    how = parser.add_mutually_exclusive_group()
-    how.add_argument(
-        "--dry-run",
-        action="store_true",
-        help="say what would be sent, with an estimate of the tokens",
-    )
-    how.add_argument("--yes", "-y", action="store_true", help="commit without asking")
-    parser.add_argument(
-        "--redo", action="store_true", help="send the named Session's reviewed turns again too"
-    )
-    parser.add_argument(
-        "--allow-empty", action="store_true", help="permit a plan that deletes every record"
-    )
-    add_into_options(parser)
-    parser.add_argument("--json", action="store_true", help="print receipts, or an error, as JSON")
-    add_batch_options(parser, "with --all")
-    add_model_options(parser)
-    add_source_options(parser)
-
-
-async def run(args: argparse.Namespace) -> int:
-    if args.redo and args.all:
+async def run(options: ConsolidateOptions) -> int:
+    """ID is as `coldsnap list` shows it, or its start."""
+    one_of({"ID": options.session_id is not None, "--all": options.all}, required=True)
+    one_of({"--dry-run": options.dry_run, "--yes": options.yes})
+    if options.redo and options.all:
         raise UsageError("--redo is not allowed with --all: name the Session to pay for again")
-    if not (args.yes or args.dry_run or (sys.stdin and sys.stdin.isatty())):
+    if not (options.yes or options.dry_run or (sys.stdin and sys.stdin.isatty())):
         raise UsageError("there is no terminal to ask on: pass --yes to commit, or --dry-run")
-    model = None if args.dry_run else model_from(args)
-    if model is None and not args.dry_run:
+    model = None if options.dry_run else model_from(options)
+    if model is None and not options.dry_run:
         raise UsageError(f"no model is configured: {HOW_TO_NAME_A_MODEL}")
 
-    async with connect_from(args, create_memory=not args.dry_run) as connection:
-        reviewer = reviewer_from(args, connection, model)
+    async with connect_from(options, create_memory=not options.dry_run) as connection:
+        reviewer = reviewer_from(options, connection, model)
         files = None
-        if args.into and not args.dry_run:
+        if options.into and not options.dry_run:
             files = InstructionFiles(
-                connection, args.into, args.max_memory_bytes, args.exclude or ()
+                connection, options.into, options.max_memory_bytes, options.exclude
             )
-        incomplete = args.all and await _lacks_a_source(connection)
+        incomplete = options.all and await _lacks_a_source(connection)
         try:
-            review = _review_all if args.all else _review_one
-            batch = await review(connection, reviewer, args, files)
+            if options.session_id is None:
+                batch = await _review_all(connection, reviewer, options, files)
+            else:
+                session_id = await complete_session(connection, options.session_id)
+                batch = await _review_one(session_id, reviewer, options, files)
         except StalePlan as refusal:
-            return review_output.refuse(refusal, as_json=args.json)
-        if isinstance(connection.memory, WorkspaceRouter) and args.all and not args.dry_run:
+            raise Refused(refusal) from None
+        if isinstance(connection.memory, WorkspaceRouter) and options.all and not options.dry_run:
             with suppress(BackendError):  # The batch has said so, and the next run tries again.
                 await connection.memory.remember()
-    _show(batch, args)
+    _show(batch, options)
     if files:
         files.report()
-    if args.json:
-        output.print_json(review_output.batch_json(batch, dry_run=args.dry_run))
+    if options.json:
+        output.print_json(review_output.batch_json(batch, dry_run=options.dry_run))
     review_output.note_skipped(batch.skipped, advice_for_kind(connection.sources, "host"))
     return output.FAILED if incomplete or (files and files.failed) else _status(batch)
 
@@ -96,14 +68,10 @@ async def _lacks_a_source(connection: Connection) -> bool:
 
 
 async def _review_one(
-    connection: Connection,
-    reviewer: Reviewer,
-    args: argparse.Namespace,
-    files: InstructionFiles | None,
+    session_id: str, reviewer: Reviewer, options: ConsolidateOptions, files: InstructionFiles | None
 ) -> Batch:
-    session_id = await complete_session(connection, args.session_id)
-    redo: Literal["all", True] = "all" if args.redo else True
-    if args.dry_run:
+    redo: Literal["all", True] = "all" if options.redo else True
+    if options.dry_run:
         return Batch(previews=(await reviewer.preview(session_id, redo=redo),))
     meter = _Meter()
     try:
@@ -113,8 +81,8 @@ async def _review_one(
         return Batch(receipts=(failure.receipt,), usage=meter.usage)
     if plan.receipt:
         output.note("This Session has not changed since its last review. --redo sends it again.")
-    if not plan.changes or await _approve(plan, args):
-        receipt = await reviewer.commit(plan, allow_empty=args.allow_empty)
+    if not plan.changes or await _approve(plan, options):
+        receipt = await reviewer.commit(plan, allow_empty=options.allow_empty)
     else:
         receipt = await reviewer.discard(plan)
     if files:
@@ -125,23 +93,23 @@ async def _review_one(
 async def _review_all(
     connection: Connection,
     reviewer: Reviewer,
-    args: argparse.Namespace,
+    options: ConsolidateOptions,
     files: InstructionFiles | None,
 ) -> Batch:
-    note_absent_exclusions(args)
+    note_absent_exclusions(options)
     meter = _Meter()
-    asks = not (args.yes or args.dry_run)
+    asks = not (options.yes or options.dry_run)
     with meter.shown("Sessions", bar=not asks):  # A bar would draw over the questions.
         batch = await reviewer.review_all(
-            idle=args.idle,
-            limit=args.limit,
-            concurrency=args.concurrency,
-            max_failures=args.max_failures,
-            allow_empty=args.allow_empty,
-            dry_run=args.dry_run,
-            skip=skip_from(args, connection),
-            since=args.since,
-            approve=(lambda plan: _approve(plan, args)) if asks else None,
+            idle=options.idle,
+            limit=options.limit,
+            concurrency=options.concurrency,
+            max_failures=options.max_failures,
+            allow_empty=options.allow_empty,
+            dry_run=options.dry_run,
+            skip=skip_from(options, connection),
+            since=options.since,
+            approve=(lambda plan: _approve(plan, options)) if asks else None,
             on_progress=meter,
             on_receipt=files.follow if files else None,
         )
@@ -150,14 +118,14 @@ async def _review_all(
     return batch
 
 
-async def _approve(plan: Plan, args: argparse.Namespace) -> bool:
-    if args.yes:
+async def _approve(plan: Plan, options: ConsolidateOptions) -> bool:
+    if options.yes:
         return True
-    on_screen = output.is_terminal() and not args.json
+    on_screen = output.is_terminal() and not options.json
     review_output.show_plan(plan, output.say if on_screen else review_output.to_stderr)
-    if plan.empties_workspace and not args.allow_empty:
+    if plan.empties_workspace and not options.allow_empty:
         return True  # The commit refuses it and says why, and the plan is kept for a second run.
-    return (await output.ask("Commit this? [y/N]") or "").lower() in ("y", "yes")
+    return await output.confirm("Commit this?")
 
 
 class _Meter:
@@ -182,21 +150,21 @@ def _tokens(usage: Usage) -> str:
     return f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
 
 
-def _show(batch: Batch, args: argparse.Namespace) -> None:
+def _show(batch: Batch, options: ConsolidateOptions) -> None:
     for receipt in batch.receipts:
-        if not args.json:
+        if not options.json:
             review_output.show_receipt(receipt)
-            if args.yes and receipt.state == "committed":
+            if options.yes and receipt.state == "committed":
                 review_output.show_changes(receipt.changes)
     review_output.note_outcomes(batch)
-    if not args.json:
+    if not options.json:
         for preview in batch.previews:
             review_output.show_preview(preview)
-    if args.dry_run:
-        (output.note if args.json else output.say)(review_output.total_in_words(batch.previews))
-        review_output.note_growth(batch.previews, args.max_request_bytes)
+    if options.dry_run:
+        (output.note if options.json else output.say)(review_output.total_in_words(batch.previews))
+        review_output.note_growth(batch.previews, options.max_request_bytes)
         output.note("Nothing was sent. `coldsnap prepare ID --evidence` prints a Session's turns.")
-    elif args.all or batch.usage != Usage():
+    elif options.all or batch.usage != Usage():
         spent = f"; {_tokens(batch.usage)}" if batch.usage != Usage() else ""
         output.note(f"{output.counted(len(batch.receipts), 'review')}{spent}.")
 

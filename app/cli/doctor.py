@@ -1,6 +1,5 @@
 """`coldsnap doctor`"""
 
-import argparse
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import combinations
@@ -8,11 +7,11 @@ from pathlib import Path
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from coldsnap.cli import config, output
-from coldsnap.cli.dispatch import parsers_with_settings
-from coldsnap.cli.endpoint import try_endpoint
+from coldsnap.cli.config import UsageError, setting
+from coldsnap.cli.dispatch import import_commands
 from coldsnap.cli.into import stranded_memory
-from coldsnap.cli.model_options import add_model_options
-from coldsnap.cli.options import UsageError, add_source_options, connect_from
+from coldsnap.cli.model import try_endpoint
+from coldsnap.cli.options import JsonOptions, ModelOptions, SourceOptions, connect_from
 from coldsnap.ports import BackendError, MissingExtra, Problem
 from coldsnap.ports.sources import Source, SourceReport
 from coldsnap.reasons import CAUSES
@@ -36,19 +35,16 @@ class _Finding(NamedTuple):
     error: str | None = None
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--quick", action="store_true", help="read only each log's header")
-    parser.add_argument("--json", action="store_true", help="print the findings as JSON")
-    add_source_options(parser)
-    add_model_options(parser)
+class DoctorOptions(JsonOptions, ModelOptions, SourceOptions):
+    quick: bool = setting(help="read only each log's header")
 
 
-async def run(args: argparse.Namespace) -> int:
-    async with connect_from(args, require_memory=False, find=True) as connection:
-        findings = await _examine_sources(connection, read_logs=not args.quick)
+async def run(options: DoctorOptions) -> int:
+    async with connect_from(options, require_memory=False, find=True) as connection:
+        findings = await _examine_sources(connection, read_logs=not options.quick)
         problems = [problem for finding in findings for problem in finding.report.problems]
         problems += await _held_twice(connection, findings)
-        warnings = _sqlite_warnings([args.memory, *(each.location.place for each in findings)])
+        warnings = _sqlite_warnings([options.memory, *(each.location.place for each in findings)])
         if connection._memory_error:
             problems.append(_memory_problem(connection._memory_error))
         else:
@@ -58,10 +54,10 @@ async def run(args: argparse.Namespace) -> int:
                 warnings += await stranded_memory(connection)
             except BackendError as error:
                 problems.append(_memory_problem(error))
-    model, faults = await _examine_model(args)
-    faults += _examine_configuration(args.config)
+    model, faults = await _examine_model(options)
+    faults += _examine_configuration(options.config)
     problems = list(dict.fromkeys(problems + faults))  # A database can be source and memory.
-    if args.json:
+    if options.json:
         output.print_json(_as_json(findings, model, problems, warnings))
     else:
         _show(findings, model, problems, warnings)
@@ -145,9 +141,9 @@ def _sqlite_warnings(places: Sequence[str | None]) -> list[str]:
     ]
 
 
-async def _examine_model(args: argparse.Namespace) -> tuple[str, list[Problem]]:
+async def _examine_model(options: DoctorOptions) -> tuple[str, list[Problem]]:
     try:
-        trial = await try_endpoint(args)
+        trial = await try_endpoint(options)
     except (UsageError, MissingExtra) as error:
         remedy = "Do as it says; until then nothing can be consolidated."
         return "unusable", [Problem(path="The model", cause=str(error), remedy=remedy)]
@@ -161,7 +157,8 @@ async def _examine_model(args: argparse.Namespace) -> tuple[str, list[Problem]]:
 
 def _examine_configuration(path: Path) -> list[Problem]:
     """Else a wrong `idle` would show only in the mail from cron."""
-    faults = config.faults_of(path, parsers_with_settings()) if path.exists() else []
+    import_commands()
+    faults = config.faults_of(path)
     remedy = "Correct it; each command that has that flag refuses to start."
     return [Problem(path="The configuration", cause=fault, remedy=remedy) for fault in faults]
 

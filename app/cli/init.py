@@ -1,20 +1,29 @@
-"""`coldsnap init`"""
+"""`coldsnap init`. It prints what to do next and does none of it: the agents' files are theirs."""
 
-import argparse
+import json
+import os
+import shlex
 import sys
-from collections.abc import Mapping
+import sysconfig
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from importlib.util import find_spec
 from pathlib import Path
+from textwrap import wrap
 from typing import Any
 
 import tomlkit
 
 from coldsnap.cli import config, output
-from coldsnap.cli.batch_options import add_history_options, note_absent_exclusions
-from coldsnap.cli.endpoint import try_endpoint
-from coldsnap.cli.init_steps import show_steps
-from coldsnap.cli.model_options import add_model_options
-from coldsnap.cli.options import UsageError, add_source_options, limits_from
+from coldsnap.cli.config import Setting, UsageError, flag
+from coldsnap.cli.model import try_endpoint
+from coldsnap.cli.options import (
+    HistoryOptions,
+    ModelOptions,
+    SourceOptions,
+    workspace_by_setting,
+)
+from coldsnap.cli.sessions import note_absent_exclusions
 from coldsnap.evidence.redaction import redact
 from coldsnap.ports import BackendError, ColdsnapError, SourceNotFound
 from coldsnap.reasons import CAUSES
@@ -29,11 +38,15 @@ from coldsnap.sources import (
     shared_memory,
 )
 from coldsnap.system.files import replace_file
-from coldsnap.wiring import open_memory
+from coldsnap.wiring import WorkspaceBy, open_memory
 
 # The endpoint was found and took the key, so the settings themselves may well be right.
 _PASSING_CAUSES = ("rate-limited", "no-usable-reply")
-_NOT_SAVED = {"check", "config", "yes"}
+
+# Claude Code passes on 8,000 characters of a hook's output whole, and cuts what is much longer.
+_HOOK_BYTES = 8000
+# DSH reads it beside AGENTS.md. Claude Code and Codex ignore it, so it switches nothing off.
+_DSH_FILE = "AGENTS.local.md"
 
 
 class _NothingWritten(ColdsnapError):
@@ -43,74 +56,68 @@ class _NothingWritten(ColdsnapError):
         super().__init__(f"{why} Nothing was written.")
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "What a flag or a variable sets is saved. Other keys of the file are kept."
-    parser.add_argument(
-        "--yes",
-        "-y",
-        action="store_true",
-        help="ask nothing; without --source, choose every home that is found",
+class InitOptions(HistoryOptions, ModelOptions, SourceOptions):
+    yes: bool = flag(
+        "--yes", "-y", help="ask nothing; without --source, choose every home that is found"
     )
-    config.per_run(
-        parser.add_argument(
-            "--no-check", dest="check", action="store_false", help="do not try the endpoint"
-        )
-    )
-    add_source_options(parser, workspace_by="git")
-    add_history_options(parser.add_argument_group("which Sessions"))
-    add_model_options(parser)
+    no_check: bool = flag(help="do not try the endpoint")
+    workspace_by: WorkspaceBy = workspace_by_setting("git")
 
 
-async def run(args: argparse.Namespace) -> int:
-    asks = not args.yes and bool(sys.stdin and sys.stdin.isatty())
-    memories = await _choose_sources(args, asks)
-    await _choose_model(args, asks)
+async def run(options: InitOptions) -> int:
+    """What a flag or a variable sets is saved. Other keys of the file are kept."""
+    asks = not options.yes and bool(sys.stdin and sys.stdin.isatty())
+    memories = await _choose_sources(options, asks)
+    await _choose_model(options, asks)
 
     # Variables too, because cron and the agents will not have them.
-    named = (args.given | args.from_variables) - _NOT_SAVED
-    settings = {name: getattr(args, name) for name in sorted(named)}
-    settings |= {"source": [str(each) for each in memories], "workspace_by": args.workspace_by}
+    settings = {
+        name: getattr(options, name)
+        for name in sorted(options.given | options.from_variables)
+        if isinstance(options.parameters.get(name), Setting)
+    }
+    settings |= {"source": [str(each) for each in memories], "workspace_by": options.workspace_by}
     # Spelled out, so that memory stays where it is when a source is added or dropped.
     own = (memory for memory in memories.values() if memory)
-    memory = args.memory or next(own, None) or shared_memory()
+    memory = options.memory or next(own, None) or shared_memory()
     settings["memory"] = anchored(memory)
-    if args.model:
-        settings |= {"base_url": args.base_url, "model": args.model}
+    if options.model:
+        settings |= {"base_url": options.base_url, "model": options.model}
     if memory not in memories.values():
-        await _try_memory(memory, args)
-    _save(args.config, settings)
-    note_absent_exclusions(args)
+        await _try_memory(memory, options)
+    _save(options.config, settings)
+    note_absent_exclusions(options)
 
     output.say()
-    output.say(f"Wrote {args.config}. No agent's files were changed.", "green")
+    output.say(f"Wrote {options.config}. No agent's files were changed.", "green")
     output.say(f"Memory is kept in {'the database' if as_url(memory) else settings['memory']}.")
-    show_steps(
+    _show_steps(
         [*memories, *found_homes()],
-        args.config,
-        has_model=bool(args.model),
-        takes_all=args.archived and not (args.since or args.exclude),
+        options.config,
+        has_model=bool(options.model),
+        takes_all=options.archived and not (options.since or options.exclude),
     )
     return output.DONE
 
 
-async def _choose_sources(args: argparse.Namespace, asks: bool) -> dict[Location, str | None]:
+async def _choose_sources(options: InitOptions, asks: bool) -> dict[Location, str | None]:
     """The chosen sources, each with the place of its own memory if it has one."""
-    if args.memory == "":
+    if options.memory == "":
         raise SourceNotFound("the memory is an empty string")
-    named = locate_all(args.source or ())
+    named = locate_all(options.source)
     chosen = {}
     for location in locate_all(map(str, named + found_homes())):
         label = f"{KINDS[location.kind].title}, {location.shown}"
         try:
-            sessions, memory = await _look_at(location, args)
+            sessions, memory = await _look_at(location, options)
         except BackendError as error:
-            if location in named and ("source" in args.given or not asks):
+            if location in named and ("source" in options.given or not asks):
                 raise
             output.say(f"{label}: cannot be used: {error}", "yellow")
             continue
         output.say(f"{label}: {output.counted(sessions, 'Session')}")
-        wanted = location in named if named else asks or args.yes
-        if asks and "source" not in args.given:
+        wanted = location in named if named else asks or options.yes
+        if asks and "source" not in options.given:
             question = "  Consolidate them? Their turns will be sent to the model."
             wanted = await _agrees(question, default=wanted)
         elif named and not wanted:
@@ -123,41 +130,41 @@ async def _choose_sources(args: argparse.Namespace, asks: bool) -> dict[Location
         raise SourceNotFound(
             "no home of DSH, Claude Code or Codex was found. Name one with --source"
         )
-    if asks or args.yes:
+    if asks or options.yes:
         raise _NothingWritten("No source was chosen.")
     raise UsageError("there is no terminal to ask on: choose with --source, or all with --yes")
 
 
-async def _look_at(location: Location, args: argparse.Namespace) -> tuple[int, str | None]:
-    async with open_source(location, quiet_for=args.quiet_for, limits=limits_from(args)) as source:
+async def _look_at(location: Location, options: InitOptions) -> tuple[int, str | None]:
+    async with open_source(location, quiet_for=options.quiet_for, limits=options.limits) as source:
         memory = location.place if isinstance(source.memory, tuple) else source.memory
         return len(await source.sessions.list_snapshots()), memory
 
 
-async def _try_memory(memory: str, args: argparse.Namespace) -> None:
+async def _try_memory(memory: str, options: InitOptions) -> None:
     """Makes a missing database: the agents will read it before anything is consolidated."""
     async with open_memory(
         (),
         memory=memory,
         create=True,
-        workspace_by=args.workspace_by,
-        direct_url=args.direct_url,
-        limits=limits_from(args),
+        workspace_by=options.workspace_by,
+        direct_url=options.direct_url,
+        limits=options.limits,
     ) as (store, _):
-        await store.read(await store.resolve(str(args.config.parent)))
+        await store.read(await store.resolve(str(options.config.parent)))
 
 
-async def _choose_model(args: argparse.Namespace, asks: bool) -> None:
-    """Leaves the choice in `args`."""
-    ask_now = asks and not {"base_url", "model"} <= args.given
+async def _choose_model(options: InitOptions, asks: bool) -> None:
+    """Leaves the choice in `options`."""
+    ask_now = asks and not {"base_url", "model"} <= options.given
     while True:
         if ask_now:
             output.note("Memory is written by a model behind any OpenAI-compatible endpoint.")
             hint = " (such as http://localhost:11434/v1; empty to choose later)"
-            question = "Base URL" if args.base_url else f"Base URL{hint}"
-            args.base_url = await _answer(question, args.base_url)
-            args.model = args.base_url and await _answer("Model name", args.model)
-        if (fault := await _fault_of_the_model(args, asks)) is None:
+            question = "Base URL" if options.base_url else f"Base URL{hint}"
+            options.base_url = await _answer(question, options.base_url)
+            options.model = options.base_url and await _answer("Model name", options.model)
+        if (fault := await _fault_of_the_model(options, asks)) is None:
             return
         if not asks:
             raise _NothingWritten(f"{fault} --no-check saves the settings untried.")
@@ -167,10 +174,10 @@ async def _choose_model(args: argparse.Namespace, asks: bool) -> None:
         ask_now = True
 
 
-async def _fault_of_the_model(args: argparse.Namespace, asks: bool) -> str | None:
+async def _fault_of_the_model(options: InitOptions, asks: bool) -> str | None:
     try:
-        _refuse_keys(args)
-        trial = await try_endpoint(args, send=args.check)
+        _refuse_keys(options)
+        trial = await try_endpoint(options, send=not options.no_check)
     except UsageError as error:
         if not asks:
             raise
@@ -178,7 +185,7 @@ async def _fault_of_the_model(args: argparse.Namespace, asks: bool) -> str | Non
     if trial is None:
         return None
     if trial.cause is None:
-        output.say(f"The model {args.model} answers.", "green")
+        output.say(f"The model {options.model} answers.", "green")
         return None
     why, remedy = CAUSES[trial.cause]
     fault = f"{why} {remedy} ({trial.cause}: {trial.detail})"
@@ -188,9 +195,9 @@ async def _fault_of_the_model(args: argparse.Namespace, asks: bool) -> str | Non
     return None
 
 
-def _refuse_keys(args: argparse.Namespace) -> None:
-    query = (args.base_url or "").partition("?")[2]
-    for name, text in ("base URL", query), ("extra body", args.extra_body or ""):
+def _refuse_keys(options: InitOptions) -> None:
+    query = (options.base_url or "").partition("?")[2]
+    for name, text in ("base URL", query), ("extra body", options.extra_body or ""):
         if redact(text) != text:
             raise UsageError(f"the {name} holds a key, which no file may: set COLDSNAP_API_KEY")
 
@@ -213,14 +220,13 @@ def _save(path: Path, settings: Mapping[str, Any]) -> None:
     """Comments and other keys stay, and so does a link into someone's dotfiles."""
     document = tomlkit.parse(config.read_text(path))
     for name, value in settings.items():
-        if isinstance(value, list):
+        if isinstance(value, list | tuple):
             value = list(dict.fromkeys(value))
         elif isinstance(value, timedelta):
             days, rest = divmod(int(value.total_seconds()), 86400)
             value = f"{int(value.total_seconds())}s" if rest else f"{days}d"
         key = name.replace("_", "-")
-        for spelling in {f"no-{key}"} & document.keys():
-            del document[spelling]
+        document.pop(f"no-{key}", None)
         document[key] = value
     try:
         data = tomlkit.dumps(document).encode()
@@ -228,3 +234,98 @@ def _save(path: Path, settings: Mapping[str, Any]) -> None:
         raise _NothingWritten("A path or a name is not UTF-8, which TOML requires.") from None
     path.parent.mkdir(parents=True, exist_ok=True)
     replace_file(path.resolve(), data)  # For the owner alone: a URL may hold a password.
+
+
+def _show_steps(homes: Sequence[Location], file: Path, *, has_model: bool, takes_all: bool) -> None:
+    """`homes` are the agents to connect. Of two of one kind, the first is named."""
+    places = dict(reversed(homes))
+    into = ["--into", _DSH_FILE] if "dsh" in places else []
+
+    def command(*arguments: str) -> list[str]:
+        # In full: an agent or cron has neither this PATH nor these variables.
+        return [*_program(), *arguments, "--config", str(file)]
+
+    _heading("1. See what the first run would cost")
+    _code(shlex.join(command("consolidate", "--all", "--dry-run")))
+    _text(
+        "That is all history, archived Sessions too. " * takes_all
+        + "For less, run `coldsnap init` again with --since 30d, --no-archived or --exclude DIR."
+    )
+
+    _heading("2. Give each agent the memory")
+    if "claude-code" in places:
+        hook = shlex.join(command("memory", "--max-memory-bytes", str(_HOOK_BYTES)))
+        hooks = {"SessionStart": [{"hooks": [{"type": "command", "command": hook}]}]}
+        _text(
+            f"Claude Code: merge this into {os.path.join(places['claude-code'], 'settings.json')}"
+        )
+        _code(json.dumps({"hooks": hooks}, ensure_ascii=False))
+        _text(
+            "Claude Code deletes its logs after 30 days, and what was not consolidated by then is "
+            "lost. `cleanupPeriodDays` in that file keeps them longer."
+        )
+    if "codex" in places:
+        program, *arguments = command("mcp")
+        server = {
+            "command": program,
+            "args": arguments,
+            "required": True,
+            "startup_timeout_sec": 30,
+        }
+        _text(f"Codex: add this to the end of {os.path.join(places['codex'], 'config.toml')}")
+        _code(tomlkit.dumps({"mcp_servers": {"coldsnap": server}}))
+        _text(
+            "`required` makes Codex wait for the memory before the first prompt. So remove these "
+            "lines before you remove coldsnap."
+        )
+        if find_spec("mcp") is None:
+            _text("First install coldsnap's `mcp` extra, which is missing here.")
+    if into:
+        _text(
+            f"DSH: the commands below keep the memory in each project's {_DSH_FILE}, which DSH "
+            "reads. Add that name to your global Git ignore file."
+        )
+    _text(
+        "Any other agent can run `coldsnap mcp`, or read a file that --into keeps. Do not use "
+        "CLAUDE.local.md or CLAUDE.md for that where a project has AGENTS.md: Claude Code then "
+        "stops reading AGENTS.md. Nor AGENTS.override.md: for Codex it replaces AGENTS.md."
+    )
+
+    _heading("3. Keep consolidation running")
+    if not has_model:
+        _text("First choose a model: run `coldsnap init` again with --base-url and --model.")
+    _text(
+        "Leave this running. It reviews each Session once it has been closed and idle a while, "
+        "and --daily-tokens N caps what it spends:"
+    )
+    _code(shlex.join(command("watch", *into)))
+    _text("Or add this line with `crontab -e`:")
+    line = shlex.join(command("consolidate", "--all", "--yes", *into))
+    _code("*/30 * * * * " + line.replace("%", r"\%"))
+    _text(
+        "If the endpoint needs a key, set COLDSNAP_API_KEY for it: in that shell, or in a line "
+        "`COLDSNAP_API_KEY=...` above it in the crontab. coldsnap's own file holds no key."
+    )
+
+
+def _program() -> list[str]:
+    script = os.path.join(sysconfig.get_path("scripts"), "coldsnap")
+    # -P: a project's own modules must not be imported just because an agent runs there.
+    return [script] if os.access(script, os.X_OK) else [sys.executable, "-P", "-m", "coldsnap"]
+
+
+def _heading(text: str) -> None:
+    output.say()
+    output.say(text, "bold")
+
+
+def _text(text: str) -> None:
+    output.say()
+    for line in wrap(text, 96, break_long_words=False, break_on_hyphens=False):
+        output.say(line)
+
+
+def _code(text: str) -> None:
+    output.say()
+    for line in text.strip().split("\n"):
+        output.say(f"    {line}", "cyan")

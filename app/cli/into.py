@@ -1,16 +1,14 @@
 """`--into NAME` of `consolidate` and `watch`: the instruction files of each Workspace."""
 
-import argparse
 import os
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from coldsnap.adapters.instruction_file.git_index import checkout_of
 from coldsnap.blocks import Blocks, block_at, located, stranded_advice
 from coldsnap.cli import output
-from coldsnap.cli.memory_options import add_budget_option
 from coldsnap.consolidation import Receipt
 from coldsnap.memory import MemoryManager
 from coldsnap.memory.git import main_checkout, worktrees_of
@@ -18,26 +16,6 @@ from coldsnap.ports import ColdsnapError, Workspace, WorkspaceUnavailable
 from coldsnap.ports._internal.paths import normal_cwd
 from coldsnap.runtime.threads import run_blocking
 from coldsnap.wiring import Connection
-
-
-def file_name(text: str) -> str:
-    path = PurePath(text)
-    if path.is_absolute() or ".." in path.parts or not path.parts or text.startswith("~"):
-        raise argparse.ArgumentTypeError(
-            f"{text!r} must name a file inside each Workspace's directory, such as AGENTS.local.md"
-        )
-    return text
-
-
-def add_into_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--into",
-        type=file_name,
-        action="append",
-        metavar="NAME",
-        help="keep the memory in this instruction file of each Workspace; may be repeated",
-    )
-    add_budget_option(parser)
 
 
 class InstructionFiles:

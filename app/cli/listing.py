@@ -1,17 +1,17 @@
 """`coldsnap list`"""
 
-import argparse
 import re
 import time
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+import click
+
 from coldsnap.cli import output
-from coldsnap.cli.config import per_run
-from coldsnap.cli.directories import Folders, cwds_of, workspace_labels
-from coldsnap.cli.ids import shortened
-from coldsnap.cli.options import add_source_options, connect_from, count, directory
+from coldsnap.cli.config import Options, flag
+from coldsnap.cli.options import JsonOptions, SourceOptions, connect_from, count, directory
+from coldsnap.cli.sessions import DirectoryFilter, cwds_of, shortened, workspace_labels
 from coldsnap.ports import Catalog, CatalogRow
 from coldsnap.ports._internal.text import printable
 from coldsnap.ports.sources import Source
@@ -24,37 +24,29 @@ _ACCENTS = re.compile("[\u0300-\u036f]")
 _SETTLED = ("committed", "no-change", "undone", "forgotten")
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print the catalog's wire form")
-    only = parser.add_argument_group("only Sessions")
-    for action in (
-        only.add_argument(
-            "--kind", action="append", choices=list(KINDS), help="of this kind of source"
-        ),
-        only.add_argument(
-            "--cwd", type=directory, metavar="DIR", help="that ran in or below this directory"
-        ),
-        only.add_argument(
-            "--query", metavar="TEXT", help="with these words in the title, Workspace name or id"
-        ),
-        only.add_argument(
-            "--needs-review",
-            action="store_true",
-            help="that are eligible, no subagent's, and not reviewed since their last write",
-        ),
-        only.add_argument("--limit", type=count, metavar="N", help="that are the newest N"),
-    ):
-        per_run(action)
-    add_source_options(parser)
+class _ListFilters(Options, heading="Only Sessions"):
+    kind: tuple[str, ...] = flag(type=click.Choice(list(KINDS)), help="of this kind of source")
+    cwd: str | None = flag(
+        type=directory, metavar="DIR", help="that ran in or below this directory"
+    )
+    query: str | None = flag(help="with these words in the title, Workspace name or id")
+    needs_review: bool = flag(
+        help="that are eligible, no subagent's, and not reviewed since their last write"
+    )
+    limit: int | None = flag(type=count, metavar="N", help="that are the newest N")
 
 
-async def run(args: argparse.Namespace) -> int:
-    async with connect_from(args, find=True) as connection:
+class ListOptions(JsonOptions, _ListFilters, SourceOptions):
+    pass
+
+
+async def run(options: ListOptions) -> int:
+    async with connect_from(options, find=True) as connection:
         catalog = await connection.catalog.list()
-        labelled = args.query or not args.json
+        labelled = options.query or not options.json
         labels = await workspace_labels(connection, catalog.sessions) if labelled else {}
-        rows = await _chosen(connection, catalog.sessions, labels, args)
-    if args.json:
+        rows = await _chosen(connection, catalog.sessions, labels, options)
+    if options.json:
         shown = catalog.model_copy(update={"sessions": tuple(rows)})
         output.print_json_lines([shown.model_dump_json(by_alias=True).encode()])
     elif not catalog.sessions:
@@ -87,20 +79,20 @@ async def _chosen(
     connection: Connection,
     rows: Sequence[CatalogRow],
     labels: Mapping[str, str],
-    args: argparse.Namespace,
+    options: ListOptions,
 ) -> Sequence[CatalogRow]:
-    if args.kind:
-        rows = [row for row in rows if row.source in args.kind]
-    if args.needs_review:
+    if options.kind:
+        rows = [row for row in rows if row.source in options.kind]
+    if options.needs_review:
         rows = [row for row in rows if _needs_review(row)]
-    if args.query:
-        words = _folded(args.query).split()
+    if options.query:
+        words = _folded(options.query).split()
         texts = (_folded(f"{r.title or ''} {_workspace(r, labels)} {r.session_id}") for r in rows)
         rows = [r for r, text in zip(rows, texts, strict=True) if all(w in text for w in words)]
-    if args.cwd:
-        folder, cwds = Folders(connection, [args.cwd]), await cwds_of(connection)
+    if options.cwd:
+        folder, cwds = DirectoryFilter(connection, [options.cwd]), await cwds_of(connection)
         rows = [row for row in rows if await folder.hold(row, cwds.get(row.session_id))]
-    return rows[: args.limit]
+    return rows[: options.limit]
 
 
 def _needs_review(row: CatalogRow) -> bool:

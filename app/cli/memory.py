@@ -1,81 +1,124 @@
-"""`coldsnap memory`, and its subcommands that only read."""
+"""The commands that read memory and no Session: `memory`, some of its subcommands, and `mcp`."""
 
-import argparse
+import signal
 import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from importlib.util import find_spec
 
-from coldsnap.blocks import block_at, left_out_advice, skipped_advice, stranded_advice
-from coldsnap.cli import memory_changes, output
-from coldsnap.cli.config import per_run
-from coldsnap.cli.memory_options import (
-    Action,
-    OpenMemory,
-    add_budget_option,
-    add_place_options,
-    opened,
+from coldsnap.blocks import Blocks, block_at, left_out_advice, skipped_advice, stranded_advice
+from coldsnap.cli import output
+from coldsnap.cli.config import argument, flag
+from coldsnap.cli.options import (
+    BudgetOptions,
+    JsonOptions,
+    MemoryOptions,
+    Refused,
+    count,
+    open_memory_from,
     path,
 )
-from coldsnap.cli.options import UsageError, count
-from coldsnap.cli.review_output import refuse
-from coldsnap.memory import GLOBAL, Found, LogEntry
+from coldsnap.memory import (
+    GLOBAL,
+    Found,
+    LogEntry,
+    MemoryManager,
+    NothingToMove,
+    NothingToUndo,
+    RecordExists,
+    RecordNotFound,
+    ReviewNotFound,
+    UndoConflict,
+)
 from coldsnap.memory.wire import record_json
+from coldsnap.ports import TargetConflict, Workspace
 from coldsnap.ports._internal.text import visible
+from coldsnap.ports.errors import MissingExtra
+from coldsnap.ports.reviews import ReviewStore
+from coldsnap.runtime.tasks import finish
+
+_REFUSALS = (
+    NothingToMove,
+    NothingToUndo,
+    RecordExists,
+    RecordNotFound,
+    ReviewNotFound,
+    TargetConflict,
+    UndoConflict,
+)
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(action=_show)
-    parser.add_argument("--query", metavar="TEXT", help="over the budget, keep what bears on this")
-    into = parser.add_argument(
-        "--into",
+@dataclass(frozen=True)
+class OpenMemory:
+    """The store that the options name, and the Workspace of `--cwd`."""
+
+    manager: MemoryManager
+    reviews: ReviewStore
+    blocks: Blocks
+    cwd: str
+    workspace: Workspace
+
+    @asynccontextmanager
+    async def changing(
+        self, *workspaces: Workspace, everywhere: bool = False
+    ) -> AsyncIterator[None]:
+        """Bring their blocks in step afterwards, also after a Ctrl-C that came too late.
+
+        Unknown blocks are looked for first, while the records still show whose they are.
+        """
+        await self.blocks.adopt(self.workspace, self.cwd)
+        if others := {each.id for each in workspaces} - {self.workspace.id, GLOBAL.id}:
+            for info in await self.manager.workspaces():
+                if info.workspace.id in others and info.directory:
+                    await self.blocks.adopt(info.workspace, info.directory)
+        try:
+            yield
+        finally:
+            everywhere = everywhere or GLOBAL in workspaces
+            await finish(self.blocks.refresh, None if everywhere else workspaces)
+
+    def report(self) -> int:
+        """Say what happened to the blocks. Gives the exit status."""
+        for note in dict.fromkeys([*self.blocks.notes, *self.blocks.warnings]):
+            output.note(note)
+        return output.FAILED if self.blocks.failed else output.DONE
+
+
+@asynccontextmanager
+async def opened(options: MemoryOptions, *, create: bool = False) -> AsyncIterator[OpenMemory]:
+    try:
+        async with open_memory_from(options, create=create) as (store, reviews):
+            manager = MemoryManager(store, reviews, global_memory=True)
+            workspace = await manager.resolve(options.cwd)
+            yield OpenMemory(manager, reviews, Blocks(manager, reviews), options.cwd, workspace)
+    except _REFUSALS as refusal:
+        raise Refused(refusal) from None
+
+
+class ShowOptions(BudgetOptions, MemoryOptions):
+    query: str | None = flag(help="over the budget, keep what bears on this")
+    into: tuple[str, ...] = flag(
         type=path,
-        action="append",
         metavar="FILE",
         help="keep the memory in one marked block of this file; may be repeated",
     )
-    per_run(into)
-    add_budget_option(parser)
-    add_place_options(parser)
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-
-    def command(name: str, action: Action, summary: str) -> argparse.ArgumentParser:
-        description = f"{summary[0].upper()}{summary[1:]}."
-        added = commands.add_parser(name, help=summary, description=description, allow_abbrev=False)
-        added.set_defaults(action=action)
-        add_place_options(added)
-        return added
-
-    search = command("search", _search, "find records, best match first")
-    search.add_argument("words", nargs="+", metavar="QUERY")
-    per_run(search.add_argument("--limit", type=count, default=10, metavar="N", help="default: 10"))
-    log = command("log", _log, "list every change, newest first")
-    workspaces = command("workspaces", _workspaces, "list the store's Workspaces")
-    for each in search, log, workspaces:
-        each.add_argument("--json", action="store_true", help="print JSON")
-    memory_changes.configure(command)
 
 
-async def run(args: argparse.Namespace) -> int:
-    action: Action = args.action
-    if action is not _show and (args.into or args.query):
-        raise UsageError("--into and --query are for `coldsnap memory` with no command")
-    try:
-        return await action(args)
-    except memory_changes.REFUSALS as refusal:
-        return refuse(refusal, as_json=getattr(args, "json", False))
-
-
-async def _show(args: argparse.Namespace) -> int:
-    async with opened(args) as memory:
-        manager, workspace, budget = memory.manager, memory.workspace, args.max_memory_bytes
-        if args.into:
+async def show(options: ShowOptions) -> int:
+    async with opened(options) as memory:
+        manager, workspace, budget = memory.manager, memory.workspace, options.max_memory_bytes
+        if options.into:
             blocks = [
-                block_at(file, workspace, max_bytes=budget, query=args.query) for file in args.into
+                block_at(file, workspace, max_bytes=budget, query=options.query)
+                for file in options.into
             ]
             await _note_state(memory, skipped=False)
-            written = await memory.blocks.write(blocks, args.cwd)
+            written = await memory.blocks.write(blocks, options.cwd)
             if written == len(blocks) and not memory.blocks.notes:
-                memory.blocks.notes += [f"{file} is up to date." for file in args.into]
+                memory.blocks.notes += [f"{file} is up to date." for file in options.into]
             return memory.report()
-        rendered = await manager.render(workspace, query=args.query, max_bytes=budget)
+        rendered = await manager.render(workspace, query=options.query, max_bytes=budget)
         sys.stdout.buffer.write(rendered.text.encode())
         if rendered.left_out:
             output.note(left_out_advice(rendered))
@@ -99,15 +142,24 @@ async def _note_state(memory: OpenMemory, *, skipped: bool = True) -> bool:
     return False
 
 
-async def _search(args: argparse.Namespace) -> int:
-    async with opened(args) as memory:
-        hits = await memory.manager.search(memory.workspace, " ".join(args.words), args.limit)
-        if args.json:
+class ReportOptions(JsonOptions, MemoryOptions):
+    pass
+
+
+class SearchOptions(ReportOptions):
+    words: tuple[str, ...] = argument("QUERY...")
+    limit: int = flag(type=count, default="10", metavar="N", help="the most records to print")
+
+
+async def search(options: SearchOptions) -> int:
+    async with opened(options) as memory:
+        hits = await memory.manager.search(memory.workspace, " ".join(options.words), options.limit)
+        if options.json:
             output.print_json({"records": [record_json(hit) for hit in hits]})
         else:
             for hit in hits:
                 _show_hit(hit)
-        if await _note_state(memory) and not (hits or args.json):
+        if await _note_state(memory) and not (hits or options.json):
             output.note("No record matches.")
     return output.DONE
 
@@ -122,14 +174,14 @@ def _show_hit(hit: Found) -> None:
     output.say()
 
 
-async def _log(args: argparse.Namespace) -> int:
-    async with opened(args) as memory:
+async def log(options: ReportOptions) -> int:
+    async with opened(options) as memory:
         entries = [*await memory.manager.log(memory.workspace), *await memory.manager.log(GLOBAL)]
     entries.sort(key=lambda entry: entry.date or "", reverse=True)
-    if args.json:
+    if options.json:
         output.print_json({"entries": [_entry_json(entry) for entry in entries]})
     elif not entries:
-        output.note(f"The memory of {args.cwd} has no history.")
+        output.note(f"The memory of {options.cwd} has no history.")
     else:
         for entry in entries:
             _show_entry(entry)
@@ -155,10 +207,10 @@ def _show_entry(entry: LogEntry) -> None:
         output.say(f"  {change.action} {change.name}")
 
 
-async def _workspaces(args: argparse.Namespace) -> int:
-    async with opened(args) as memory:
+async def workspaces(options: ReportOptions) -> int:
+    async with opened(options) as memory:
         infos = await memory.manager.workspaces()
-    if args.json:
+    if options.json:
         listed = [
             info.workspace.model_dump(include={"id", "name"})
             | info.model_dump(include={"directory", "records", "stranded"})
@@ -180,4 +232,21 @@ async def _workspaces(args: argparse.Namespace) -> int:
     for info in infos:
         if info.stranded:
             output.note(stranded_advice(info))
+    return output.DONE
+
+
+class McpOptions(BudgetOptions, MemoryOptions):
+    pass
+
+
+async def serve_mcp(options: McpOptions) -> int:
+    if find_spec("mcp") is None:
+        raise MissingExtra("mcp")
+    from coldsnap.mcp.server import build_server
+
+    async with opened(options) as memory:
+        server = await build_server(memory.manager, options.cwd, max_bytes=options.max_memory_bytes)
+        # The SDK reads stdin in a thread that no cancellation ends, and we have no write to finish.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        await server.run_stdio_async()
     return output.DONE

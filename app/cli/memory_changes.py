@@ -1,73 +1,96 @@
-"""The subcommands of `coldsnap memory` that change it. Each then refreshes the blocks."""
+"""`undo`, and the subcommands of `memory` that change it. Each then refreshes the blocks."""
 
-import argparse
+import os
+import shlex
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import AsyncExitStack, contextmanager
-from typing import get_args
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from functools import partial
+from typing import Protocol, get_args
 
 import anyio
+import click
 
 from coldsnap.blocks import skipped_advice
-from coldsnap.cli import memory_forget, output
-from coldsnap.cli.config import per_run
-from coldsnap.cli.memory_editor import edited
-from coldsnap.cli.memory_options import Action, OpenMemory, opened
-from coldsnap.cli.options import UsageError, directory, limits_from
-from coldsnap.cli.review_output import show_changes
-from coldsnap.memory import GLOBAL, LogEntry, NothingToMove, RecordExists, RecordNotFound
-from coldsnap.ports import MemoryRecord, TargetConflict, Workspace
+from coldsnap.cli import output
+from coldsnap.cli.config import UsageError, argument, flag
+from coldsnap.cli.memory import OpenMemory, opened
+from coldsnap.cli.options import JsonOptions, MemoryOptions, connect_from, directory, one_of
+from coldsnap.cli.review_output import receipt_json, show_changes
+from coldsnap.cli.sessions import complete
+from coldsnap.consolidation.results import receipt_of
+from coldsnap.journal.changes import inverted
+from coldsnap.journal.review import Review
+from coldsnap.journal.store import Journal
+from coldsnap.memory import GLOBAL, Forgotten, LogEntry, RecordNotFound
+from coldsnap.ports import (
+    BackendError,
+    ColdsnapError,
+    Limits,
+    MemoryRecord,
+    SessionRefused,
+    SourceNotFound,
+    UnreadableRecord,
+    Workspace,
+)
 from coldsnap.ports.memory import RecordType
 from coldsnap.runtime.tasks import finish
 from coldsnap.runtime.threads import run_blocking
 
-REFUSALS = (NothingToMove, RecordExists, RecordNotFound, TargetConflict)
+_TYPES = click.Choice(get_args(RecordType))
 
 
-def configure(command: Callable[[str, Action, str], argparse.ArgumentParser]) -> None:
-    add = command("add", _add, "remember something")
-    add.add_argument("text", metavar="TEXT", help="or - to read it from stdin")
-    add.add_argument("--name", help="such as use-tabs (default: made from the text)")
-    edit = command("edit", _edit, "change a record, in your editor unless options say how")
-    edit.add_argument("name", metavar="NAME")
-    per_run(edit.add_argument("--text", help="the new content, or - to read it from stdin"))
-    for each in add, edit:
-        per_run(each.add_argument("--description", metavar="LINE", help="a summary"))
-        per_run(each.add_argument("--type", choices=get_args(RecordType)))
-    add.set_defaults(type="feedback")
-    remove = command("remove", _remove, "delete a record, in a way that `undo` takes back")
-    remove.add_argument("name", metavar="NAME")
-    forget = command("forget", memory_forget.run, "erase for good, from the history too")
-    memory_forget.configure(forget)
-    for each in add, edit, remove, forget:
-        each.add_argument(
-            "--global", dest="is_global", action="store_true", help="in every Workspace's memory"
-        )
-    move = command("move", _move, "move or merge a Workspace's memory, with its history")
-    move.add_argument("old", type=directory, metavar="OLD_DIR")
-    move.add_argument("new", type=directory, metavar="NEW_DIR")
+class ScopeOptions(MemoryOptions):
+    is_global: bool = flag("--global", help="in every Workspace's memory")
 
 
-async def _add(args: argparse.Namespace) -> int:
-    text = await _text(args.text)
-    async with opened(args, create=True) as memory:
-        workspace = GLOBAL if args.is_global else memory.workspace
+class AddOptions(ScopeOptions):
+    text: str = argument("TEXT")
+    name: str | None = flag(metavar="NAME", help="such as use-tabs  [default: made from the text]")
+    description: str | None = flag(metavar="LINE", help="a summary")
+    type: RecordType = flag(type=_TYPES, default="feedback")
+
+
+async def add(options: AddOptions) -> int:
+    """A TEXT of - is read from stdin."""
+    text = await _text(options.text)
+    async with opened(options, create=True) as memory:
+        workspace = GLOBAL if options.is_global else memory.workspace
         async with memory.changing(workspace):
             with _usage():
                 entry = await memory.manager.add(
-                    workspace, text, name=args.name, description=args.description, type=args.type
+                    workspace,
+                    text,
+                    name=options.name,
+                    description=options.description,
+                    type=options.type,
                 )
             _show(entry)
-        await _warn_if_missing(args.cwd)
+        await _warn_if_missing(options.cwd)
         return memory.report()
 
 
-async def _edit(args: argparse.Namespace) -> int:
-    async with opened(args) as memory, AsyncExitStack() as stack:
-        workspace, old = await _find(memory, args)
-        text, description, type = args.text and await _text(args.text), args.description, args.type
+class RecordOptions(ScopeOptions):
+    name: str = argument("NAME")
+
+
+class EditOptions(RecordOptions):
+    text: str | None = flag(help="the new content, or - to read it from stdin")
+    description: str | None = flag(metavar="LINE", help="a summary")
+    type: RecordType | None = flag(type=_TYPES)
+
+
+async def edit(options: EditOptions) -> int:
+    async with opened(options) as memory, AsyncExitStack() as stack:
+        workspace, old = await _find(memory, options)
+        text, description, type = (
+            options.text and await _text(options.text),
+            options.description,
+            options.type,
+        )
         if (text, description, type) == (None, None, None):
-            new = await stack.enter_async_context(edited(old, limits_from(args)))
+            new = await stack.enter_async_context(_edited(old, options.limits))
             text, type = new.content, new.type
             description = None if new.description == old.description else new.description
         async with memory.changing(workspace):
@@ -87,37 +110,94 @@ async def _edit(args: argparse.Namespace) -> int:
         return memory.report()
 
 
-async def _remove(args: argparse.Namespace) -> int:
-    async with opened(args) as memory:
-        workspace, record = await _find(memory, args)
+@asynccontextmanager
+async def _edited(record: MemoryRecord, limits: Limits) -> AsyncIterator[MemoryRecord]:
+    """The record as it was saved. If that or the block fails, the user's file is kept and named."""
+    from coldsnap.adapters.markdown.rendering import render_record  # Imports yaml.
+
+    command, before = _editor(), render_record(record, None, limits)
+    descriptor, name = tempfile.mkstemp(prefix=f"{record.name[:64]}-", suffix=".md")
+    os.close(descriptor)
+    file, stored = anyio.Path(name), False
+    try:
+        await file.write_bytes(before)
+        # Through a shell, as Git runs it: the variable may hold arguments.
+        line = f"{command} {shlex.quote(name)}"
+        ended = await anyio.run_process(line, stdout=None, stderr=None, check=False)
+        if ended.returncode:
+            raise EditorFailed(f"{command} ended with status {ended.returncode}; nothing changed")
+        yield _parsed(record, await file.read_bytes(), limits)
+        stored = True
+    finally:
+        with anyio.CancelScope(shield=True):
+            if stored or not await file.exists() or await file.read_bytes() == before:
+                await file.unlink(missing_ok=True)
+            else:
+                output.note(f"Your text is kept in {name}")
+
+
+class EditorFailed(ColdsnapError):
+    code = "editor-failed"
+
+
+def _editor() -> str:
+    if command := os.environ.get("VISUAL") or os.environ.get("EDITOR"):
+        return command
+    if sys.stdin and sys.stdin.isatty():
+        return "vi"
+    raise UsageError("there is no editor to open: set $EDITOR, or pass --text")
+
+
+def _parsed(old: MemoryRecord, data: bytes, limits: Limits) -> MemoryRecord:
+    from coldsnap.adapters.markdown.records import decode, parse_record
+
+    text = decode(data).removeprefix("\ufeff")
+    if not text.strip():
+        raise UsageError("the file is empty, so nothing changed; `memory remove` deletes a record")
+    if not text.lstrip().startswith("---"):  # Everything was replaced, by the content alone.
+        return old.model_copy(update={"content": text.replace("\r\n", "\n")})
+    try:
+        return parse_record(old.name, data, limits).record
+    except UnreadableRecord as error:
+        raise UnreadableRecord(f"{old.name} was not changed: {error}") from None
+
+
+async def remove(options: RecordOptions) -> int:
+    async with opened(options) as memory:
+        workspace, record = await _find(memory, options)
         async with memory.changing(workspace):
             _show(await memory.manager.remove(workspace, record.name))
         return memory.report()
 
 
-async def _move(args: argparse.Namespace) -> int:
-    async with opened(args) as memory:
-        moved = await memory.manager.move(args.old, args.new)
-        output.say(f"Moved {output.counted(len(moved.records), 'record')} to {args.new}.")
+class MoveOptions(MemoryOptions):
+    old: str = argument("OLD_DIR", type=directory)
+    new: str = argument("NEW_DIR", type=directory)
+
+
+async def move(options: MoveOptions) -> int:
+    async with opened(options) as memory:
+        moved = await memory.manager.move(options.old, options.new)
+        output.say(f"Moved {output.counted(len(moved.records), 'record')} to {options.new}.")
         for name, new_name in moved.renamed.items():
             output.say(f"Both had a record named {name}; the moved one is now {new_name}.")
         memory.blocks.warnings += skipped_advice(moved.skipped)
-        await finish(memory.blocks.move, moved.old, moved.new, args.old, args.new)
-        await _warn_if_missing(args.new)
+        await finish(memory.blocks.move, moved.old, moved.new, options.old, options.new)
+        await _warn_if_missing(options.new)
         return memory.report()
 
 
-async def _warn_if_missing(directory: str) -> None:
+async def _warn_if_missing(place: str) -> None:
     """Probably a typing error, but a shared store may serve other machines."""
-    if not await anyio.Path(directory).is_dir():
-        output.note(f"warning: there is no directory {directory} on this machine.")
+    if not await anyio.Path(place).is_dir():
+        output.note(f"warning: there is no directory {place} on this machine.")
 
 
-async def _find(memory: OpenMemory, args: argparse.Namespace) -> tuple[Workspace, MemoryRecord]:
+async def _find(memory: OpenMemory, options: RecordOptions) -> tuple[Workspace, MemoryRecord]:
     """The Workspace's own record, else the global one."""
-    workspace = GLOBAL if args.is_global else memory.workspace
+    workspace = GLOBAL if options.is_global else memory.workspace
     try:
-        found = await memory.manager.get(workspace, args.name)
+        found = await memory.manager.get(workspace, options.name)
     except RecordNotFound:
         for warning in skipped_advice(await memory.manager.skipped(workspace)):
             output.note(warning)
@@ -147,3 +227,123 @@ def _usage() -> Iterator[None]:
         yield
     except ValueError as error:
         raise UsageError(str(error)) from None
+
+
+class UndoOptions(JsonOptions, MemoryOptions):
+    review_id: str = argument("ID")
+
+
+async def undo(options: UndoOptions) -> int:
+    """ID is from `coldsnap memory log`, or any unique start of one."""
+    async with opened(options) as memory:
+        entry_id = complete(options.review_id, await memory.manager.entry_ids(), "change")
+        before = await memory.manager.entry(entry_id)
+        async with memory.changing(before.workspace):
+            entry = await memory.manager.undo(entry_id)
+            if options.json:
+                output.print_json(await _receipt(memory, entry))
+            elif before.state == "undone":
+                output.say(f"{entry.id} was already undone.")
+            else:
+                show_changes(inverted(entry.changes))
+                output.say(f"undone  {entry.id}", "green")
+        return memory.report()
+
+
+async def _receipt(memory: OpenMemory, entry: LogEntry) -> dict[str, object]:
+    if isinstance(review := await Journal(memory.reviews).get(entry.id), Review):
+        return receipt_json(receipt_of(review))
+    return {"reviewId": entry.id, "sessionId": None, "state": entry.state, "attempt": 1}
+
+
+class _Forget(Protocol):
+    def __call__(self, *, dry_run: bool) -> Awaitable[Forgotten]: ...
+
+
+class ForgetOptions(ScopeOptions):
+    session: str | None = flag(metavar="ID", help="all that was learned from this Session")
+    record: str | None = flag(metavar="NAME", help="every version of this record")
+    all: bool = flag(help="the Workspace's records and history")
+    yes: bool = flag("--yes", "-y", help="erase without asking")
+
+
+async def forget(options: ForgetOptions) -> int:
+    one_of(
+        {f"--{name}": name in options.given for name in ("session", "record", "all")}, required=True
+    )
+    if not (options.yes or (sys.stdin and sys.stdin.isatty())):
+        raise UsageError("there is no terminal to ask on: pass --yes to erase for good")
+    async with opened(options) as memory:
+        try:
+            subject, erase = await _choose(memory, options)
+        except RecordNotFound:
+            await memory.blocks.refresh()  # An earlier run may have been killed just before this.
+            memory.report()
+            raise
+        planned = await erase(dry_run=True)
+        if not options.yes and not await _confirmed(subject, planned):
+            output.note("Nothing was forgotten.")
+            return output.REFUSED
+        async with memory.changing(*planned.workspaces, everywhere=True):
+            for line in _effects(await erase(dry_run=False)):
+                output.say(line)
+            output.say(f"forgotten  {subject}", "green")
+        status = memory.report()
+    output.note("The agent's own log, and your backups, are as they were.")
+    return status
+
+
+async def _choose(memory: OpenMemory, options: ForgetOptions) -> tuple[str, _Forget]:
+    manager, workspace = memory.manager, GLOBAL if options.is_global else memory.workspace
+    if options.all:
+        subject = "all global memory" if options.is_global else f"all memory of {memory.cwd}"
+        return subject, partial(manager.forget_all, workspace)
+    if options.session is not None:
+        session_id, workspace = await _session(memory, options, options.session)
+        return f"Session {session_id}", partial(manager.forget_session, workspace, session_id)
+    assert options.record is not None
+    try:
+        await manager.forget_record(workspace, options.record, dry_run=True)
+    except RecordNotFound as missing:
+        try:
+            await manager.forget_record(workspace := GLOBAL, options.record, dry_run=True)
+        except RecordNotFound:
+            raise missing from None
+    subject = f"{'global ' * (workspace == GLOBAL)}record {options.record}"
+    return subject, partial(manager.forget_record, workspace, options.record)
+
+
+async def _session(memory: OpenMemory, options: ForgetOptions, text: str) -> tuple[str, Workspace]:
+    """The sources are asked too: a Session that was never reviewed may be the one that is meant."""
+    reviewed = await memory.manager.sessions()
+    cwds: dict[str, str | None] = {}
+    if text not in reviewed:
+        with suppress(SourceNotFound, BackendError):
+            async with connect_from(options, find=True) as connection:
+                snapshots = await connection.sessions.list_snapshots()
+            cwds = {each.header.id: each.header.cwd for each in snapshots}
+    session_id = complete(text, [*reviewed, *cwds], "Session")
+    if session_id in reviewed:
+        return session_id, reviewed[session_id]
+    if session_id not in cwds:
+        unknown = SessionRefused("not-found", session_id)
+        unknown.add_note("`coldsnap memory log` names the Session of each change.")
+        raise unknown
+    return session_id, await memory.manager.resolve(cwds[session_id] or memory.cwd)
+
+
+def _effects(forgotten: Forgotten) -> list[str]:
+    kinds = {
+        "remove": forgotten.removed,
+        "put back to its earlier version:": forgotten.restored,
+        "erase the later versions of": forgotten.later,
+        "delete the copy": forgotten.files,
+    }
+    return [f"{verb} {name}" for verb, names in kinds.items() for name in names]
+
+
+async def _confirmed(subject: str, planned: Forgotten) -> bool:
+    for line in _effects(planned):
+        output.note(line)
+    output.note(f"This erases {subject}, with its history. It cannot be undone.")
+    return await output.confirm("Forget it?")

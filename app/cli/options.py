@@ -1,146 +1,340 @@
-"""The options that commands share."""
+"""The options that commands share, and the connection that they name.
 
-import argparse
+Every usual setting is declared here, so that a command knows the keys of the others without
+importing them.
+"""
+
 import os
 import re
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import get_args
+from datetime import datetime, timedelta
+from pathlib import Path, PurePath
+from typing import Any, get_args
+
+import click
 
 from coldsnap.cli import output
+from coldsnap.cli.config import Options, UsageError, argument, flag, setting
+from coldsnap.memory.render import DEFAULT_MAX_BYTES, MIN_BYTES
 from coldsnap.ports import ColdsnapError, Limits, MemoryStore, SessionRefused, SourceNotFound
 from coldsnap.ports._internal.paths import absolute
 from coldsnap.ports.reviews import ReviewStore
 from coldsnap.reasons import advice_for_kind
-from coldsnap.sources import KINDS, Location, default_home, found_homes
+from coldsnap.sources import (
+    KINDS,
+    Location,
+    anchored,
+    default_home,
+    found_homes,
+    locate,
+)
 from coldsnap.wiring import Connection, WorkspaceBy, connect, open_memory
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _BYTES = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 
 
-class UsageError(ColdsnapError):
-    """The command was called wrongly."""
+class Refused(Exception):
+    """An error that is this command's answer, with status 3, and not its failure."""
 
-    code = "usage"
+    def __init__(self, error: ColdsnapError) -> None:
+        self.error = error
+
+
+def one_of(choices: Mapping[str, bool], *, required: bool = False) -> None:
+    """Check flags that exclude one another. `choices` says of each whether it was given."""
+    given = [name for name in choices if choices[name]]
+    if len(given) > 1:
+        raise UsageError(f"{given[1]} is not allowed with {given[0]}")
+    if required and not given:
+        raise UsageError(f"{' or '.join(choices)} is required")
 
 
 def duration(text: str) -> float:
     """Seconds, from `90`, `30s`, `10m`, `1.5h` or `7d`."""
     if not (match := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw]?)", text.strip().lower())):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a duration such as 30s, 10m or 2h")
+        raise click.BadParameter(f"{text!r} is not a duration such as 30s, 10m or 2h")
     return float(match[1]) * _SECONDS[match[2]]
 
 
-def size(text: str) -> int:
+def _interval(text: str) -> float:
+    if not (seconds := duration(text)):
+        raise click.BadParameter("must be more than 0 seconds")
+    return seconds
+
+
+def _moment(text: str) -> datetime | timedelta:
+    """A date or time, local unless it says otherwise, or a span back from now."""
+    try:
+        # A bare number is no span here: `2026` would mean the last half hour.
+        if re.fullmatch(r"[\d.]+ ?[smhdw]", text.strip().lower()):
+            return min(timedelta(seconds=duration(text)), timedelta(days=36500))
+        return datetime.fromisoformat(text.strip()).astimezone()
+    except (ValueError, OverflowError, click.BadParameter):
+        raise click.BadParameter(
+            f"{text!r} is neither a date such as 2026-01-31 nor a span such as 30d"
+        ) from None
+
+
+def _size(text: str) -> int:
     """Bytes, from `4096`, `64K` or `2GiB`."""
     match = re.fullmatch(r"([1-9]\d{0,17}) ?(?:([kmg])i?)?b?", text.strip().lower())
     if not match:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 4096, 64K or 2GiB")
+        raise click.BadParameter(f"{text!r} is not a size such as 4096, 64K or 2GiB")
     return int(match[1]) * _BYTES[match[2] or ""]
 
 
-def size_of_at_least(least: int) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        if (bytes_ := size(text)) < least:
-            raise argparse.ArgumentTypeError(f"must be {least} or more")
-        return bytes_
+def _size_from(least: int, text: str) -> int:
+    if (size := _size(text)) < least:
+        raise click.BadParameter(f"must be {least} or more")
+    return size
 
-    return parse
+
+def _request_size(text: str) -> int:
+    from coldsnap.consolidation.packing import MIN_REQUEST_BYTES  # Too slow for `list`.
+
+    return _size_from(MIN_REQUEST_BYTES, text)
 
 
 def count(text: str) -> int:
     if not re.fullmatch(r"[1-9]\d{0,17}", text.strip()):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
+        raise click.BadParameter(f"{text!r} is not a whole number from 1 up")
     return int(text)
 
 
-def directory(text: str) -> str:
+def port_number(text: str) -> int:
+    if not (text.isascii() and text.isdecimal() and len(text) <= 5 and int(text) <= 65535):
+        raise click.BadParameter(f"{text!r} is not a port from 0 to 65535")
+    return int(text)
+
+
+def path(text: str) -> str:
     if not text:  # An unset shell variable, not the current directory.
-        raise argparse.ArgumentTypeError("must not be empty")
-    return absolute(text)
+        raise click.BadParameter("must not be empty")
+    return os.path.expanduser(text)
 
 
-def add_source_options(
-    parser: argparse.ArgumentParser, workspace_by: WorkspaceBy = "directory"
-) -> None:
-    places = parser.add_argument_group("where")
-    places.add_argument(
-        "--source",
-        action="append",
+def directory(text: str) -> str:
+    return absolute(path(text))
+
+
+def _excluded(text: str) -> str:
+    """A pattern or a list would exclude nothing, and what its author meant would be sent."""
+    path = directory(text)
+    if re.search(r"[*?]|[,:;] ?[/~]", text) and not os.path.exists(path):
+        raise click.BadParameter(
+            f"{text!r} is no directory. Name each one by itself, without a pattern: "
+            "all that is below it is left out too"
+        )
+    return path
+
+
+def _file_name(text: str) -> str:
+    path = PurePath(text)
+    if path.is_absolute() or ".." in path.parts or not path.parts or text.startswith("~"):
+        raise click.BadParameter(
+            f"{text!r} must name a file inside each Workspace's directory, such as AGENTS.local.md"
+        )
+    return text
+
+
+def _limit(name: str) -> Any:
+    field = Limits.model_fields[name]
+    if not name.endswith("_bytes"):
+        return setting(
+            type=count, default=str(field.default), metavar="LEVELS", help=field.description
+        )
+    mebibytes, rest = divmod(field.default, 1 << 20)
+    default = str(field.default) if rest else f"{mebibytes}MiB"
+    return setting(type=_size, default=default, metavar="SIZE", help=field.description)
+
+
+def workspace_by_setting(default: WorkspaceBy) -> Any:
+    return setting(
+        type=click.Choice(get_args(WorkspaceBy)),
+        default=default,
+        help="with git, a repository's worktrees and subfolders share one memory",
+    )
+
+
+class JsonOptions(Options):
+    json: bool = setting(help="print the result, or an error, as JSON")
+
+
+class LimitOptions(Options, heading="Limits"):
+    max_session_bytes: int = _limit("max_session_bytes")
+    max_event_bytes: int = _limit("max_event_bytes")
+    max_header_bytes: int = _limit("max_header_bytes")
+    max_depth: int = _limit("max_depth")
+    max_record_bytes: int = _limit("max_record_bytes")
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(**{name: getattr(self, name) for name in Limits.model_fields})
+
+
+class SourceOptions(LimitOptions, heading="Where"):
+    """A command that has these also reads the configuration file, whose path is `config`."""
+
+    config: Path
+    source: tuple[str, ...] = setting(
+        anchor=locate,
         metavar="PATH|KIND|URL",
         help="an agent's home; dsh, claude-code or codex for its default home; KIND:PATH; "
-        "sqlite:///... or postgresql://...; may be repeated (default: $DSH_HOME, else ~/.dsh)",
+        "sqlite:///... or postgresql://...; may be repeated  [default: $DSH_HOME, else ~/.dsh]",
     )
-    places.add_argument(
-        "--memory",
+    memory: str | None = setting(
+        anchor=anchored,
         metavar="PATH|URL",
-        help="a folder of Markdown memory, or a database (default: that of the first DSH home "
-        "or database among the sources, else $XDG_DATA_HOME/coldsnap/memory)",
+        help="a folder of Markdown memory, or a database  [default: that of the first DSH home "
+        "or database among the sources, else $XDG_DATA_HOME/coldsnap/memory]",
     )
-    places.add_argument(
-        "--workspace-by",
-        choices=get_args(WorkspaceBy),
-        default=workspace_by,
-        help="with git, a repository's worktrees and subfolders share one memory "
-        f"(default: {workspace_by})",
-    )
-    places.add_argument(
-        "--direct-url",
+    workspace_by: WorkspaceBy = workspace_by_setting("directory")
+    direct_url: str | None = setting(
         metavar="URL",
         help="PostgreSQL without the pooler, where --memory or --source is a transaction pooler",
     )
-    places.add_argument(
-        "--quiet-for",
+    quiet_for: float = setting(
         type=duration,
         default="10m",
         metavar="TIME",
-        help="where locks cannot be seen, a Session is live this long after a write (default: 10m)",
+        help="where locks cannot be seen, a Session is live this long after a write",
     )
-    limits = parser.add_argument_group("limits")
-    for name, field in Limits.model_fields.items():
-        in_bytes = name.endswith("_bytes")
-        limits.add_argument(
-            f"--{name.replace('_', '-')}",
-            type=size if in_bytes else count,
-            default=field.default,
-            metavar="SIZE" if in_bytes else "LEVELS",
-            help=f"{field.description} (default: "
-            f"{f'{field.default >> 20}MiB' if in_bytes else field.default})",
-        )
 
 
-def limits_from(args: argparse.Namespace) -> Limits:
-    return Limits(**{name: getattr(args, name) for name in Limits.model_fields})
+class MemoryOptions(SourceOptions):
+    cwd: str = flag(type=directory, default=".", metavar="DIR", help="where the agent runs")
+
+
+class BudgetOptions(Options):
+    max_memory_bytes: int = setting(
+        type=lambda text: _size_from(MIN_BYTES, text),
+        default=f"{DEFAULT_MAX_BYTES >> 10}K",
+        metavar="SIZE",
+        help="how much memory an agent is given",
+    )
+
+
+class ModelOptions(Options, heading="Model (a key is read from $COLDSNAP_API_KEY alone)"):
+    base_url: str | None = setting(metavar="URL", help="what comes before /chat/completions")
+    model: str | None = setting(metavar="NAME", help="as the endpoint calls it")
+    timeout: float = setting(type=duration, default="120s", metavar="TIME", help="per request")
+    max_request_bytes: int = setting(
+        type=_request_size,
+        default="128K",
+        metavar="SIZE",
+        help="one whole request, memory included; a longer Session is split",
+    )
+    max_parts: int = setting(
+        type=count,
+        default="100",
+        metavar="N",
+        help="requests for one Session in one run; the next run goes on from there",
+    )
+    max_output_tokens: int | None = setting(
+        type=count, metavar="N", help="[default: the endpoint's own limit]"
+    )
+    extra_body: str | None = setting(
+        takes_table=True,
+        metavar="JSON",
+        help="an object of fields to add to each request; null removes one",
+    )
+
+
+class HistoryOptions(Options, heading="In a batch"):
+    since: datetime | timedelta | None = setting(
+        type=_moment,
+        metavar="DATE|TIME",
+        help="only Sessions with a turn since then, as 2026-01-31 or 30d  [default: all history]",
+    )
+    archived: bool = setting(
+        "--archived/--no-archived", default=True, help="include archived Sessions"
+    )
+    exclude: tuple[str, ...] = setting(
+        type=_excluded,
+        anchor=anchored,
+        adds_up=True,  # What is kept from the model stays so, when a flag names one more.
+        metavar="DIR",
+        help="leave out the Sessions that ran in or below this directory; may be repeated",
+    )
+
+
+class BatchOptions(HistoryOptions, heading="In a batch"):
+    idle: float = setting(type=duration, default="30m", metavar="TIME", help="since the last write")
+    concurrency: int = setting(type=count, default="4", metavar="N", help="Workspaces at once")
+    max_failures: int = setting(
+        type=count,
+        default="3",
+        metavar="N",
+        help="skip a Session for a day after N failures that were paid for",
+    )
+
+
+class ReviewOptions(BudgetOptions, BatchOptions, ModelOptions, SourceOptions):
+    allow_empty: bool = flag(help="permit a plan that deletes every record")
+    into: tuple[str, ...] = setting(
+        type=_file_name,
+        metavar="NAME",
+        help="keep the memory in this instruction file of each Workspace; may be repeated",
+    )
+
+
+class ConsolidateOptions(JsonOptions, ReviewOptions):
+    session_id: str | None = argument("[ID]", required=False)
+    all: bool = flag(help="each eligible, idle Session, oldest first, as one batch")
+    limit: int | None = setting(
+        type=count, metavar="N", help="with --all, ask the model about at most N Sessions"
+    )
+    dry_run: bool = flag(help="say what would be sent, with an estimate of the tokens")
+    yes: bool = flag("--yes", "-y", help="commit without asking")
+    redo: bool = flag(help="send the named Session's reviewed turns again too")
+
+
+class WatchOptions(ReviewOptions):
+    interval: float = setting(
+        type=_interval, default="1m", metavar="TIME", help="between two looks for idle Sessions"
+    )
+    daily_tokens: int | None = setting(
+        type=count, metavar="N", help="pause until midnight UTC once this many are spent"
+    )
+    # So that a line of `consolidate --all --yes` works here too.
+    yes: bool = flag("--yes", "-y", hidden=True)
+
+
+class ServeOptions(ModelOptions, SourceOptions):
+    port: int = setting(
+        type=port_number, default="0", metavar="N", help="on 127.0.0.1; 0 picks a free one"
+    )
 
 
 @asynccontextmanager
 async def connect_from(
-    args: argparse.Namespace,
+    options: SourceOptions,
     *,
     create_memory: bool = False,
     require_memory: bool = True,
     find: bool = False,
 ) -> AsyncIterator[Connection]:
-    """Connect as the options of `add_source_options` say. A refusal gains the source's advice.
+    """Connect as the options say. A refusal gains the source's advice.
 
     Args:
         find: With no source named and no DSH home, use the other agents' homes. Only for a
             command that cannot reach a model with what it reads.
     """
-    sources = args.source or None
+    sources: Sequence[str] | None = options.source or None
     if sources is None and find and (found := _homes_in_place_of_dsh()):
         sources = [str(home) for home in found]
         output.note(f"Found {_named(found)}. `coldsnap init` chooses what to consolidate.")
     opening = connect(
         sources,
-        memory=args.memory,
+        memory=options.memory,
         create_memory=create_memory,
         require_memory=require_memory,
-        workspace_by=args.workspace_by,
-        direct_url=args.direct_url,
-        quiet_for=args.quiet_for,
-        limits=limits_from(args),
+        workspace_by=options.workspace_by,
+        direct_url=options.direct_url,
+        quiet_for=options.quiet_for,
+        limits=options.limits,
     )
     async with AsyncExitStack() as stack:
         try:
@@ -154,9 +348,9 @@ async def connect_from(
             else:
                 if sources is None:
                     error.add_note("No home of Claude Code or Codex was found either")
-                options = "--source" if args.memory is None else "--memory or --source"
+                flags = "--source" if options.memory is None else "--memory or --source"
                 error.add_note(
-                    f"Name the right place with {options}. "
+                    f"Name the right place with {flags}. "
                     "A source is a path, a database's URL, `dsh`, `claude-code` or `codex`."
                 )
             raise
@@ -171,16 +365,16 @@ async def connect_from(
 
 @asynccontextmanager
 async def open_memory_from(
-    args: argparse.Namespace, *, create: bool = False
+    options: SourceOptions, *, create: bool = False
 ) -> AsyncIterator[tuple[MemoryStore, ReviewStore]]:
     """The memory that `connect_from` would use, for a command that reads no Session."""
     opening = open_memory(
-        args.source or _dsh_if_in_use(),
-        memory=args.memory,
+        options.source or _dsh_if_in_use(),
+        memory=options.memory,
         create=create,
-        workspace_by=args.workspace_by,
-        direct_url=args.direct_url,
-        limits=limits_from(args),
+        workspace_by=options.workspace_by,
+        direct_url=options.direct_url,
+        limits=options.limits,
     )
     async with AsyncExitStack() as stack:
         try:

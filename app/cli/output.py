@@ -4,6 +4,7 @@ All text passes through `printable` and is never read as markup, so nothing that
 can drive the terminal.
 """
 
+import logging
 import os
 import re
 import sys
@@ -52,6 +53,23 @@ async def ask(question: str) -> str | None:
     await anyio.wait_readable(sys.stdin.fileno())  # Not input(), which Ctrl-C could not end.
     line = os.read(sys.stdin.fileno(), 4096)
     return os.fsdecode(line).strip() if line else None
+
+
+async def confirm(question: str) -> bool:
+    return (await ask(f"{question} [y/N]") or "").lower() in ("y", "yes")
+
+
+@contextmanager
+def logging_to(handler: logging.Handler, name: str, level: int | None = None) -> Iterator[None]:
+    logger = logging.getLogger(name)
+    before = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(level or before)
+    try:
+        yield
+    finally:
+        logger.setLevel(before)
+        logger.removeHandler(handler)
 
 
 def counted(number: int, noun: str) -> str:

@@ -1,31 +1,25 @@
 """`coldsnap prepare`"""
 
-import argparse
-
 from coldsnap.cli import output
-from coldsnap.cli.ids import complete_session
-from coldsnap.cli.options import add_source_options, connect_from
+from coldsnap.cli.config import argument, flag
+from coldsnap.cli.options import JsonOptions, SourceOptions, connect_from, one_of
+from coldsnap.cli.sessions import complete_session
 from coldsnap.evidence.projection import project_evidence
 from coldsnap.ports import FrozenInput, SessionRefused
 from coldsnap.ports._internal.text import printable
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "session_id", metavar="ID", help="as `coldsnap list` shows it, or its start"
-    )
-    parser.add_argument(
-        "--json", action="store_true", help="print the summary, or an error, as JSON"
-    )
-    content = parser.add_mutually_exclusive_group()
-    content.add_argument("--events", action="store_true", help="print one event a line, as JSON")
-    content.add_argument("--evidence", action="store_true", help="print the turn evidence as JSON")
-    add_source_options(parser)
+class PrepareOptions(JsonOptions, SourceOptions):
+    session_id: str = argument("ID")
+    events: bool = flag(help="print one event a line, as JSON")
+    evidence: bool = flag(help="print the turn evidence as JSON")
 
 
-async def run(args: argparse.Namespace) -> int:
-    async with connect_from(args, find=True) as connection:
-        session_id = await complete_session(connection, args.session_id)
+async def run(options: PrepareOptions) -> int:
+    """ID is as `coldsnap list` shows it, or its start."""
+    one_of({"--events": options.events, "--evidence": options.evidence})
+    async with connect_from(options, find=True) as connection:
+        session_id = await complete_session(connection, options.session_id)
         try:
             frozen = await connection.consolidator.prepare(session_id)
         except SessionRefused as refusal:
@@ -34,11 +28,11 @@ async def run(args: argparse.Namespace) -> int:
                     for problem in await source.diagnostics.problems_of(session_id):
                         refusal.add_note(f"{problem.path} was passed over: {problem.cause}")
             raise
-    if args.events:
+    if options.events:
         output.print_json_lines(frozen.events.lines)
-    elif args.evidence:
+    elif options.evidence:
         output.print_json_lines([project_evidence(frozen).model_dump_json(by_alias=True).encode()])
-    elif args.json:
+    elif options.json:
         output.print_json(_summary(frozen))
     else:
         show_summary(frozen)

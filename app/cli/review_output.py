@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Sequence
 
 from coldsnap.cli import output
 from coldsnap.consolidation import Batch, Change, Plan, Preview, Receipt, Skipped
-from coldsnap.ports import ColdsnapError
 from coldsnap.ports._internal.text import visible
 from coldsnap.ports.sources import AdviceTable
 from coldsnap.reasons import CAUSES
@@ -168,13 +167,6 @@ def _note_failed(reason: str, skips: Sequence[Skipped]) -> None:
 def _some_ids(skips: Sequence[Skipped]) -> str:
     more = f" and {len(skips) - _LISTED_IDS:,} more" if len(skips) > _LISTED_IDS else ""
     return ", ".join(skip.session_id for skip in skips[:_LISTED_IDS]) + more
-
-
-def refuse(refusal: ColdsnapError, *, as_json: bool) -> int:
-    output.note(f"coldsnap: refused ({refusal.code}): {refusal}")
-    if as_json:
-        output.print_json({"error": {"code": refusal.code, "message": str(refusal)}})
-    return output.REFUSED
 
 
 def receipt_json(receipt: Receipt) -> dict[str, object]:

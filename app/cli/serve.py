@@ -1,13 +1,12 @@
 """`coldsnap serve`"""
 
-import argparse
 import logging
 import os
 import signal
 import sys
 import traceback
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, closing, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -15,14 +14,9 @@ import anyio
 
 from coldsnap.blocks import Blocks
 from coldsnap.cli import output
-from coldsnap.cli.memory_options import OpenMemory
-from coldsnap.cli.model_options import (
-    HOW_TO_NAME_A_MODEL,
-    add_model_options,
-    model_from,
-    reviewer_from,
-)
-from coldsnap.cli.options import add_source_options, connect_from
+from coldsnap.cli.memory import OpenMemory
+from coldsnap.cli.model import HOW_TO_NAME_A_MODEL, model_from, reviewer_from
+from coldsnap.cli.options import ServeOptions, connect_from
 from coldsnap.consolidation import Reviewer
 from coldsnap.memory import MemoryManager
 from coldsnap.pipeline import Pipeline
@@ -35,30 +29,12 @@ if TYPE_CHECKING:
     from coldsnap.web.loopback import Loopback
 
 
-def port_number(text: str) -> int:
-    if not (text.isascii() and text.isdecimal() and len(text) <= 5 and int(text) <= 65535):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a port from 0 to 65535")
-    return int(text)
-
-
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--port",
-        type=port_number,
-        default=0,
-        metavar="N",
-        help="on 127.0.0.1 (default: 0, which picks a free one)",
-    )
-    add_source_options(parser)
-    add_model_options(parser)
-
-
-async def run(args: argparse.Namespace) -> int:
-    with listening(args.port) as server:
-        model = model_from(args)
-        async with connect_from(args, create_memory=model is not None) as connection:
+async def run(options: ServeOptions) -> int:
+    with listening(options.port) as server:
+        model = model_from(options)
+        async with connect_from(options, create_memory=model is not None) as connection:
             hint = None if model else f"To review as well, {HOW_TO_NAME_A_MODEL}."
-            reviewer = reviewer_from(args, connection, model)
+            reviewer = reviewer_from(options, connection, model)
             around_change = partial(_refreshing_blocks, reviewer)
             await show_page(server, connection, reviewer, around_change=around_change, hint=hint)
     return output.DONE
@@ -102,7 +78,8 @@ async def show_page(
         around_change=around_change,
         notice=notice,
     )
-    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals, _log_to_stderr():
+    notes = output.logging_to(_Notes(), "coldsnap.web")
+    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals, notes:
         output.say(server.url)
         sys.stdout.flush()
         output.note("Open that address in a browser. Its token grants access. Ctrl-C stops.")
@@ -122,13 +99,3 @@ class _Notes(logging.Handler):
             self._last = message
             for line in f"coldsnap: {message}".splitlines():
                 output.note(line)
-
-
-@contextmanager
-def _log_to_stderr() -> Iterator[None]:
-    logger, handler = logging.getLogger("coldsnap.web"), _Notes()
-    logger.addHandler(handler)
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)

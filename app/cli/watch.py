@@ -1,25 +1,18 @@
 """`coldsnap watch`"""
 
-import argparse
 import logging
 import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import anyio
 
 from coldsnap.adapters.sql.reviews import SqlReviews
 from coldsnap.cli import output
-from coldsnap.cli.batch_options import add_batch_options, since_from, skip_from
-from coldsnap.cli.into import InstructionFiles, add_into_options
-from coldsnap.cli.model_options import (
-    HOW_TO_NAME_A_MODEL,
-    add_model_options,
-    model_from,
-    reviewer_from,
-)
-from coldsnap.cli.options import UsageError, add_source_options, connect_from, count, duration
+from coldsnap.cli.config import UsageError
+from coldsnap.cli.into import InstructionFiles
+from coldsnap.cli.model import HOW_TO_NAME_A_MODEL, model_from, reviewer_from
+from coldsnap.cli.options import WatchOptions, connect_from
+from coldsnap.cli.sessions import skip_from
 from coldsnap.consolidation import Model, Receipt, open_service
 from coldsnap.ports import ColdsnapError
 from coldsnap.ports._internal.text import printable
@@ -33,67 +26,41 @@ _FILES = PortGuard("update the instruction files", ColdsnapError)
 _log = logger("watch")
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--interval",
-        type=_interval,
-        default="1m",
-        metavar="TIME",
-        help="between two looks for idle Sessions (default: 1m)",
-    )
-    parser.add_argument(
-        "--daily-tokens",
-        type=count,
-        metavar="N",
-        help="pause until midnight UTC once this many are spent (default: no limit)",
-    )
-    parser.add_argument(
-        "--allow-empty", action="store_true", help="permit a plan that deletes every record"
-    )
-    # So that a line of `consolidate --all --yes` works here too.
-    parser.add_argument("--yes", "-y", action="store_true", help=argparse.SUPPRESS)
-    add_into_options(parser)
-    add_batch_options(parser, limit=False)
-    add_model_options(parser)
-    add_source_options(parser)
-
-
-def _interval(text: str) -> float:
-    if not (seconds := duration(text)):
-        raise argparse.ArgumentTypeError("must be more than 0 seconds")
-    return seconds
-
-
-async def run(args: argparse.Namespace) -> int:
-    if (model := model_from(args)) is None:
+async def run(options: WatchOptions) -> int:
+    if (model := model_from(options)) is None:
         raise UsageError(f"no model is configured: {HOW_TO_NAME_A_MODEL}")
-    with _logging_to_stderr(), anyio.open_signal_receiver(signal.SIGTERM) as signals:
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(
+        _PrintableFormatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S%z")
+    )
+    log = output.logging_to(handler, "coldsnap", logging.INFO)
+    with log, anyio.open_signal_receiver(signal.SIGTERM) as signals:
         async with open_tasks() as tasks:
-            tasks.start_soon(_watch, args, model)
+            tasks.start_soon(_watch, options, model)
             await anext(signals)
             tasks.cancel_scope.cancel()
     return output.DONE
 
 
-async def _watch(args: argparse.Namespace, model: Model) -> None:
-    async with connect_from(args, create_memory=True) as connection:
+async def _watch(options: WatchOptions, model: Model) -> None:
+    async with connect_from(options, create_memory=True) as connection:
         await _require_usable_memory(connection)
-        follower = _Follower(args, connection)
+        follower = _Follower(options, connection)
         async with open_service(
-            reviewer_from(args, connection, model),
-            idle=args.idle,
-            interval=args.interval,
-            daily_tokens=args.daily_tokens,
-            concurrency=args.concurrency,
-            max_failures=args.max_failures,
-            allow_empty=args.allow_empty,
-            since=since_from(args),
-            skip=skip_from(args, connection),
+            reviewer_from(options, connection, model),
+            idle=options.idle,
+            interval=options.interval,
+            daily_tokens=options.daily_tokens,
+            concurrency=options.concurrency,
+            max_failures=options.max_failures,
+            allow_empty=options.allow_empty,
+            since=options.since,
+            skip=skip_from(options, connection),
             on_receipt=follower.follow,
         ):
             while True:
                 await follower.catch_up()
-                await anyio.sleep(args.interval)
+                await anyio.sleep(options.interval)
 
 
 async def _require_usable_memory(connection: Connection) -> None:
@@ -107,11 +74,12 @@ async def _require_usable_memory(connection: Connection) -> None:
 class _Follower:
     """Keeps the instruction files, and says what to do about a failure. Each thing only once."""
 
-    def __init__(self, args: argparse.Namespace, connection: Connection) -> None:
+    def __init__(self, options: WatchOptions, connection: Connection) -> None:
         self._files = None
-        if args.into:
-            excluded = args.exclude or ()
-            self._files = InstructionFiles(connection, args.into, args.max_memory_bytes, excluded)
+        if options.into:
+            self._files = InstructionFiles(
+                connection, options.into, options.max_memory_bytes, options.exclude
+            )
         self._turn = anyio.Lock()
         self._advised: str | None = None
         self._last_round: list[str] = []
@@ -149,21 +117,6 @@ def _log_note(note: str) -> None:
     _log.log(level, "%s", note.removeprefix("coldsnap: ").removeprefix("warning: "))
 
 
-class _Lines(logging.Formatter):
+class _PrintableFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         return printable(super().format(record))
-
-
-@contextmanager
-def _logging_to_stderr() -> Iterator[None]:
-    handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_Lines("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
-    root = logging.getLogger("coldsnap")
-    level = root.level
-    root.addHandler(handler)
-    root.setLevel(logging.INFO)
-    try:
-        yield
-    finally:
-        root.setLevel(level)
-        root.removeHandler(handler)

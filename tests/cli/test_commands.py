@@ -184,12 +184,12 @@ def test_the_demo_shows_every_reason_a_freeze_and_a_drift(run):
 
 
 def test_every_command_has_help(capfd):
-    names = re.findall(r"^    (\w+)", commands.run("--help").stdout, re.MULTILINE)
+    names = re.findall(r"^  (\w+)  ", commands.run("--help").stdout, re.MULTILINE)
     assert len(names) == 11
     for command in names:
         with pytest.raises(SystemExit, match=r"^0$"):
             main([command, "--help"])
-        assert f"usage: coldsnap {command}" in capfd.readouterr().out
+        assert f"Usage: coldsnap {command}" in capfd.readouterr().out
     assert re.fullmatch(r"coldsnap \d\S+\n", commands.run("--version").stdout)
 
 

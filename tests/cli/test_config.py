@@ -1,6 +1,5 @@
 """Flag, else variable, else file: one mechanism for every command."""
 
-import argparse
 import subprocess
 import sys
 from datetime import datetime
@@ -8,12 +7,12 @@ from datetime import datetime
 import pytest
 
 from coldsnap import SourceNotFound, connect
-from coldsnap.cli import config, dispatch
+from coldsnap.cli import dispatch
 from tests.dsh.homes import Home
 
 
 def parsed(*arguments):
-    return dispatch._parse(list(arguments))
+    return dispatch.parse(arguments).options
 
 
 def test_a_flag_beats_a_variable_which_beats_the_file(config_file, monkeypatch):
@@ -21,17 +20,17 @@ def test_a_flag_beats_a_variable_which_beats_the_file(config_file, monkeypatch):
         args = parsed("consolidate", "--all", *flags)
         return args.source, args.idle, args.archived
 
-    assert settings() == (None, 1800, True)
+    assert settings() == ((), 1800, True)
     config_file.write_text('source = ["dsh:/a", "dsh:/b"]\nidle = "1h"\narchived = false\n')
-    assert settings() == (["dsh:/a", "dsh:/b"], 3600, False)
+    assert settings() == (("dsh:/a", "dsh:/b"), 3600, False)
     monkeypatch.setenv("COLDSNAP_SOURCE", '["/c", "/d"]')
     monkeypatch.setenv("COLDSNAP_IDLE", " ")
     monkeypatch.setenv("COLDSNAP_NO_ARCHIVED", "0")
-    assert settings() == (["/c", "/d"], 3600, True)
+    assert settings() == (("/c", "/d"), 3600, True)
     monkeypatch.setenv("COLDSNAP_SOURCE", "/c:d,e")
-    assert settings()[0] == ["/c:d,e"]
+    assert settings()[0] == ("/c:d,e",)
     # Also where the flag repeats its default.
-    assert settings("--source", "/e", "--idle", "30m", "--no-archived") == (["/e"], 1800, False)
+    assert settings("--source", "/e", "--idle", "30m", "--no-archived") == (("/e",), 1800, False)
 
 
 def test_values_may_have_their_own_toml_types(config_file):
@@ -39,7 +38,7 @@ def test_values_may_have_their_own_toml_types(config_file):
         'source = "dsh:/a"\nidle = 1.5\nlimit = 7\nsince = 2026-01-31\njson = true'
     )
     args = parsed("consolidate", "--all")
-    assert (args.source, args.idle, args.limit, args.json) == (["dsh:/a"], 1.5, 7, True)
+    assert (args.source, args.idle, args.limit, args.json) == (("dsh:/a",), 1.5, 7, True)
     assert args.since == datetime(2026, 1, 31).astimezone()
     assert parsed("list").limit is None  # The same word, but not the same setting.
 
@@ -53,28 +52,58 @@ def test_a_place_in_the_file_does_not_depend_on_the_cwd(
     (tmp_path / "dsh").mkdir()
     monkeypatch.chdir(tmp_path)
     args = parsed("consolidate", "--all")
-    assert args.source == [
+    assert list(args.source) == [
         f"dsh:{scratch_home}/.dsh",
         f"dsh:{config_file.parent}/old",
         f"sqlite:///{config_file.parent}/a.db",
     ]
-    assert (args.memory, args.exclude) == (f"{scratch_home}/m", [f"{scratch_home}/.config/x"])
+    assert (args.memory, args.exclude) == (f"{scratch_home}/m", (f"{scratch_home}/.config/x",))
 
 
 def test_subcommands_are_covered_and_a_flag_may_come_before_them(config_file):
-    def parse(*arguments):
-        parser = argparse.ArgumentParser()
-        child = parser.add_subparsers().add_parser("search")
-        for each in parser, child:
-            each.add_argument("--memory", default="default")
-        child.add_argument("--port", type=int, default="1")
-        args = config.parse(parser, arguments, lambda: [parser])
-        return args.memory, args.port
+    assert parsed("memory", "log").memory is None
+    config_file.write_text('memory = "/file"')
+    assert parsed("memory", "log").memory == "/file"
+    assert parsed("memory", "--memory", "log", "search", "x").memory == "log"
+    assert parsed("memory", "search", "x", "--memory", "log").memory == "log"
 
-    assert parse("search") == ("default", 1)
-    config_file.write_text('memory = "/file"\nport = 2')
-    assert parse("search") == ("/file", 2)
-    assert parse("--memory", "a", "search") == parse("search", "--memory", "a") == ("a", 2)
+
+def test_a_file_or_value_that_is_not_used_is_not_judged(config_file, tmp_path):
+    config_file.write_text('quiet-for = "soon"')
+    assert parsed("memory", "log", "--quiet-for", "1s").quiet_for == 1
+    config_file.write_text("not TOML")
+    (other := tmp_path / "other.toml").write_text("quiet-for = 2")
+    assert parsed("memory", "log", "--config", str(other)).quiet_for == 2
+    with pytest.raises(SystemExit, match=r"^0$"):
+        parsed("memory", "log", "--config", str(config_file), "--help")
+
+
+def test_exclusions_add_up(config_file, monkeypatch):
+    config_file.write_text('exclude = ["/file"]')
+    monkeypatch.setenv("COLDSNAP_EXCLUDE", "/variable")
+    assert parsed("watch").exclude == ("/variable", "/file")
+    assert parsed("watch", "--exclude", "/flag").exclude == ("/flag", "/variable", "/file")
+
+
+def test_a_variable_is_blamed_for_its_value_and_passes_a_namesake_by(coldsnap, monkeypatch):
+    monkeypatch.setenv("COLDSNAP_LIMIT", "many")
+    assert "COLDSNAP_LIMIT: 'many' is not" in coldsnap("consolidate", "--all").err
+    assert parsed("list").limit is None
+
+
+def test_a_flag_is_not_taken_for_a_missing_value(coldsnap):
+    outcome = coldsnap("consolidate", "--all", "--exclude", "--dry-run")
+    assert (outcome.status, "'--exclude' requires an argument" in outcome.err) == (2, True)
+    assert coldsnap("memory", "add", "text", "--name").status == 2
+    assert parsed("memory", "edit", "a", "--text=--global").text == "--global"
+
+
+@pytest.mark.parametrize("text", ["- use the tabs", "--force is never allowed"])
+def test_a_sentence_may_start_with_a_hyphen(text):
+    options = parsed("memory", "add", text, "--description", text, "--global")
+    assert (options.text, options.description, options.is_global) == (text, text, True)
+    options = parsed("memory", "move", text, "/new")
+    assert (options.old.endswith(text), options.new) == (True, "/new")
 
 
 @pytest.mark.parametrize(
@@ -145,14 +174,10 @@ def test_another_file_can_be_named_and_must_exist(coldsnap, config_file, tmp_pat
     assert parsed("doctor", "--config", str(other)).model == "other"
 
 
-def test_the_usual_keys_are_real_ones():
-    keys = config.setting_keys(dispatch.parsers_with_settings())
-    assert {key for key in config.USUAL_KEYS if not keys.get(key)} == set()
-
-
 def test_list_loads_no_other_command_for_the_usual_keys(config_file, tmp_path):
     Home(tmp_path / "home").write("s")
-    config_file.write_text(f'source = ["{tmp_path}/home"]\nmodel = "m"\nsince = "30d"')
+    others = 'model = "m"\nsince = "30d"\nlimit = 1\ninterval = 1\nport = 1\ninto = "A.md"'
+    config_file.write_text(f'source = ["{tmp_path}/home"]\n{others}')
     code = "import sys, coldsnap.cli; coldsnap.cli.main(['list']); print(*sys.modules)"
     out = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert out.startswith("s\t")

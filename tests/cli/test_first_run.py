@@ -3,12 +3,12 @@
 import os
 import subprocess
 import time
-from argparse import Namespace
 
 import pytest
 
 from coldsnap import connect, turn_events
-from coldsnap.cli.batch_options import skip_from
+from coldsnap.cli.dispatch import parse
+from coldsnap.cli.sessions import skip_from
 from tests.consolidation.endpoint import Raw
 from tests.consolidation.sites import Site
 from tests.dsh.homes import Home, numbered
@@ -90,7 +90,7 @@ def test_an_excluded_directory_that_is_not_there_is_named(site):
 async def test_an_exclusion_covers_sessions_that_appear_later(tmp_path):
     home = Home(tmp_path)
     async with connect(tmp_path) as connection:
-        skip = skip_from(Namespace(exclude=["/private"], archived=True), connection)
+        skip = skip_from(parse(["watch", "--exclude", "/private"]).options, connection)
         for name, cwd, reason in ("a", "/public", None), ("b", "/private/x", "excluded"):
             home.write(name, cwd=cwd, createdAt=ord(name))
             assert await skip((await connection.catalog.list()).sessions[0]) == reason

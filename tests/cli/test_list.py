@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from coldsnap import turn_events
-from coldsnap.cli import ids, output
+from coldsnap.cli import output
+from coldsnap.cli.sessions import complete, shortened
 from tests.dsh.homes import Home, numbered
 
 ONE, TWO = "session-0f3a9c21-aaaa-4000-8000-1", "session-0f3a9c21-abbb-4000-8000-2"
@@ -90,7 +91,7 @@ def test_a_prefix_of_several_ids_is_refused_with_their_names(coldsnap, home):
 )
 def test_a_prefix_works_with_or_without_its_kind(typed, meant):
     known = ["ab", "abcd", "codex:c0ffee", "claude-code:77", "codex:778", "review-123456789"]
-    assert ids.complete(typed, known, "Session") == meant
+    assert complete(typed, known, "Session") == meant
 
 
 KINDS = st.sampled_from(["", "codex:", "claude-code:", "session-"])
@@ -99,8 +100,8 @@ STEMS = st.sampled_from(["", "0" * 7, "0" * 17, "codex:"])
 
 @given(st.lists(st.tuples(KINDS, STEMS, st.text("0c", min_size=1, max_size=3)).map("".join)))
 def test_every_short_id_leads_back(known):
-    short = ids.shortened(known)
-    assert [ids.complete(short[each], known, "Session") for each in known] == known
+    short = shortened(known)
+    assert [complete(short[each], known, "Session") for each in known] == known
 
 
 @pytest.mark.parametrize("which", [("--all", "--idle", "0"), ("empty",)])

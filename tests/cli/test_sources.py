@@ -1,6 +1,5 @@
 """The commands and the page know a source only as a `Source`."""
 
-import argparse
 from contextlib import asynccontextmanager
 
 import pytest
@@ -8,7 +7,7 @@ import pytest
 from coldsnap import Connection, SessionRefused, SourceNotFound, connect, sources, turn_events
 from coldsnap.adapters.inmemory import InMemoryAgents, InMemorySessions
 from coldsnap.adapters.sql import open_store
-from coldsnap.cli import config, consolidate, doctor, listing, prepare
+from coldsnap.cli.dispatch import parse
 from coldsnap.consolidation import Reviewer
 from coldsnap.ports.sources import Source
 from coldsnap.web import create_app
@@ -33,20 +32,19 @@ async def busy(request, tmp_path):
             yield url, "Close it, or quit the Host."
 
 
-async def run(command, *arguments):
-    parser = argparse.ArgumentParser()
-    command.configure(parser)
-    return await command.run(config.parse(parser, arguments, list))
+async def run(*arguments):
+    command, options = parse(arguments)
+    return await command(options)
 
 
 async def test_commands_give_the_advice_of_their_source(busy, capsys):
     place, remedy = busy
-    await run(listing, "--source", place)
+    await run("list", "--source", place)
     listed = capsys.readouterr().out
-    await run(consolidate, "--all", "--dry-run", "--source", place)
+    await run("consolidate", "--all", "--dry-run", "--source", place)
     skipped = capsys.readouterr().err
     with pytest.raises(SessionRefused) as refused:
-        await run(prepare, "busy", "--source", place)
+        await run("prepare", "busy", "--source", place)
     for text in listed, skipped, *refused.value.__notes__:
         assert remedy in text
         assert ("DSH" in text) == ("DSH" in remedy)
@@ -81,7 +79,7 @@ def is_toy(path):
 async def test_a_new_kind_is_one_row(monkeypatch, capsys):
     row = sources.Kind("Toy", f"{__name__}:open_toy", is_home=f"{__name__}:is_toy")
     monkeypatch.setitem(sources.KINDS, "toy", row)
-    assert await run(doctor, "--source", "toy") == 0
+    assert await run("doctor", "--source", "toy") == 0
     assert "Liveness: as the source reports it." in capsys.readouterr().out
 
 

@@ -4,8 +4,7 @@ import anyio
 import pytest
 
 from coldsnap import open_pipeline
-from coldsnap.cli.demo_host import LIVE, open_demo_host
-from coldsnap.cli.demo_model import RuleModel
+from coldsnap.cli.demo import LIVE, RuleModel, open_demo_host
 
 
 @pytest.mark.trio

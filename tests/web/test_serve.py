@@ -141,7 +141,7 @@ coldsnap.cli.main(["serve", "--help"])
 def test_without_the_extra_only_using_it_fails():
     script = [sys.executable, "-c", WITHOUT_THE_EXTRA]
     result = subprocess.run(script, capture_output=True, text=True, check=True)
-    assert result.stdout.startswith("web 1 1\nusage: coldsnap serve")
+    assert result.stdout.startswith("web 1 1\nUsage: coldsnap serve")
     assert result.stderr.count("'web' extra") == len(result.stderr.splitlines()) == 2
 
 
@@ -200,7 +200,7 @@ def test_no_reply_holds_what_is_for_the_host_alone(home, run, tmp_path):
         look()  # The Workspace is stranded, for its directory does not exist.
         for path in "reviews/{}/turns", "entries/{}":
             assert client.get(f"api/{path.format(plan['reviewId'])}").status_code == 200
-        post(f"reviews/{plan['reviewId']}/undo")
+        post(f"entries/{plan['reviewId']}/undo")
         for name in "broken", "whole", "whole":
             post("memory/add", workspaceId=workspace.id, name=name, content="Text.")
         for target in {"name": "never"}, {"name": "broken"}, {"all": True, "dryRun": True}:
