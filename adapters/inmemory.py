@@ -5,7 +5,16 @@ Use them from the thread of the event loop.
 
 import os
 from collections import Counter
-from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import (
+    AsyncIterator,
+    Callable,
+    Collection,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+    Set,
+)
 from contextlib import asynccontextmanager, contextmanager
 from itertools import count
 from typing import Any
@@ -14,6 +23,8 @@ from weakref import WeakValueDictionary
 import anyio
 from anyio.lowlevel import checkpoint
 
+from coldsnap.journal.heads import Heads
+from coldsnap.journal.sqlite import SqliteJournal
 from coldsnap.ports import (
     BackendError,
     Event,
@@ -31,8 +42,10 @@ from coldsnap.ports import (
 from coldsnap.ports.events import event_json, numbered
 from coldsnap.ports.memory import in_name_order
 from coldsnap.ports.results import ReceiptSummary
-from coldsnap.ports.reviews import StoredReview, summarize
+from coldsnap.ports.reviews import Result, Transaction
+from coldsnap.ports.sources import Problem
 from coldsnap.runtime.clock import now
+from coldsnap.runtime.threads import run_blocking
 
 __all__ = ["InMemoryAgents", "InMemoryMemory", "InMemoryReviews", "InMemorySessions"]
 
@@ -185,46 +198,24 @@ class InMemoryReviews:
     """For tests, and for Hosts whose memory does not outlive the process either."""
 
     def __init__(self) -> None:
-        self._reviews: dict[str, StoredReview] = {}
+        self._journal = SqliteJournal.in_memory()
+        self._heads = Heads()
         self._locks: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
 
-    async def put(self, review: StoredReview) -> None:
-        await checkpoint()
-        self._reviews[review.review_id] = review
+    async def read(self, work: Callable[[Transaction], Result]) -> Result:
+        return await run_blocking(lambda: self._journal.transact(work, write=False))
 
-    async def get(self, review_id: str) -> StoredReview | None:
-        await checkpoint()
-        return self._reviews.get(review_id)
+    async def write(self, work: Callable[[Transaction], Result]) -> Result:
+        return await run_blocking(lambda: self._journal.transact(work, write=True))
 
-    async def find(
-        self, workspace_id: str, session_id: str | None = None
-    ) -> Sequence[StoredReview]:
-        await checkpoint()
-        return [
-            review
-            for review in self._reviews.values()
-            if review.workspace_id == workspace_id and session_id in (None, review.session_id)
-        ]
-
-    async def of_session(self, session_id: str) -> Sequence[StoredReview]:
-        await checkpoint()
-        return [review for review in self._reviews.values() if review.session_id == session_id]
-
-    async def heads(self) -> Sequence[StoredReview]:
-        await checkpoint()
-        return list(self._reviews.values())
-
-    async def delete(self, review_id: str) -> None:
-        await checkpoint()
-        self._reviews.pop(review_id, None)
-
-    async def unfinished(self) -> Sequence[StoredReview]:
-        await checkpoint()
-        return [review for review in self._reviews.values() if review.unfinished]
+    async def compact(self) -> None:
+        await checkpoint()  # Nothing is on a disk.
 
     async def latest_receipts(self, revisions: Mapping[str, str]) -> Mapping[str, ReceiptSummary]:
-        await checkpoint()
-        return summarize(self._reviews.values(), revisions)
+        return await self._heads.latest_receipts(self, revisions)
+
+    async def problems(self) -> Sequence[Problem]:
+        return ()
 
     @asynccontextmanager
     async def lock(self, name: str) -> AsyncIterator[None]:

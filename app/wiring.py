@@ -153,7 +153,7 @@ async def connect(
         operational = [f"{f}{os.sep}consolidator-workspace" for f in folders if isinstance(f, str)]
         resolved = await run_blocking(lambda: [os.path.realpath(path) for path in operational])
         options.setdefault("operational_cwd", [*operational, *resolved])
-        if not isinstance(stores.reviews, _UnreachableStores):
+        if not isinstance(stores.reviews, _Unreachable):
             options.setdefault("receipts", stores.reviews)
 
         combined = CombinedSources(sources)
@@ -265,12 +265,12 @@ async def _markdown_stores(folder: str, limits: Limits) -> _Stores:
 
 
 def _unreachable(what: str, error: BackendError) -> _Stores:
-    stores = _UnreachableStores(what, error)
-    return _Stores(cast(MemoryStore, stores), cast(ReviewStore, stores))
+    memory, reviews = _UnreachableMemory(what, error), _Unreachable(what, error)
+    return _Stores(cast(MemoryStore, memory), cast(ReviewStore, reviews))
 
 
-class _UnreachableStores:
-    """A memory that could not be opened. The sources can still be listed.
+class _Unreachable:
+    """A store that could not be opened. The sources can still be listed.
 
     No other store may take its place: reviewed turns would be paid for again, and memory split.
     """
@@ -279,17 +279,19 @@ class _UnreachableStores:
         self._what = what
         self._error = error
 
-    async def resolve(self, cwd: str) -> Workspace:
-        return workspace_for(cwd)
-
-    async def read(self, workspace: Workspace) -> Generation:
-        if not isinstance(self._error, SourceNotFound):
-            self._fail()
-        return Generation(revision="absent", records=())
-
     def _fail(self, *arguments: object, **options: object) -> NoReturn:
         raise BackendError(
             f"{self._what} is unavailable: {self._error}. Mend it, or name another memory"
         ) from self._error
 
-    commit = put = get = find = unfinished = lock = latest_receipts = _fail
+    commit = read = write = compact = lock = try_lock = latest_receipts = _fail
+
+
+class _UnreachableMemory(_Unreachable):
+    async def resolve(self, cwd: str) -> Workspace:
+        return workspace_for(cwd)
+
+    async def read(self, workspace: Workspace) -> Generation:  # type: ignore[override]
+        if not isinstance(self._error, SourceNotFound):
+            self._fail()
+        return Generation(revision="absent", records=())

@@ -25,7 +25,7 @@ import psycopg
 from benchmarks.sql_catalog import bare_fetches, fill
 from coldsnap import open_pipeline, turn_events
 from coldsnap.adapters.sql import open_store
-from coldsnap.adapters.sql.columns import digest_of, new_stamp
+from coldsnap.adapters.sql.engine import digest_of, new_stamp
 from coldsnap.consolidation import (
     ModelError,
     ModelReply,

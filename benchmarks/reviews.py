@@ -1,104 +1,139 @@
-"""What many reviews cost: `python -m benchmarks.reviews [--quick]`.
+"""What a long history costs: `python -m benchmarks.reviews [--quick]`.
 
-Two pipelines on one source take turns, one with no reviews and one with a review of every Session.
+Two stores hold the same 20 records, one after 30 reviews and one after 3,000. They take turns.
+Every review rewrites one record, and every third also replaces another with one of a new name.
 """
 
 import argparse
-import hashlib
+import json
+import resource
+import sys
 import tempfile
 import time
-from collections.abc import Awaitable, Callable
-from functools import partial
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 from statistics import median
 from typing import Any
-from unittest.mock import patch
 
 import anyio
 
-from coldsnap import open_pipeline
-from coldsnap.adapters.dsh import DshHome
+from coldsnap import open_pipeline, turn_events, workspace_for
+from coldsnap.adapters.inmemory import InMemoryAgents, InMemorySessions
 from coldsnap.adapters.markdown import MarkdownMemory, MarkdownReviews
 from coldsnap.adapters.sql import open_store
-from coldsnap.ports import Snapshot
-from coldsnap.ports.reviews import StoredReview
-from tests.dsh.homes import Home
+from coldsnap.consolidation import ModelReply, ModelRequest, Reviewer
+from coldsnap.memory import MemoryManager
 
-_DOCUMENT = '{"text": "%s"}' % ("x" * 2000)
-_ROUNDS = 5
-
-
-def review_of(snapshot: Snapshot) -> StoredReview:
-    return StoredReview(
-        review_id=hashlib.sha256(snapshot.header.id.encode()).hexdigest(),
-        session_id=snapshot.header.id,
-        source_revision=snapshot.revision,
-        workspace_id=str(snapshot.header.cwd),
-        state="committed",
-        attempt=1,
-        unfinished=False,
-        updated_at=1,
-        completed_at=1,
-        document=_DOCUMENT,
-    )
+_CWD = "/srv/shop"
+_RECORDS = 20
+_ROUNDS = 21
 
 
-async def compare(calls: dict[str, Callable[[], Awaitable[Any]]]) -> dict[str, float]:
-    """Median milliseconds of CPU, after one round that is not counted."""
-    times: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(_ROUNDS + 1):
-        for name, call in calls.items():
-            began = time.process_time()
-            await call()
-            times[name].append(time.process_time() - began)
-    return {name: median(each[1:]) * 1e3 for name, each in times.items()}
+class ChurningModel:
+    def __init__(self) -> None:
+        self._numbers = count()
+
+    async def complete(self, request: ModelRequest) -> ModelReply:
+        data, number = json.loads(request.data), next(self._numbers)
+        evidence = [{key: data["turns"][0][key] for key in ("fromSeq", "toSeq")}]
+
+        def put(name: str) -> dict[str, Any]:
+            content = f"Fact {number:05} about deploying {name}."
+            record = {"name": name, "description": name, "type": "project", "content": content}
+            return {"action": "put", "record": record, "evidence": evidence}
+
+        changes = [put(f"topic-{number % (_RECORDS - 1)}")]
+        if number % 3 == 0:
+            old = [each["name"] for each in data["workspaceRecords"] if "note" in each["name"]]
+            changes += [{"action": "delete", "name": name, "evidence": evidence} for name in old]
+            changes.append(put(f"note-{number:05}"))
+        return ModelReply(arguments=json.dumps({"outcome": "changes", "changes": changes}))
 
 
-async def measure(name: str, source: DshHome, memory: MarkdownMemory, store: Any) -> None:
-    reviews = [review_of(snapshot) for snapshot in await source.list_snapshots()]
-    with patch("os.fsync"):  # Only filling the store is spared the disk's delay.
-        for review in reviews:
-            await store.put(review)
+@dataclass
+class Subject:
+    place: str
+    reviewer: Reviewer
+    sessions: InMemorySessions
+    numbers: "count[int]" = field(default_factory=count)
+
+    def add_session(self) -> str:
+        session_id = f"session-{next(self.numbers)}"
+        self.sessions.create(session_id, cwd=_CWD, events=turn_events(user=f"Note {session_id}."))
+        return session_id
+
+    async def review(self) -> None:
+        receipt = await self.reviewer.commit(await self.reviewer.propose(self.add_session()))
+        if receipt.state != "committed":
+            raise AssertionError(f"a review ended as {receipt.state}")
+
+    async def search(self) -> None:
+        """With a new manager, so that nothing of the journal is cached."""
+        manager = MemoryManager(self.reviewer.memory, self.reviewer.reviews)
+        if not await manager.search(workspace_for(_CWD), "deploying"):
+            raise AssertionError("nothing was found")
+
+    async def command(self) -> None:
+        line = [sys.executable, "-m", "coldsnap", "memory", "--memory", self.place, "--cwd", _CWD]
+        if (await anyio.run_process(line)).stdout.count(b"\n## ") != _RECORDS:
+            raise AssertionError("a record is missing")
+
+
+@asynccontextmanager
+async def open_subject(kind: str, path: Path) -> AsyncIterator[Subject]:
+    async with AsyncExitStack() as stack:
+        if kind == "Markdown":
+            place, memory, reviews = str(path), MarkdownMemory(path), MarkdownReviews(path)
+        else:
+            store = await stack.enter_async_context(open_store(place := f"sqlite:///{path}.db"))
+            memory, reviews = store.memory, store.reviews
+        sessions = InMemorySessions()
+        async with open_pipeline(sessions, InMemoryAgents(), memory, receipts=reviews) as pipeline:
+            yield Subject(place, Reviewer(pipeline, memory, ChurningModel(), reviews), sessions)
+
+
+async def cpu_of(call: Callable[[], Awaitable[object]]) -> float:
+    """Milliseconds, with those of child processes."""
+
+    def used() -> float:
+        return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+    began = used()
+    await call()
+    return (used() - began) * 1e3
+
+
+async def batch_of(subject: Subject, size: int) -> float:
+    for _ in range(size):
+        subject.add_session()
+    return await cpu_of(lambda: subject.reviewer.review_all(idle=0)) / size
+
+
+async def measure(kind: str, folder: Path, many: int, rounds: int) -> None:
     async with (
-        open_pipeline(source, source, memory) as without,
-        open_pipeline(source, source, memory, receipts=store) as reviewed,
+        open_subject(kind, folder / f"{kind}-few") as few,
+        open_subject(kind, folder / f"{kind}-many") as much,
     ):
-        if not all(row.latest_receipt for row in (await reviewed.catalog.list()).sessions):
-            raise AssertionError("a receipt is missing")
-        took = await compare({"none": without.catalog.list, "all": reviewed.catalog.list})
-    ratio = took["all"] / took["none"]
-    print(f"{name}: repeated catalog {took['all']:.0f} ms, {ratio:.2f} times that with no reviews")
-
-    one = reviews[0]
-    reads = {
-        "get": partial(store.get, one.review_id),
-        "get of none": partial(store.get, "absent"),
-        "find": partial(store.find, one.workspace_id, one.session_id),
-        "of_session": partial(store.of_session, one.session_id),
-    }
-    took = await compare(reads)
-    writes = {"delete": partial(store.delete, one.review_id), "put": partial(store.put, one)}
-    took |= await compare(writes | {"find after a write": reads["find"]})
-    print("  " + ", ".join(f"{call} {ms:.1f} ms" for call, ms in took.items()))
-
-
-async def run(folder: Path, sessions: int) -> None:
-    home = Home(folder / "dsh")
-    for number in range(sessions):
-        home.write(f"session-{number}", cwd=f"/srv/app-{number % 100}")
-        home.set_title(f"session-{number}", f"Session number {number}")
-    source, memory = DshHome(home.path, quiet_for=0), MarkdownMemory(folder / "memory")
-    await measure("Markdown", source, memory, MarkdownReviews(folder / "memory"))
-    async with open_store(f"sqlite:///{folder}/memory.db") as store:
-        await measure("SQLite", source, memory, store.reviews)
+        small, large = await batch_of(few, 30), await batch_of(much, many)
+        print(f"{kind}: a batch of 30 costs {small:.1f} ms a Session, of {many:,} {large:.1f} ms")
+        for name in "review", "search", "command":
+            times = [
+                [await cpu_of(getattr(each, name)) for each in (few, much)] for _ in range(rounds)
+            ]
+            small, large = map(median, zip(*times, strict=True))
+            print(f"  {name}: {small:.1f} ms, then {large:.1f} ms: {large / small:.2f} times")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="200 Sessions, not 10,000")
-    sessions = 200 if parser.parse_args().quick else 10_000
+    parser.add_argument("--quick", action="store_true", help="60 reviews, not 3,000")
+    many, rounds = (60, 1) if parser.parse_args().quick else (3000, _ROUNDS)
     with tempfile.TemporaryDirectory() as folder:
-        anyio.run(run, Path(folder), sessions)
+        for kind in "Markdown", "SQLite":
+            anyio.run(measure, kind, Path(folder), many, rounds)
 
 
 if __name__ == "__main__":

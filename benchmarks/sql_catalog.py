@@ -9,7 +9,7 @@ from typing import Any
 import anyio
 
 from coldsnap.adapters.sql import open_store
-from coldsnap.adapters.sql.columns import digest_of, new_stamp
+from coldsnap.adapters.sql.engine import digest_of, new_stamp
 from coldsnap.adapters.sql.sessions import COLUMNS
 
 

@@ -1,25 +1,20 @@
 """From a frozen Session to reviewed memory, exactly once."""
 
-from coldsnap.consolidation.errors import (
-    ModelMissing,
-    ReviewFailed,
-    StalePlan,
-)
 from coldsnap.consolidation.results import (
     Batch,
+    ModelMissing,
     Plan,
     Preview,
     Progress,
     Receipt,
-    Remembered,
+    ReviewFailed,
     Skipped,
-    WorkspaceMemory,
+    StalePlan,
 )
 from coldsnap.consolidation.reviewer import Reviewer
 from coldsnap.consolidation.service import Service, ServiceStatus, open_service
 from coldsnap.journal.changes import Change, Citation
-from coldsnap.memory.errors import NothingToUndo, ReviewNotFound, UndoConflict
-from coldsnap.memory.render import render_memory
+from coldsnap.memory.results import NothingToUndo, ReviewNotFound, UndoConflict
 from coldsnap.ports.errors import InstructionFileError
 from coldsnap.ports.model import (
     Correction,
@@ -30,7 +25,7 @@ from coldsnap.ports.model import (
     ModelTool,
     Usage,
 )
-from coldsnap.ports.reviews import ReviewStore, StoredReview
+from coldsnap.ports.reviews import ReviewStore
 
 __all__ = [
     "Batch",
@@ -49,7 +44,6 @@ __all__ = [
     "Preview",
     "Progress",
     "Receipt",
-    "Remembered",
     "ReviewFailed",
     "ReviewNotFound",
     "ReviewStore",
@@ -58,10 +52,7 @@ __all__ = [
     "ServiceStatus",
     "Skipped",
     "StalePlan",
-    "StoredReview",
     "UndoConflict",
     "Usage",
-    "WorkspaceMemory",
     "open_service",
-    "render_memory",
 ]

@@ -1,184 +1,169 @@
-"""A service's attempt at one Session, and what its end means for the next."""
+"""One attempt at a Session that nobody named, in a batch or by a service, and its rules."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from enum import Enum, auto
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from inspect import isawaitable
 
-from coldsnap.consolidation.backlog import Tracked
-from coldsnap.consolidation.errors import ReviewFailed, StalePlan
+from coldsnap.consolidation.drafting import OnProgress
 from coldsnap.consolidation.pending import PendingWork
-from coldsnap.consolidation.results import Receipt, receipt_of
-from coldsnap.consolidation.selection import Rules
-from coldsnap.consolidation.tokens import BudgetSpent, DailyTokens
+from coldsnap.consolidation.results import Plan, Preview, Receipt, ReviewFailed, Skipped, StalePlan
 from coldsnap.consolidation.workflow import Workflow
-from coldsnap.journal.review import Review
-from coldsnap.ports.errors import (
-    ColdsnapError,
-    CorruptSession,
-    LimitExceeded,
-    SessionRefused,
-    UnsupportedFormat,
-)
-from coldsnap.ports.model import ModelRequest, Usage
-from coldsnap.ports.results import ReceiptSummary
-from coldsnap.runtime.backoff import Busy
-from coldsnap.runtime.guard import PortGuard
-from coldsnap.runtime.telemetry import code_of
+from coldsnap.journal.states import TABLE, Phase, is_settled
+from coldsnap.journal.tables import Head
+from coldsnap.ports._internal.dates import to_time
+from coldsnap.ports.errors import ColdsnapError, LimitExceeded, PipelineClosed, SessionRefused
+from coldsnap.ports.results import CatalogRow, ReceiptSummary
+from coldsnap.runtime.clock import now
 
-# A long review then lets other Workspaces have a turn, if any is waiting.
-_REQUESTS_PER_TURN = 8
+Skip = Callable[[CatalogRow], str | Awaitable[str | None] | None]
+Approve = Callable[[Plan], Awaitable[bool]]
+
 _OUTAGES = ("key-refused", "rate-limited", "unreachable", "timed-out")
 
-# Around whole steps, for what a port can do between calls: give nonsense, or fail in a release.
-STORES = PortGuard("use a store", ColdsnapError)
+
+def skipped_for(session_id: str, error: ColdsnapError | MemoryError) -> Skipped:
+    if isinstance(error, MemoryError):
+        error = LimitExceeded("it does not fit in memory; --max-session-bytes refuses it sooner")
+    if isinstance(error, PipelineClosed):
+        raise error
+    failed = not isinstance(error, SessionRefused | StalePlan)
+    return Skipped(session_id=session_id, reason=error.code, failed=failed, detail=str(error))
 
 
-class Verdict(Enum):
-    SETTLED = auto()  # Nothing is left to do for this revision.
-    UNFINISHED = auto()  # It goes on at the Workspace's next turn.
-    HELD = auto()  # Another service is working in the Workspace.
-    DISTURBED = auto()  # The Session or the memory changed, or somebody else is reviewing it.
-    BAD_REPLY = auto()
-    MODEL_DOWN = auto()
-    STORE_FAILED = auto()
-    SET_ASIDE = auto()  # It is damaged, keeps failing or needs a person: once a day is enough.
+def seconds_of(name: str, time: timedelta | float) -> float:
+    seconds = time.total_seconds() if isinstance(time, timedelta) else time
+    if not seconds >= 0:
+        raise ValueError(f"{name} must not be negative, and is {time!r}")
+    return seconds
 
 
-class Result(NamedTuple):
-    """`code` is safe to log, and `detail` is not."""
-
-    verdict: Verdict
-    code: str | None = None
-    detail: str = ""
-    receipt: Receipt | None = None
+def require_at_least(least: int, **options: int) -> None:
+    for name, value in options.items():
+        if not isinstance(value, int) or value < least:
+            raise ValueError(f"{name} must be a whole number of {least:,} or more, not {value!r}")
 
 
-def is_settled(receipt: ReceiptSummary | None) -> bool:
-    states = "committed", "no-change", "undone"
-    return receipt is not None and receipt.current and receipt.state in states
+@dataclass(frozen=True)
+class ReviewRules:
+    """Which Sessions are reviewed. `Reviewer.review_all` documents each.
 
+    With `outlasts_outages`, as in a service, a model that did not answer never sets one aside.
+    """
 
-async def finish_writes(workflow: Workflow, workspace_id: str) -> list[Receipt]:
-    """Those that were cut off, in any process. Gives the receipts of the commits among them."""
-    unfinished = [s for s in await workflow.journal.unfinished() if s.workspace_id == workspace_id]
-    if not unfinished:
-        return []
-    commits = {stored.review_id for stored in unfinished if stored.state == "committing"}
-    entries = await workflow.writer.recover(workspace_id)
-    return [receipt_of(each) for each in entries if isinstance(each, Review) and each.id in commits]
+    idle: float
+    max_failures: int
+    allow_empty: bool
+    workspaces: Collection[str] | None
+    since: datetime | timedelta | None
+    skip: Skip | None
+    outlasts_outages: bool = False
 
+    def __post_init__(self) -> None:
+        require_at_least(1, max_failures=self.max_failures)
+        if isinstance(self.workspaces, str):
+            raise TypeError("workspaces takes a list of Workspace ids; put a single one in a list")
+        if isinstance(self.since, timedelta):
+            seconds_of("since", self.since)
+        elif not isinstance(self.since, datetime | None):
+            raise TypeError(f"since takes a datetime or a timedelta, not {self.since!r}")
 
-class _TurnOver(Exception):
-    pass
+    def covers(self, workspace_id: str | None) -> bool:
+        return self.workspaces is None or workspace_id in self.workspaces
 
+    def is_idle(self, modified_at: int | None) -> bool:
+        # A write that seems to lie in the future is not idle, unless no wait was asked for.
+        return not self.idle or (
+            modified_at is not None and now() - modified_at >= self.idle * 1000
+        )
 
-class Attempt:
-    """Also the `Supervisor` of its requests."""
+    def is_too_old(self, time: int | None) -> bool:
+        if self.since is None or time is None:
+            return False
+        if isinstance(self.since, timedelta):
+            return time < now() - self.since.total_seconds() * 1000
+        return time < self.since.timestamp() * 1000
 
-    def __init__(
-        self,
-        workflow: Workflow,
-        rules: Rules,
-        tokens: DailyTokens,
-        others_wait: Callable[[], bool],
-    ) -> None:
-        self._workflow = replace(workflow, supervisor=self)
-        self._rules = rules
-        self._tokens = tokens
-        self._others_wait = others_wait
-        self._reservation: str | None = None
-        self._replied = False
-        self.requests = 0
-        self.billed = False
-        self.recovered: list[Receipt] = []
+    async def against_row(self, row: CatalogRow) -> str | None:
+        """The reason to leave the Session out, however long it has been idle."""
+        reason = self.skip(row) if self.skip else None
+        if reason := await reason if isawaitable(reason) else reason:
+            return reason
+        if not row.eligible:
+            return row.reason
+        if row.subagent:
+            return "subagent"
+        return "too-old" if self.is_too_old(row.modified_at) else None
 
-    async def before_request(self, request: ModelRequest) -> None:
-        if self.requests >= _REQUESTS_PER_TURN and not request.correction and self._others_wait():
-            raise _TurnOver
-        self._reservation = await self._tokens.reserve(request)
-        self.requests += 1
+    def against_preview(self, preview: Preview) -> str | None:
+        """A home that was copied or restored has fresh files, and old turns."""
+        return "too-old" if preview.date and self.is_too_old(to_time(preview.date)) else None
 
-    def after_request(self, usage: Usage, *, billed: bool, replied: bool) -> None:
-        self.billed, self._replied = billed, replied
-        if self._reservation:
-            self._tokens.charge(self._reservation, usage, billed=billed)
-            self._reservation = None
-
-    async def run(self, tracked: Tracked) -> Result:
-        """Raises nothing but a cancellation."""
-        try:
-            async with STORES:
-                return await self._under_locks(tracked)
-        except ColdsnapError as error:
-            return Result(Verdict.STORE_FAILED, error.code, str(error))
-        finally:
-            if self._reservation:  # Cancelled in flight: the model may do the work all the same.
-                self.after_request(Usage(), billed=True, replied=False)
-
-    async def _under_locks(self, tracked: Tracked) -> Result:
-        journal, held = self._workflow.journal, False
-        try:
-            # Among replicas, most of a queue has been done by another when its turn comes.
-            latest = await journal.latest_receipt(
-                tracked.workspace_id, tracked.session_id, tracked.revision
+    def against_reviews(self, pending: PendingWork) -> Skipped | None:
+        review, session_id = pending.review, pending.review.header.id
+        last = pending.latest.outcome if pending.latest else None
+        if is_settled(review.phase):
+            return Skipped(session_id=session_id, reason=TABLE[review.phase].batch)
+        excused = self.outlasts_outages and last is not None and last.cause in _OUTAGES
+        if (
+            review.phase is Phase.DRAFTING
+            and review.paid_failures >= self.max_failures
+            and not excused
+        ):
+            # While the model is what fails, a run that does nothing must not look healthy.
+            failed = last is not None and last.state == "provider-failed"
+            detail = last.detail if last else ""
+            return Skipped(
+                session_id=session_id, reason="keeps-failing", failed=failed, detail=detail
             )
-            if is_settled(latest):
-                return Result(Verdict.SETTLED)
-            # Two plans for one Workspace would void each other.
-            async with journal.lock("service", tracked.workspace_id, wait=False):
-                held = True
-                async with journal.session_lock(tracked.session_id, wait=False):
-                    return await self._review(tracked)
-        except Busy:
-            return Result(Verdict.DISTURBED if held else Verdict.HELD)
-        except (BudgetSpent, _TurnOver):
-            return Result(Verdict.UNFINISHED)
+        reported = last is not None and last.cause == "empties-workspace"
+        waits = review.phase is Phase.PLANNED and reported and not self.allow_empty
+        if waits and pending.empties_workspace:
+            return Skipped(session_id=session_id, reason="empties-workspace")
+        return None
+
+
+def settled_as(receipt: ReceiptSummary | None, heads: Mapping[str, Head]) -> str | None:
+    """The reason to skip a Session, where its latest receipt tells. That spares it a freeze."""
+    head = heads.get(receipt.review_id) if receipt and receipt.current else None
+    # One that had no turns is looked at again: a later release may find some.
+    if head and is_settled(head.phase) and head.phase is not Phase.NO_EVIDENCE:
+        return TABLE[head.phase].batch
+    return None
+
+
+async def attempt(
+    workflow: Workflow,
+    rules: ReviewRules,
+    session_id: str,
+    revision: str,
+    *,
+    workspace_id: str | None = None,
+    wait: bool = True,
+    approve: Approve | None = None,
+    on_progress: OnProgress | None = None,
+) -> Receipt | Skipped:
+    """Review the Session if it is still at the `revision` that was found idle.
+
+    Raises the errors of the freeze and the stores, and unless it may `wait` for a lock, Busy.
+    """
+    frozen = await workflow.freeze(session_id, workspace_id)
+    if frozen.source_revision != revision:
+        return Skipped(session_id=session_id, reason="not-idle")
+    async with workflow.holding(frozen, wait=wait) as pending:
+        if skipped := rules.against_reviews(pending):
+            return skipped
+        if rules.since is not None and (
+            reason := rules.against_preview(await workflow.preview(pending))
+        ):
+            return Skipped(session_id=session_id, reason=reason)
+        try:
+            plan = await workflow.draft(pending, on_progress)
         except ReviewFailed as failure:
-            return self._result_of(failure.receipt)
-        except (SessionRefused, StalePlan):
-            return Result(Verdict.DISTURBED)
-        except (CorruptSession, LimitExceeded, UnsupportedFormat, MemoryError) as error:
-            return Result(Verdict.SET_ASIDE, code_of(error), str(error))
-
-    async def _review(self, tracked: Tracked) -> Result:
-        workflow = self._workflow
-        self.recovered = await finish_writes(workflow, tracked.workspace_id)
-        frozen = await workflow.freeze(tracked.session_id, tracked.workspace_id)
-        if frozen.source_revision != tracked.revision:
-            return Result(Verdict.DISTURBED)
-        pending = await workflow.assess(frozen, redo=False)
-        if left := await self._left(pending):
-            return left
-        plan = await workflow.draft(pending)
-        return self._result_of(await workflow.apply(plan, allow_empty=self._rules.allow_empty))
-
-    async def _left(self, pending: PendingWork) -> Result | None:
-        """Why the Session is left alone, if it is."""
-        if skipped := self._rules.against_reviews(pending.review.header.id, pending):
-            if skipped.reason not in ("keeps-failing", "empties-workspace"):
-                return Result(Verdict.SETTLED)
-            last = pending.latest.outcome if pending.latest else None
-            if not (last and last.cause in _OUTAGES):  # A batch counts timeouts too.
-                return Result(Verdict.SET_ASIDE, skipped.reason, skipped.detail)
-        if self._rules.since is None:
-            return None
-        too_old = self._rules.against_preview(await self._workflow.preview(pending))
-        return Result(Verdict.SETTLED) if too_old else None
-
-    def _result_of(self, receipt: Receipt) -> Result:
-        match receipt.state:
-            case "committed" | "no-change" | "undone":
-                verdict = Verdict.SETTLED
-            case "evidence-too-large":
-                verdict = Verdict.UNFINISHED
-            case "provider-failed":
-                verdict = Verdict.BAD_REPLY if self._replied else Verdict.MODEL_DOWN
-            case "invalid-proposal":
-                needs_consent = receipt.cause == "empties-workspace"
-                verdict = Verdict.SET_ASIDE if needs_consent else Verdict.BAD_REPLY
-            case "internal-error":
-                verdict = Verdict.STORE_FAILED
-            case _:
-                verdict = Verdict.DISTURBED
-        return Result(verdict, receipt.cause or receipt.state, receipt.detail, receipt)
+            return failure.receipt
+        if not (approve and plan.changes):
+            return await workflow.apply(plan, allow_empty=rules.allow_empty)
+    del frozen, pending  # Or its whole log would stay in memory while a person decides.
+    if await approve(plan):
+        return await workflow.commit(plan, allow_empty=rules.allow_empty)
+    return await workflow.discard(plan)

@@ -1,33 +1,116 @@
 """Many reviews: in order within a Workspace, side by side across Workspaces."""
 
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import anyio
 
+from coldsnap.consolidation.attempt import Approve, ReviewRules, attempt, settled_as, skipped_for
 from coldsnap.consolidation.drafting import OnProgress
-from coldsnap.consolidation.errors import ReviewFailed
-from coldsnap.consolidation.results import (
-    Batch,
-    Plan,
-    Progress,
-    Receipt,
-    Skipped,
-    receipt_of,
-)
-from coldsnap.consolidation.selection import Candidate, Selection, skipped_for
+from coldsnap.consolidation.results import Batch, Plan, Preview, Progress, Receipt, Skipped
 from coldsnap.consolidation.workflow import Workflow
-from coldsnap.journal.review import Review
+from coldsnap.ports._internal.dates import to_time
 from coldsnap.ports.errors import ColdsnapError
 from coldsnap.ports.model import Usage
+from coldsnap.ports.results import CatalogRow
 from coldsnap.runtime.tasks import open_tasks
 
+_CONCURRENT_FREEZES = 4
+_UNDATED = "its Snapshot has no modified_at, so it never counts as idle: give one, or pass idle=0"
 # After so many, the fault is the model's or the store's, and the rest would fail too.
 _FAILURES_IN_A_ROW = 3
 _FAILED = ("provider-failed", "invalid-proposal", "internal-error")
 
-Approve = Callable[[Plan], Awaitable[bool]]
+
+class Candidate(NamedTuple):
+    """A Session with work. `revision` is the one that was found idle."""
+
+    row: CatalogRow
+    revision: str
+    preview: Preview
+
+    @property
+    def age(self) -> tuple[int, int, str]:
+        """By its unreviewed turns: an old Session that was resumed today comes last."""
+        row, date = self.row, self.preview.date
+        undated = row.created_at if self.preview.turns else row.modified_at or row.created_at
+        return to_time(date) if date else undated, row.created_at, row.session_id
+
+    @property
+    def attempts(self) -> int:
+        receipt = self.row.latest_receipt
+        return receipt.attempt if receipt and receipt.current else 0
+
+
+@dataclass
+class Selection:
+    """Chooses the Sessions of a batch. Writes nothing and calls no model."""
+
+    workflow: Workflow
+    rules: ReviewRules
+    limit: int | None
+    chosen: list[Candidate] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+
+    async def take(self, rows: Sequence[CatalogRow]) -> None:
+        """Afterwards `chosen` is in the order of the reviews."""
+        waiting, heads = [], await self.workflow.journal.heads()
+        for row in rows:
+            try:
+                if reason := await self._from_the_row(row) or settled_as(row.latest_receipt, heads):
+                    self._skip(row, reason)
+                elif self.limit == 0:
+                    self._skip(row, "limit")
+                else:
+                    waiting.append(row)
+            except ColdsnapError as error:
+                self.skipped.append(skipped_for(row.session_id, error))
+        found: list[Candidate] = []
+        unseen = iter(waiting)
+
+        async def look() -> None:
+            for row in unseen:
+                try:
+                    found.extend(await self._look_at(row))
+                except (ColdsnapError, MemoryError) as error:
+                    self.skipped.append(skipped_for(row.session_id, error))
+
+        async with open_tasks() as tasks:
+            for _ in range(min(_CONCURRENT_FREEZES, len(waiting))):
+                tasks.start_soon(look)
+        # Sessions that always fail must not fill the limit for ever.
+        found.sort(key=lambda each: (each.attempts >= self.rules.max_failures, each.age))
+        paid = 0
+        for candidate in found:
+            paid += candidate.preview.requests > 0
+            if candidate.preview.requests and self.limit is not None and paid > self.limit:
+                self._skip(candidate.row, "limit")
+            else:
+                self.chosen.append(candidate)
+        self.chosen.sort(key=lambda each: each.age)
+
+    def _skip(self, row: CatalogRow, reason: str) -> None:
+        detail = _UNDATED if reason == "not-idle" and row.modified_at is None else ""
+        self.skipped.append(Skipped(session_id=row.session_id, reason=reason, detail=detail))
+
+    async def _from_the_row(self, row: CatalogRow) -> str | None:
+        if reason := await self.rules.against_row(row):
+            return reason
+        return None if self.rules.is_idle(row.modified_at) else "not-idle"
+
+    async def _look_at(self, row: CatalogRow) -> list[Candidate]:
+        frozen = await self.workflow.freeze(row.session_id)
+        pending = await self.workflow.assess(frozen, redo=False)
+        if skipped := self.rules.against_reviews(pending):
+            self.skipped.append(skipped)
+            return []
+        preview = await self.workflow.preview(pending)
+        if reason := self.rules.against_preview(preview):
+            self._skip(row, reason)
+            return []
+        return [Candidate(row, frozen.source_revision, preview)]
 
 
 @dataclass
@@ -45,6 +128,10 @@ class BatchRun:
     _stopped: Receipt | None = None
     _usage: Usage = field(default_factory=Usage)
     _asking: anyio.Lock = field(default_factory=anyio.Lock)
+
+    def __post_init__(self) -> None:
+        self._recovered: list[Receipt] = []
+        self.workflow = replace(self.workflow, on_recovered=self._recovered.append)
 
     async def run(self, *, dry_run: bool) -> Batch:
         if not dry_run:
@@ -76,19 +163,17 @@ class BatchRun:
         )
 
     async def _recover(self) -> None:
-        unfinished = await self.workflow.journal.unfinished()
-        unfinished = [s for s in unfinished if self.selection.rules.covers(s.workspace_id)]
-        # An interrupted undo is finished too, but is no review of this batch.
-        commits = {stored.review_id for stored in unfinished if stored.state == "committing"}
-        for workspace_id, session_id in {s.workspace_id: s.session_id for s in unfinished}.items():
+        for workspace_id, session_id in (await self.workflow.manager.unfinished()).items():
             try:
-                recovered = await self.workflow.writer.recover(workspace_id)
+                if self.selection.rules.covers(workspace_id):
+                    await self.workflow.recover(workspace_id)
             except ColdsnapError as error:
                 self._skipped.append(skipped_for(session_id, error))
-            else:
-                for review in recovered:
-                    if isinstance(review, Review) and review.id in commits:
-                        await self._record(receipt_of(review))
+            await self._record_recovered()
+
+    async def _record_recovered(self) -> None:
+        while self._recovered:
+            await self._record(self._recovered.pop(0))
 
     async def _review(self, chosen: list[Candidate]) -> None:
         left = await self._review_until_stopped(chosen)
@@ -160,27 +245,26 @@ class BatchRun:
             spent = progress.usage
             self._report()
 
+        session_id = candidate.row.session_id
         try:
-            frozen = await self.workflow.freeze(candidate.row.session_id)
-            if frozen.source_revision != candidate.revision:  # Written to while it waited its turn.
-                self._skip(candidate, "not-idle")
-                return None
-            plan = await self.workflow.propose(frozen, redo=False, on_progress=count)
-            del frozen  # Or its whole log would stay in memory while a person decides.
-            if await self._approved(plan):
-                return await self.workflow.commit(
-                    plan, allow_empty=self.selection.rules.allow_empty
-                )
-            return await self.workflow.discard(plan)
-        except ReviewFailed as failure:
-            return failure.receipt
+            ended = await attempt(
+                self.workflow,
+                self.selection.rules,
+                session_id,
+                candidate.revision,
+                approve=self._approved if self.approve else None,
+                on_progress=count,
+            )
         except (ColdsnapError, MemoryError) as error:
-            self._skipped.append(skipped_for(candidate.row.session_id, error))
-            return None
+            ended = skipped_for(session_id, error)
+        await self._record_recovered()
+        if isinstance(ended, Receipt):
+            return ended
+        self._skipped.append(ended)
+        return None
 
     async def _approved(self, plan: Plan) -> bool:
-        if self.approve is None or not plan.changes:
-            return True
+        assert self.approve is not None
         async with self._asking:
             return await self.approve(plan)
 

@@ -5,19 +5,21 @@ answer about a piece of a long turn has a place too.
 """
 
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import accumulate
 
 from coldsnap.consolidation.novelty import Conversation, MarkedTurn
 from coldsnap.consolidation.packing import Packer, Part, length, piece
-from coldsnap.consolidation.support import SupportFinder
+from coldsnap.evidence.projection import Text
 from coldsnap.evidence.values import Turn
 from coldsnap.journal.changes import Change, Citation, merged
+from coldsnap.journal.history import History, Support
 from coldsnap.journal.marks import pack
 from coldsnap.journal.review import Cause, Draft, Reply
-from coldsnap.memory.history import History, Support
-from coldsnap.ports._internal.dates import to_date
+from coldsnap.memory.terms import FUNCTION_WORDS, terms
+from coldsnap.ports._internal.dates import to_date, to_time
 from coldsnap.ports.memory import MemoryRecord
 from coldsnap.runtime.clock import now
 
@@ -26,8 +28,13 @@ class DraftBuilder:
     """Moves through the turns in order. Each stretch gets a stored reply, or needs a new one."""
 
     def __init__(
-        self, turns: Sequence[MarkedTurn], records: Iterable[MemoryRecord], history: History
+        self,
+        turns: Sequence[MarkedTurn],
+        records: Iterable[MemoryRecord],
+        history: History,
+        redo: bool,
     ) -> None:
+        self._redo = redo
         self._turns = turns
         self._history = history
         self._starts = [0, *accumulate(length(each.turn) for each in turns)]
@@ -135,7 +142,7 @@ class DraftBuilder:
         said = self._dates.get(change.name)
         if support.time is not None and said is not None and support.time < said <= now():
             return True
-        return self._history.forbids(change, support)
+        return self._history.forbids(change, support, redo=self._redo)
 
     def _take(self, end: int, reply: Reply) -> None:
         allowed, stored = [], list(reply.changes)
@@ -167,3 +174,67 @@ class DraftBuilder:
         """A turn can gain events without gaining a text."""
         turn = self._by_seq.get(cited.from_seq)
         return Citation(from_seq=turn.from_seq, to_seq=turn.to_seq) if turn else cited
+
+
+def newest(turns: Iterable[Turn]) -> int | None:
+    return max((to_time(turn.date) for turn in turns if turn.date), default=None)
+
+
+class SupportFinder:
+    """When the user said what a change rests on. It splits each text into words at most once.
+
+    A model cites whole turns, and a summary in one repeats statements of many dates. So a change
+    that may come from a summary is traced, by its words, to the user's own messages.
+    """
+
+    def __init__(self, turns: Iterable[MarkedTurn]) -> None:
+        self._by_seq = {each.turn.from_seq: each for each in turns}
+        self._words = cache(_words)
+
+    def of(self, change: Change) -> Support:
+        cited = [turn for each in change.evidence if (turn := self._by_seq.get(each.from_seq))]
+        texts = [text for each in cited for text in each.texts]
+        own = [text for text in texts if text.role in ("user", "answer")]
+        summaries = [text for text in texts if text.role == "summary"]
+        stated = _stated_by(change) if summaries else frozenset()
+        if any(stated & self._words(each.written) for each in summaries):
+            sources = self._sources(stated, [*own, *_retold(summaries)]) or summaries
+            spoken = [text for text in own if text in sources]
+            return Support(_latest(sources), bool(spoken), _latest(spoken))
+        turns = [each.turn for each in cited]
+        return Support(newest(turns), bool(own), newest(t for t in turns if t.user or t.answers))
+
+    def _sources(self, stated: frozenset[str], texts: Sequence[Text]) -> list[Text]:
+        """Those with half as many of the words as the best match, or with one that it lacks."""
+        shared = {text: words for text in texts if (words := stated & self._words(text.written))}
+        best = max(shared.values(), key=len, default=frozenset())
+        return [
+            text for text, words in shared.items() if words - best or 2 * len(words) >= len(best)
+        ]
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(terms(text)) - FUNCTION_WORDS
+
+
+def _stated_by(change: Change) -> frozenset[str]:
+    """The words that it adds to the record, or else all of the record's."""
+    before, after = (
+        _words(f"{record.name} {record.content}" if record else "")
+        for record in (change.before, change.after)
+    )
+    return after - before or before
+
+
+def _retold(summaries: Iterable[Text]) -> Iterator[Text]:
+    """The user's messages behind them. An earlier summary stands in where the log has none."""
+    pending = [text for summary in summaries for text in summary.retells or ()]
+    while pending:
+        if (text := pending.pop()).retells:
+            pending += text.retells
+        else:
+            yield text
+
+
+def _latest(texts: Iterable[Text]) -> int | None:
+    return max((to_time(text.date) for text in texts if text.date), default=None)

@@ -7,16 +7,20 @@ from typing import NoReturn, Protocol
 import anyio
 
 from coldsnap.consolidation.budget import RequestBudget
-from coldsnap.consolidation.errors import ReviewFailed, StalePlan
 from coldsnap.consolidation.packing import Packer, Part
 from coldsnap.consolidation.pending import PendingWork
 from coldsnap.consolidation.proposal import InvalidProposal, validate
-from coldsnap.consolidation.results import Progress, receipt_of
+from coldsnap.consolidation.results import Progress, ReviewFailed, StalePlan, receipt_of
 from coldsnap.evidence.redaction import redact
+from coldsnap.journal.changes import Change
+from coldsnap.journal.queries import history_of_changes, save_entry
 from coldsnap.journal.review import Draft, Outcome, Review
+from coldsnap.journal.states import Trigger, allows
 from coldsnap.journal.store import Journal
+from coldsnap.journal.tables import ENTRIES
 from coldsnap.ports.errors import BackendError, ColdsnapError
 from coldsnap.ports.model import FailureCause, Model, ModelError, ModelReply, ModelRequest, Usage
+from coldsnap.ports.reviews import Transaction
 from coldsnap.runtime.guard import PortGuard
 from coldsnap.runtime.tasks import finish
 from coldsnap.runtime.telemetry import count, span
@@ -39,6 +43,9 @@ class Supervisor(Protocol):
 
     def after_request(self, usage: Usage, *, billed: bool, replied: bool) -> None: ...
 
+    def request_dropped(self) -> None:
+        """It was not sent after all."""
+
 
 class _TooLong(Exception):
     """The request did not fit the model's context, and a smaller one can be made."""
@@ -47,7 +54,8 @@ class _TooLong(Exception):
 class Drafter:
     """One attempt to complete one draft. The caller holds the Session's lock.
 
-    `drift` says how the attempt ends if the Session is no longer as it was frozen.
+    Before each request, `obstacle` says how the attempt ends if it may not go on. It is told
+    whether one was made before.
     """
 
     def __init__(
@@ -58,7 +66,7 @@ class Drafter:
         *,
         budget: RequestBudget,
         max_parts: int,
-        drift: Callable[[], Awaitable[Outcome | None]],
+        obstacle: Callable[[bool], Awaitable[Outcome | None]],
         supervisor: Supervisor | None,
         on_progress: OnProgress | None,
     ) -> None:
@@ -68,7 +76,7 @@ class Drafter:
         self._journal = journal
         self._budget = budget
         self._max_parts = max_parts
-        self._drift = drift
+        self._obstacle = obstacle
         self._supervisor = supervisor
         self._on_progress = on_progress
         self._spent = Usage()
@@ -121,10 +129,15 @@ class Drafter:
                 await self._fail(Outcome("invalid-proposal", "no-usable-reply", detail))
 
     async def _ask(self, request: ModelRequest, size: int) -> str:
-        if self._asked and (drifted := await self._drift()):
-            await self._fail(drifted)
-        if self._supervisor:
+        if self._supervisor:  # First, since it may wait.
             await self._supervisor.before_request(request)
+        try:
+            if outcome := await self._obstacle(self._asked):
+                await self._fail(outcome)
+        except BaseException:
+            if self._supervisor:
+                self._supervisor.request_dropped()
+            raise
         self._asked = True
         try:
             reply = await self._complete(request)
@@ -174,38 +187,48 @@ class Drafter:
             self._supervisor.after_request(usage, billed=billed, replied=replied)
 
     async def _keep(self, arguments: str, part: Part) -> str | None:
-        try:
-            return await finish(self._accept, arguments, part)
-        except BackendError:
-            for pause in _SAVE_PAUSES if self._supervisor else ():
-                await anyio.sleep(pause)
-                with suppress(BackendError):
-                    await self._save(self.review)
-                    return None
-            raise
-
-    async def _accept(self, arguments: str, part: Part) -> str | None:
         """Add a valid proposal to the stored draft, or say what is wrong with it."""
+        builder, history, added = self._pending.builder, self._pending.history, False
 
-        def add() -> Draft:
-            builder = self._pending.builder
-            builder.add(part.turns, validate(arguments, part, builder.records))
+        def add(changes: list[Change]) -> Draft:
+            builder.add(part.turns, changes)
             return self._pending.draft()
 
+        async def accept() -> None:
+            nonlocal added
+            if not added:
+                changes = await run_blocking(validate, arguments, part, builder.records)
+                history.include(
+                    await self._journal.read(history_of_changes, history.workspace_id, changes)
+                )
+                self.review = self.review.answered(await run_blocking(add, changes))
+                added, self._unstored = True, False
+            await self._save(self.review)
+
         try:
-            self.review = self.review.answered(await run_blocking(add))
+            for pause in _SAVE_PAUSES if self._supervisor else ():
+                with suppress(BackendError):
+                    await finish(accept)
+                    return None
+                await anyio.sleep(pause)
+            await finish(accept)
         except InvalidProposal as problem:
             return str(problem)
-        self._unstored = False
-        await self._save(self.review)
         return None
 
     async def _save(self, review: Review) -> Review:
         """A lock can be lost during a long request, and what was done since then must stand."""
-        stored = await self._journal.get(review.id)
-        if isinstance(stored, Review) and not stored.is_open:
-            raise StalePlan("another process finished this review while the model was answering")
-        return await self._journal.save(review)
+
+        def save(sql: Transaction) -> Review:
+            stored = ENTRIES.head(sql, review.id)
+            if stored and not allows(stored.phase, Trigger.DRAFT):
+                raise StalePlan(
+                    "another process finished this review while the model was answering"
+                )
+            save_entry(sql, review)
+            return review
+
+        return await self._journal.write(save)
 
     async def _model_failed(
         self, cause: FailureCause, detail: str, error: Exception | None = None

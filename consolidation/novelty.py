@@ -2,13 +2,23 @@
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence, Set
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence, Set
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
-from coldsnap.evidence.projection import Text, TurnTexts
+from anyio.from_thread import check_cancelled
+
+from coldsnap.evidence.projection import Text, TurnTexts, read_turns
 from coldsnap.evidence.values import Turn
 from coldsnap.journal.marks import Mark, digest, unpack
-from coldsnap.ports.events import Event
+from coldsnap.journal.review import Review
+from coldsnap.journal.states import Phase
+from coldsnap.ports._internal.dates import to_time
+from coldsnap.ports.events import Event, EventLog
+from coldsnap.ports.results import FrozenInput
+
+# True: the turns of undone reviews, if no turn is new. "all": every turn.
+Redo = bool | Literal["all"]
 
 
 class MarkedTurn(NamedTuple):
@@ -152,3 +162,91 @@ def _unreviewed(present: Sequence[Mark], reviewed: Iterable[Mark], *, compacted:
         if left[identity(present[position])] < 0:
             new.append(position)
     return new
+
+
+@dataclass(frozen=True)
+class NewTurns:
+    """`reviews` are all of the Session's, oldest first. `own` are those of this revision."""
+
+    frozen: FrozenInput
+    conversation: Conversation
+    turns: Sequence[MarkedTurn]
+    reviews: Sequence[Review]
+    own: Sequence[Review]
+    redo: bool
+
+    @property
+    def settled(self) -> Review | None:
+        """The review that has left nothing to do, if there is one."""
+        closed = [review for review in self.own if not review.is_open]
+        return closed[-1] if closed and not self.turns else None
+
+    def said_after(self, forgotten_until: int | None) -> "NewTurns":
+        """Without turns that may be older, and without summaries, which may retell them."""
+        if forgotten_until is None:
+            return self
+        later = [
+            each.keeping([text for text in each.texts if text.role != "summary"])
+            for each in self.turns
+            if (turn := each.turn).date and to_time(turn.date) > forgotten_until
+            if turn.user or turn.answers or turn.assistant_final or not turn.summaries
+        ]
+        return replace(self, turns=later)
+
+
+def find_new_turns(frozen: FrozenInput, reviews: Sequence[Review], redo: Redo) -> NewTurns:
+    """Takes time in step with the log, and must run in a thread."""
+    interruptible = frozen.model_copy(update={"events": _Interruptible(frozen.events.lines)})
+    conversation = Conversation(read_turns(interruptible), frozen.events)
+    reviewed = "".join(review.reviewed for review in reviews)
+    # Only a dry run meets an unfinished commit. A real run would finish it, and send nothing.
+    reviewed += "".join(each.draft.turns for each in reviews if each.write and each.draft)
+    turns = conversation.to_send(reviewed)
+    again: set[int] = set()
+    if redo == "all":
+        again = set(range(len(conversation)))
+    elif redo and not turns:
+        for review in reviews:
+            if review.set_aside or again:
+                covered = conversation.covered_by(review.reviewed)
+                again = again | covered if review.set_aside else again - covered
+    if again:
+        forgotten = "".join(each.reviewed for each in reviews if each.phase is Phase.FORGOTTEN)
+        again -= conversation.covered_by(forgotten)
+        turns = conversation.to_send(reviewed, again)
+    this = (frozen.source_revision, frozen.consolidator_version, frozen.workspace.id)
+    own = [
+        review
+        for review in reviews
+        if (review.source_revision, review.consolidator_version, review.workspace.id) == this
+    ]
+    return NewTurns(frozen, conversation, turns, reviews, own, redo=bool(again))
+
+
+class _Interruptible(EventLog):
+    """Lets a cancellation stop the projection of a long log."""
+
+    def __iter__(self) -> Iterator[Event]:
+        for position, event in enumerate(super().__iter__()):
+            if position % 256 == 0:
+                check_cancelled()
+            yield event
+
+
+def cited_turns(review: Review, frozen: FrozenInput) -> list[Turn]:
+    """Those that the Session still holds, under the seqs that they were cited by.
+
+    A turn is found by its texts: after a rewrite of the log, another may stand in its place.
+    """
+    conversation = Conversation(read_turns(frozen), frozen.events)
+    present = conversation.to_send("")
+    marks = {mark.from_seq: mark for mark in conversation.marks_in(review.reviewed)}
+    citations = {each for change in review.changes for each in change.evidence}
+    turns = []
+    for cited in sorted(citations, key=lambda each: each.from_seq):
+        texts = set(marks[cited.from_seq].digests) if cited.from_seq in marks else set()
+        same = [each.turn for each in present if texts and texts.issubset(each.mark.digests)]
+        if same:
+            nearest = min(same, key=lambda turn: abs(turn.from_seq - cited.from_seq))
+            turns.append(nearest.model_copy(update=dict(cited)))
+    return turns

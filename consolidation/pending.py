@@ -1,112 +1,33 @@
 """What there is to do for a frozen Session, given its earlier reviews. No I/O."""
 
 import secrets
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from hashlib import sha256
-from typing import Literal
 
 from anyio.from_thread import check_cancelled
 
-from coldsnap.consolidation.draft import DraftBuilder
-from coldsnap.consolidation.novelty import Conversation, MarkedTurn
+from coldsnap.consolidation.draft import DraftBuilder, newest
+from coldsnap.consolidation.novelty import NewTurns
 from coldsnap.consolidation.packing import Packer
 from coldsnap.consolidation.results import Plan, Preview, receipt_of
-from coldsnap.consolidation.support import newest
-from coldsnap.evidence.projection import read_turns
 from coldsnap.journal.changes import deletes_everything
+from coldsnap.journal.history import History
+from coldsnap.journal.queries import Barriers
 from coldsnap.journal.review import Cause, Draft, Review
 from coldsnap.journal.states import Phase
-from coldsnap.memory.history import History
-from coldsnap.ports._internal.dates import to_date, to_time
-from coldsnap.ports.events import Event, EventLog
-from coldsnap.ports.results import FrozenInput
+from coldsnap.ports._internal.dates import to_date
 from coldsnap.runtime.clock import now
-
-# True: the turns of undone reviews, if no turn is new. "all": every turn.
-Redo = bool | Literal["all"]
 
 # Or a few hours of timeouts would keep every waiting Session out of all later batches.
 _FAILURES_COUNT_FOR_MS = 24 * 3600 * 1000
 
 
-@dataclass(frozen=True)
-class NewTurns:
-    """`reviews` are all of the Session's, oldest first. `own` are those of this revision."""
-
-    frozen: FrozenInput
-    conversation: Conversation
-    turns: Sequence[MarkedTurn]
-    reviews: Sequence[Review]
-    own: Sequence[Review]
-    redo: bool
-
-    @property
-    def settled(self) -> Review | None:
-        """The review that has left nothing to do, if there is one."""
-        closed = [review for review in self.own if not review.is_open]
-        return closed[-1] if closed and not self.turns else None
-
-    def said_after(self, forgotten_until: int | None) -> "NewTurns":
-        """Without turns that may be older, and without summaries, which may retell them."""
-        if forgotten_until is None:
-            return self
-        later = [
-            each.keeping([text for text in each.texts if text.role != "summary"])
-            for each in self.turns
-            if (turn := each.turn).date and to_time(turn.date) > forgotten_until
-            if turn.user or turn.answers or turn.assistant_final or not turn.summaries
-        ]
-        return replace(self, turns=later)
-
-
-def find_new_turns(frozen: FrozenInput, reviews: Sequence[Review], redo: Redo) -> NewTurns:
-    """Takes time in step with the log, and must run in a thread."""
-    interruptible = frozen.model_copy(update={"events": _Interruptible(frozen.events.lines)})
-    conversation = Conversation(read_turns(interruptible), frozen.events)
-    reviewed = "".join(review.reviewed for review in reviews)
-    # Only a dry run meets an unfinished commit. A real run would finish it, and send nothing.
-    reviewed += "".join(each.draft.turns for each in reviews if each.write and each.draft)
-    turns = conversation.to_send(reviewed)
-    again: set[int] = set()
-    if redo == "all":
-        again = set(range(len(conversation)))
-    elif redo and not turns:
-        for review in reviews:
-            if review.set_aside or again:
-                covered = conversation.covered_by(review.reviewed)
-                again = again | covered if review.set_aside else again - covered
-    if again:
-        forgotten = "".join(each.reviewed for each in reviews if each.phase is Phase.FORGOTTEN)
-        again -= conversation.covered_by(forgotten)
-        turns = conversation.to_send(reviewed, again)
-    this = (frozen.source_revision, frozen.consolidator_version, frozen.workspace.id)
-    own = [
-        review
-        for review in reviews
-        if (review.source_revision, review.consolidator_version, review.workspace.id) == this
-    ]
-    barred = (each.forgotten_until or 0 for each in reviews if each.bars_turns)
-    new = NewTurns(frozen, conversation, turns, reviews, own, redo=bool(again))
-    return new.said_after(max(barred, default=None))
-
-
-class _Interruptible(EventLog):
-    """Lets a cancellation stop the projection of a long log."""
-
-    def __iter__(self) -> Iterator[Event]:
-        for position, event in enumerate(super().__iter__()):
-            if position % 256 == 0:
-                check_cancelled()
-            yield event
-
-
 class PendingWork:
     """A review with the draft that stored replies give it. Making one may take long."""
 
-    def __init__(self, new: NewTurns, history: History) -> None:
+    def __init__(self, new: NewTurns, history: History, barriers: Barriers) -> None:
         self._new = new
-        self.history = history
+        self.history, self.barriers = history, barriers
         self._records = new.frozen.generation.records
         self.latest = new.reviews[-1] if new.reviews else None
         self._earlier = self.latest.draft if self.latest else None
@@ -184,12 +105,13 @@ class PendingWork:
 
     def superseded(self) -> list[Review]:
         """The reviews that say nothing once this one is stored. The last plan may still be held."""
-        others = [r for r in self._new.reviews if r.id != self.review.id and not r.bars_turns]
+        others = [r for r in self._new.reviews if r.id != self.review.id]
+        others = [each for each in others if each.phase is not Phase.FORGOTTEN]
         plans = [each for each in others if each.draft and each.draft.done == each.draft.total > 0]
         return [each for each in others if not (each.reviewed or each.write or each in plans[-1:])]
 
     def _new_builder(self) -> DraftBuilder:
-        builder = DraftBuilder(self._new.turns, self._records, self.history)
+        builder = DraftBuilder(self._new.turns, self._records, self.history, self._new.redo)
         builder.reuse(self._earlier.replies if self._earlier else (), self._new.conversation)
         return builder
 
@@ -202,8 +124,9 @@ class PendingWork:
         else:
             # A review lands once. Another of the same revision needs an id that `undo` can tell.
             again = sha256(f"{frozen.review_id} {ordinal}".encode()).hexdigest()
+            taken = own or any(each.id == frozen.review_id for each in self._new.reviews)
             review = Review(
-                id=f"review-{again}" if own else frozen.review_id,
+                id=f"review-{again}" if taken else frozen.review_id,
                 consolidator_version=frozen.consolidator_version,
                 header=frozen.header,
                 source_revision=frozen.source_revision,

@@ -1,12 +1,12 @@
-"""What a `Reviewer` gives back. No wire form here holds a cwd, a Workspace key or a revision."""
+"""What a `Reviewer` gives back or raises. No wire form holds a cwd, a key or a revision."""
 
 from pydantic import Field
 
 from coldsnap.evidence.values import Turn
-from coldsnap.journal.changes import Change, Citation
+from coldsnap.journal.changes import Change
 from coldsnap.journal.review import Cause, ReceiptState, Review
 from coldsnap.ports._internal.values import WireValue
-from coldsnap.ports.memory import MemoryRecord
+from coldsnap.ports.errors import ColdsnapError
 from coldsnap.ports.model import Usage
 
 
@@ -124,19 +124,25 @@ class Batch(WireValue):
     usage: Usage = Usage()
 
 
-class Remembered(WireValue):
-    """A record, and the review that wrote it. None if someone else wrote or last edited it."""
+class ReviewFailed(ColdsnapError):
+    """No plan came of a review. `code` is the state of its `receipt`, and it can be retried."""
 
-    record: MemoryRecord
-    date: str | None = None
-    review_id: str | None = None
-    session_id: str | None = None
-    evidence: tuple[Citation, ...] = ()
+    def __init__(self, receipt: Receipt) -> None:
+        super().__init__(receipt)
+        self.code = receipt.state
+        self.receipt = receipt
+
+    def __str__(self) -> str:
+        return self.receipt.detail
 
 
-class WorkspaceMemory(WireValue):
-    """A Workspace's records, by name."""
+class ModelMissing(ColdsnapError):
+    """A review needs a model, and none is configured."""
 
-    workspace_id: str
-    workspace_name: str
-    records: tuple[Remembered, ...]
+    code = "model-missing"
+
+
+class StalePlan(ColdsnapError):
+    """The plan is not the stored one: it was altered, discarded or replaced by a newer one."""
+
+    code = "stale-plan"

@@ -4,30 +4,21 @@ from collections.abc import Awaitable, Callable, Collection
 from datetime import datetime, timedelta
 from typing import Literal
 
-from coldsnap.consolidation.batch import BatchRun
+from coldsnap.consolidation.attempt import ReviewRules, Skip, require_at_least, seconds_of
+from coldsnap.consolidation.batch import BatchRun, Selection
 from coldsnap.consolidation.budget import RequestBudget
-from coldsnap.consolidation.origins import find_workspace, with_origins
+from coldsnap.consolidation.novelty import cited_turns
 from coldsnap.consolidation.packing import MIN_REQUEST_BYTES
-from coldsnap.consolidation.results import (
-    Batch,
-    Plan,
-    Preview,
-    Progress,
-    Receipt,
-    WorkspaceMemory,
-    receipt_of,
-)
-from coldsnap.consolidation.selection import Rules, Selection, Skip, require_at_least, seconds_of
+from coldsnap.consolidation.results import Batch, Plan, Preview, Progress, Receipt, receipt_of
 from coldsnap.consolidation.workflow import Workflow
+from coldsnap.evidence.values import Turn
 from coldsnap.journal.review import Review
-from coldsnap.journal.store import Journal
-from coldsnap.memory.history import read_history
-from coldsnap.memory.writer import MemoryWriter
+from coldsnap.memory.manager import MemoryManager
 from coldsnap.pipeline import Pipeline
 from coldsnap.ports.memory import MemoryStore
 from coldsnap.ports.model import Model
+from coldsnap.ports.results import FrozenInput
 from coldsnap.ports.reviews import ReviewStore
-from coldsnap.ports.sessions import SessionPersistence
 from coldsnap.runtime.threads import run_blocking
 
 
@@ -45,8 +36,6 @@ class Reviewer:
             It is lowered by itself for a model whose context turns out smaller.
         max_parts: How many requests one attempt makes. A Session that needs more is
             `evidence-too-large` for now, and the next attempt goes on from there.
-        sessions: Lets `memory_of` find a Workspace that has neither a review nor an eligible
-            Session. The default is the pipeline's `sessions`, which `connect` provides.
     """
 
     def __init__(
@@ -58,20 +47,13 @@ class Reviewer:
         *,
         max_request_bytes: int = 128 * 1024,
         max_parts: int = 100,
-        sessions: SessionPersistence | None = None,
     ) -> None:
         require_at_least(MIN_REQUEST_BYTES, max_request_bytes=max_request_bytes)
         require_at_least(1, max_parts=max_parts)
-        for role, port, method in ("memory", memory, "commit"), ("reviews", reviews, "unfinished"):
-            if not callable(getattr(port, method, None)):
-                raise TypeError(f"`{role}` needs {method}(), and {type(port).__name__} has none")
-        journal = Journal(reviews)
         self.memory, self.reviews = memory, reviews
-        self._sessions = getattr(pipeline, "sessions", None) if sessions is None else sessions
-        budget = RequestBudget(max_request_bytes, model, journal)
-        self._workflow = Workflow(
-            pipeline, journal, MemoryWriter(memory, journal), model, budget, max_parts
-        )
+        self.manager = MemoryManager(memory, reviews)
+        budget = RequestBudget(max_request_bytes, model, self.manager.journal)
+        self._workflow = Workflow(pipeline, self.manager, model, budget, max_parts)
 
     @property
     def has_model(self) -> bool:
@@ -111,7 +93,8 @@ class Reviewer:
         self._workflow.require_model()
         await self._workflow.recover_session(session_id)
         frozen = await self._workflow.freeze(session_id, workspace_id)
-        return await self._workflow.propose(frozen, redo=redo, on_progress=on_progress)
+        async with self._workflow.holding(frozen, redo=redo) as pending:
+            return await self._workflow.draft(pending, on_progress)
 
     async def commit(self, plan: Plan, *, allow_empty: bool = False) -> Receipt:
         """Apply a plan, if its Session and its Workspace are as they were. Check the `state`.
@@ -138,7 +121,9 @@ class Reviewer:
         A repeated call returns the receipt. Cancellation is as for `commit`. Raises
         ReviewNotFound, NothingToUndo, UndoConflict, or TargetConflict if another writer got in.
         """
-        return await self._workflow.undo(review_id)
+        await self._workflow.reviewed(review_id)
+        await self.manager.undo(review_id)
+        return await self.receipt(review_id)
 
     async def review_all(
         self,
@@ -175,7 +160,7 @@ class Reviewer:
             on_receipt: Awaited as each review ends, before the next of its Workspace begins.
         """
         seconds = seconds_of("idle", idle)
-        rules = Rules(seconds, max_failures, allow_empty, workspaces, since, skip)
+        rules = ReviewRules(seconds, max_failures, allow_empty, workspaces, since, skip)
         require_at_least(0, limit=limit or 0)
         require_at_least(1, concurrency=concurrency)
         if not dry_run:
@@ -190,20 +175,11 @@ class Reviewer:
 
     async def receipts(self, workspace_id: str) -> tuple[Receipt, ...]:
         """A Workspace's receipts, newest first. Writes nothing."""
-        entries = await self._workflow.journal.of_workspace(workspace_id)
+        entries = await self.manager.journal.entries_of(workspace_id)
         reviews = [entry for entry in entries if isinstance(entry, Review)]
         reviews.sort(key=lambda review: review.updated_at, reverse=True)
         return tuple(receipt_of(review) for review in reviews if review.outcome)
 
-    async def memory_of(self, workspace_id: str) -> WorkspaceMemory:
-        """A Workspace's records and their origins. Writes nothing. Raises WorkspaceUnavailable."""
-        workflow = self._workflow
-        if reviews := await workflow.journal.of_workspace(workspace_id):
-            workspace = reviews[-1].workspace
-        else:
-            workspace = await find_workspace(
-                workspace_id, workflow.pipeline, self.memory, self._sessions
-            )
-        records = (await workflow.writer.read(workspace)).records
-        history = await read_history(workflow.journal, workflow.writer, workspace, records)
-        return await run_blocking(with_origins, workspace, records, history)
+    async def cited_turns(self, review_id: str, frozen: FrozenInput) -> list[Turn]:
+        """Those behind a review's changes, as far as its frozen Session still holds them."""
+        return await run_blocking(cited_turns, await self._workflow.reviewed(review_id), frozen)

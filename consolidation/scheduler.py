@@ -7,13 +7,20 @@ from contextlib import suppress
 import anyio
 from anyio.abc import TaskGroup
 
-from coldsnap.consolidation.attempt import STORES, Attempt, Result, Verdict
-from coldsnap.consolidation.backlog import Backlog, Tracked
-from coldsnap.consolidation.pauses import Pauses, log_pause, log_resumption
+from coldsnap.consolidation.attempt import ReviewRules
+from coldsnap.consolidation.backlog import Backlog, SessionProgress
+from coldsnap.consolidation.budget import DailyTokens
 from coldsnap.consolidation.results import Receipt
-from coldsnap.consolidation.selection import Rules
+from coldsnap.consolidation.supervision import (
+    STORES,
+    Attempt,
+    AttemptResult,
+    Pauses,
+    Verdict,
+    log_pause,
+    log_resumption,
+)
 from coldsnap.consolidation.sweep import Sweeper
-from coldsnap.consolidation.tokens import DailyTokens
 from coldsnap.consolidation.workflow import Workflow
 from coldsnap.ports.errors import ColdsnapError, PipelineClosed
 from coldsnap.runtime.clock import now
@@ -31,7 +38,7 @@ _CALLBACK = PortGuard("run `on_receipt`", ColdsnapError)
 _log = logger("service")
 
 
-class _Alarm:
+class _Wakeup:
     """A sleep that can be cut short, also by a ring that came before it began."""
 
     def __init__(self) -> None:
@@ -52,7 +59,7 @@ class Scheduler:
     def __init__(
         self,
         workflow: Workflow,
-        rules: Rules,
+        rules: ReviewRules,
         *,
         interval: float,
         daily_tokens: int | None,
@@ -70,7 +77,7 @@ class Scheduler:
         self._concurrency = concurrency
         self._on_receipt = on_receipt
         self._sweeper = Sweeper(workflow, rules, self.backlog, self.pauses.longest)
-        self._sweep_alarm, self._turn_alarm = _Alarm(), _Alarm()
+        self._sweep_alarm, self._turn_alarm = _Wakeup(), _Wakeup()
         self._hints: set[str] = set()
         self._running = 0
         self._was_spent = False
@@ -132,9 +139,9 @@ class Scheduler:
                 await self._turn_alarm.sleep_until(time + (self.tokens.renews_at - now()) / 1000)
             elif (start := max(self.backlog.next_turn_at(), self._opens_at())) > time:
                 await self._turn_alarm.sleep_until(start)
-            elif tracked := self.backlog.next_turn(time):
+            elif session := self.backlog.next_turn(time):
                 self._running += 1
-                tasks.start_soon(self._take_turn, tracked)
+                tasks.start_soon(self._take_turn, session)
 
     def _budget_is_spent(self) -> bool:
         """Also logs a change."""
@@ -152,22 +159,22 @@ class Scheduler:
         full = self._running >= (1 if model.active else self._concurrency)
         return math.inf if full or store.active or self.pipeline_closed else model.until
 
-    async def _take_turn(self, tracked: Tracked) -> None:
+    async def _take_turn(self, session: SessionProgress) -> None:
         def others_wait() -> bool:
             return self.backlog.next_turn_at() <= anyio.current_time()
 
         attempt = Attempt(self._workflow, self._rules, self.tokens, others_wait)
-        with span("attempt", session_id=tracked.session_id) as annotate:
-            result = await attempt.run(tracked)
+        with span("attempt", session_id=session.session_id) as annotate:
+            result = await attempt.run(session)
             annotate(verdict=result.verdict.name.lower())
         if attempt.requests:
             await self._store_costs()
         await self._announce_recovered(attempt.recovered)
         if result.receipt:
             await self._announce(result.receipt)
-        self._end_turn(tracked, attempt, result)
+        self._end_turn(session, attempt, result)
 
-    def _end_turn(self, tracked: Tracked, attempt: Attempt, result: Result) -> None:
+    def _end_turn(self, session: SessionProgress, attempt: Attempt, result: AttemptResult) -> None:
         self.pauses.learn_from(attempt, result)
         again = None
         match result.verdict:
@@ -175,20 +182,20 @@ class Scheduler:
                 pass
             case Verdict.SETTLED:
                 self.done += result.receipt is not None
-                tracked.settle()
+                session.settle()
             case Verdict.HELD:
                 again = anyio.current_time() + self.pauses.shortest
-                self.backlog.fall_out_of_step()
+                self.backlog.shuffle()
             case Verdict.DISTURBED:
-                self.pauses.put_off(tracked, attempt, result.verdict)
+                self.pauses.put_off(session, attempt, result.verdict)
             case _:
                 self.failed += 1
-                self.pauses.put_off(tracked, attempt, result.verdict)
+                self.pauses.put_off(session, attempt, result.verdict)
                 if result.receipt is None:  # A receipt has its own line.
                     _log.warning(
-                        "Session %r was not reviewed (%s)", tracked.session_id, result.code
+                        "Session %r was not reviewed (%s)", session.session_id, result.code
                     )
-        self.backlog.end_turn(tracked, not_before=again)
+        self.backlog.end_turn(session, not_before=again)
         self._running -= 1
         self._turn_alarm.ring()
         if self.pauses.store.active:

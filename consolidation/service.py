@@ -10,10 +10,10 @@ import anyio
 import anyio.lowlevel
 from pydantic import Field
 
-from coldsnap.consolidation.pauses import Paused
+from coldsnap.consolidation.attempt import ReviewRules, Skip, require_at_least, seconds_of
 from coldsnap.consolidation.reviewer import Reviewer
 from coldsnap.consolidation.scheduler import OnReceipt, Scheduler
-from coldsnap.consolidation.selection import Rules, Skip, require_at_least, seconds_of
+from coldsnap.consolidation.supervision import Paused
 from coldsnap.ports._internal.values import WireValue
 from coldsnap.runtime.tasks import open_tasks
 
@@ -115,7 +115,15 @@ async def open_service(
     Raises:
         ModelMissing: The Reviewer has no model.
     """
-    rules = Rules(seconds_of("idle", idle), max_failures, allow_empty, workspaces, since, skip)
+    rules = ReviewRules(
+        seconds_of("idle", idle),
+        max_failures,
+        allow_empty,
+        workspaces,
+        since,
+        skip,
+        outlasts_outages=True,
+    )
     if not (seconds := seconds_of("interval", interval)):
         raise ValueError("interval must be more than 0 seconds")
     require_at_least(1, concurrency=concurrency)

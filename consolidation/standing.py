@@ -16,24 +16,23 @@ from pydantic import Field
 
 from coldsnap.consolidation.reviewer import Reviewer
 from coldsnap.journal.review import Cause, ReceiptState, Review
-from coldsnap.journal.states import PHASE_OF_STATE, Phase
+from coldsnap.journal.states import Phase, is_settled
+from coldsnap.journal.tables import Head
+from coldsnap.memory.manager import MemoryManager
 from coldsnap.pipeline.columns import Runs
 from coldsnap.pipeline.rules import may_resolve
 from coldsnap.ports._internal.values import WireValue
 from coldsnap.ports.errors import (
     BackendError,
-    ColdsnapError,
     CorruptSession,
     LimitExceeded,
     SessionRefused,
     UnsupportedFormat,
     WorkspaceUnavailable,
 )
-from coldsnap.ports.memory import MemoryStore, Workspace
+from coldsnap.ports.memory import Workspace
 from coldsnap.ports.results import FrozenInput
-from coldsnap.ports.reviews import ReviewHead
 from coldsnap.ports.sessions import Snapshot
-from coldsnap.runtime.guard import PortGuard
 
 # What reading a log raises until its file changes.
 DAMAGE = (CorruptSession, LimitExceeded, UnsupportedFormat)
@@ -88,18 +87,14 @@ class Standings:
 
         It takes one listing at most. What takes too long is left to later calls.
         """
-        heads = await self._workflow.journal.heads()
-        if heads == [] and not self._suspects:
+        heads = list((await self._workflow.journal.heads()).values())
+        if not heads and not self._suspects:
             return {}
         snapshots = await self._workflow.pipeline.consolidator.observe()
-        if heads is None or workspace_ids is not None:
-            homes = await workspaces_of(self._reviewer.memory, snapshots)
-            if workspace_ids is not None:
-                homes = {cwd: each for cwd, each in homes.items() if each.id in workspace_ids}
-                snapshots = [each for each in snapshots if each.header.cwd in homes]
-            if heads is None:
-                ids = {each.id for each in homes.values()}
-                heads = [head for each in ids for head in await self._reviewer.reviews.find(each)]
+        if workspace_ids is not None:
+            homes = await workspaces_of(self._reviewer.manager, snapshots)
+            cwds = {cwd for cwd, each in homes.items() if each.id in workspace_ids}
+            snapshots = [each for each in snapshots if each.header.cwd in cwds]
         bases = await self._bases(snapshots, heads)
         if workspace_ids is None:
             self._known = {key: known for key, known in self._known.items() if key in bases}
@@ -113,7 +108,7 @@ class Standings:
         return standings
 
     async def _bases(
-        self, snapshots: Sequence[Snapshot], heads: Sequence[ReviewHead]
+        self, snapshots: Sequence[Snapshot], heads: Sequence[Head]
     ) -> dict[str, _Basis]:
         """Of those that need a standing. What somebody has just done comes before a backlog."""
         by_session = defaultdict(list)
@@ -126,7 +121,7 @@ class Standings:
                 session_id, revision = snapshot.header.id, snapshot.revision
                 own, suspected = by_session.get(session_id, ()), session_id in self._suspects
                 if suspected or not _receipt_tells_all(own, revision):
-                    reviews = frozenset((h.review_id, h.updated_at, h.state) for h in own)
+                    reviews = frozenset((h.id, h.updated_at, h.state) for h in own)
                     rank = math.inf if suspected else max(h.updated_at for h in own)
                     found.append((rank, session_id, _Basis(revision, reviews, suspected)))
         found.sort(key=itemgetter(0), reverse=True)
@@ -135,9 +130,8 @@ class Standings:
     async def _find(self, session_id: str, basis: _Basis) -> Standing:
         reviews = []
         for review_id, *_ in basis.reviews:
-            with suppress(UnsupportedFormat):  # Another release's, which a proposal reports.
-                if isinstance(entry := await self._workflow.journal.get(review_id), Review):
-                    reviews.append(entry)
+            if isinstance(entry := await self._workflow.journal.get(review_id), Review):
+                reviews.append(entry)
         review = _most_telling(reviews)
         state = _state_of(review) if review else None
         standing = Standing(review=state)
@@ -171,23 +165,25 @@ class Standings:
         return draft.total > 0
 
 
-async def workspaces_of(memory: MemoryStore, snapshots: Sequence[Snapshot]) -> dict[str, Workspace]:
+async def workspaces_of(
+    manager: MemoryManager, snapshots: Sequence[Snapshot]
+) -> dict[str, Workspace]:
     """By cwd, of those that have one."""
     found = {}
     for cwd in {each.header.cwd for each in snapshots}:
         if cwd and may_resolve(cwd):
             with suppress(WorkspaceUnavailable):
-                async with PortGuard("resolve a Workspace", ColdsnapError):
-                    found[cwd] = await memory.resolve(cwd)
+                found[cwd] = await manager.resolve(cwd)
     return found
 
 
-def _receipt_tells_all(heads: Sequence[ReviewHead], revision: str) -> bool:
+def _receipt_tells_all(heads: Sequence[Head], revision: str) -> bool:
     if not heads:
         return True
     newest = max(heads, key=lambda head: head.updated_at)
-    settled = newest.state in PHASE_OF_STATE or (newest.state == "no-change" and len(heads) == 1)
-    return settled and newest.source_revision == revision
+    # One that changed nothing may hide an earlier one that did.
+    telling = newest.state != "no-change" or len(heads) == 1
+    return is_settled(newest.phase) and telling and newest.source_revision == revision
 
 
 def _most_telling(reviews: Sequence[Review]) -> Review | None:

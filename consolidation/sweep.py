@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Collection
+from dataclasses import replace
 
 import anyio
 import anyio.lowlevel
 
-from coldsnap.consolidation.attempt import finish_writes, is_settled
-from coldsnap.consolidation.backlog import Backlog, Tracked
+from coldsnap.consolidation.attempt import ReviewRules, settled_as
+from coldsnap.consolidation.backlog import Backlog, SessionProgress
 from coldsnap.consolidation.results import Receipt
-from coldsnap.consolidation.selection import Rules
 from coldsnap.consolidation.workflow import Workflow
 from coldsnap.ports.errors import ColdsnapError
 from coldsnap.ports.results import CatalogRow
@@ -26,7 +26,7 @@ class Sweeper:
     """`look_again_after` is for what is left out, or stuck, for a reason that may pass."""
 
     def __init__(
-        self, workflow: Workflow, rules: Rules, backlog: Backlog, look_again_after: float
+        self, workflow: Workflow, rules: ReviewRules, backlog: Backlog, look_again_after: float
     ) -> None:
         self._workflow = workflow
         self._rules = rules
@@ -60,30 +60,33 @@ class Sweeper:
             _log.info("every source can be listed again")
         return {row.session_id: row for row in catalog.sessions}
 
-    async def _with_work(self, due: list[Tracked], rows: dict[str, CatalogRow]) -> list[Tracked]:
+    async def _with_work(
+        self, due: list[SessionProgress], rows: dict[str, CatalogRow]
+    ) -> list[SessionProgress]:
         candidates = [*due, *self._backlog.queued()]
         receipts = {key: row.latest_receipt for key, row in rows.items() if row.latest_receipt}
         if not receipts:  # The pipeline may not have been given them.
             revisions = {each.session_id: each.revision for each in candidates}
             receipts = dict(await self._workflow.journal.latest_receipts(revisions))
-        for tracked in candidates:
-            if is_settled(receipts.get(tracked.session_id)):
-                tracked.settle()
+        heads = await self._workflow.journal.heads()
+        for session in candidates:
+            if settled_as(receipts.get(session.session_id), heads):
+                session.settle()
         found = []
-        for tracked in due:
-            if tracked.not_before == math.inf:
+        for session in due:
+            if session.not_before == math.inf:
                 continue
             await anyio.lowlevel.checkpoint()
-            row = rows.get(tracked.session_id)
+            row = rows.get(session.session_id)
             reason = await self._reason_against(row) if row else "not-found"
             if row and row.workspace_id and reason is None:
-                tracked.workspace_id = row.workspace_id
-                found.append(tracked)
+                session.workspace_id = row.workspace_id
+                found.append(session)
             elif reason in ("live", "unstable"):
-                tracked.owed = False
+                session.will_retry = False
             else:  # Such a reason can end with no write to the Session, but seldom does.
-                tracked.hinted_at = None
-                tracked.put_off(anyio.current_time() + self._look_again_after)
+                session.hinted_at = None
+                session.put_off(anyio.current_time() + self._look_again_after)
         return found
 
     async def _reason_against(self, row: CatalogRow) -> str | None:
@@ -99,16 +102,16 @@ class Sweeper:
             return error.code
 
     async def recover(self) -> list[Receipt]:
-        """Finish the writes of processes that died. Their Sessions may be live, or gone."""
+        """Finish the work of processes that died. Their Sessions may be live, or gone."""
         journal, time = self._workflow.journal, anyio.current_time()
-        unfinished = await journal.unfinished()
         receipts: list[Receipt] = []
-        for workspace_id in filter(self._rules.covers, {each.workspace_id for each in unfinished}):
+        workflow = replace(self._workflow, on_recovered=receipts.append)
+        for workspace_id in filter(self._rules.covers, await workflow.manager.unfinished()):
             if self._recover_after.get(workspace_id, time) > time:
                 continue
             try:
                 async with journal.lock("service", workspace_id, wait=False):
-                    receipts += await finish_writes(self._workflow, workspace_id)
+                    await workflow.recover(workspace_id, wait=False)
             except Busy:
                 continue
             except ColdsnapError as error:

@@ -1,45 +1,64 @@
 """The steps of one review in their order, under their locks. `Reviewer` documents each."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
 from coldsnap.consolidation.budget import RequestBudget
 from coldsnap.consolidation.drafting import Drafter, OnProgress, Supervisor
-from coldsnap.consolidation.errors import ModelMissing, ReviewFailed, StalePlan
-from coldsnap.consolidation.pending import PendingWork, Redo, find_new_turns
-from coldsnap.consolidation.results import Plan, Preview, Receipt, receipt_of
+from coldsnap.consolidation.novelty import Redo, find_new_turns
+from coldsnap.consolidation.pending import PendingWork
+from coldsnap.consolidation.results import (
+    ModelMissing,
+    Plan,
+    Preview,
+    Receipt,
+    ReviewFailed,
+    StalePlan,
+    receipt_of,
+)
+from coldsnap.journal import queries
 from coldsnap.journal.changes import deletes_everything
 from coldsnap.journal.entry import Entry, Write
+from coldsnap.journal.history import History, Support
 from coldsnap.journal.review import MEMORY_MOVED, Draft, Outcome, Review
 from coldsnap.journal.states import Phase
 from coldsnap.journal.store import Journal
-from coldsnap.memory.errors import ReviewNotFound
-from coldsnap.memory.history import History, Support, forgotten_since, read_history
-from coldsnap.memory.writer import MemoryWriter
+from coldsnap.journal.tables import ENTRIES, require_every_entry
+from coldsnap.memory.manager import MemoryManager
+from coldsnap.memory.results import ReviewNotFound
 from coldsnap.pipeline import Pipeline
 from coldsnap.ports.errors import SessionRefused
 from coldsnap.ports.events import EventLog
-from coldsnap.ports.memory import Generation, MemoryRecord, Workspace
+from coldsnap.ports.memory import Generation
 from coldsnap.ports.model import Model
 from coldsnap.ports.results import FrozenInput
+from coldsnap.ports.reviews import Transaction
 from coldsnap.runtime.telemetry import count, logger, span
 from coldsnap.runtime.threads import run_blocking
 
+_MEMORY_MOVED = Outcome("target-conflict", detail=MEMORY_MOVED)
 _FAILURES = ("provider-failed", "invalid-proposal", "internal-error")
 _log = logger("review")
 
 
 @dataclass(frozen=True)
 class Workflow:
+    """`on_recovered` is told of each interrupted commit that is finished along the way."""
+
     pipeline: Pipeline
-    journal: Journal
-    writer: MemoryWriter
+    manager: MemoryManager
     model: Model | None
     budget: RequestBudget
     max_parts: int
     supervisor: Supervisor | None = None
+    on_recovered: Callable[[Receipt], object] | None = None
+
+    @property
+    def journal(self) -> Journal:
+        return self.manager.journal
 
     def require_model(self) -> Model:
         if self.model is None:
@@ -47,78 +66,87 @@ class Workflow:
         return self.model
 
     async def freeze(self, session_id: str, workspace_id: str | None = None) -> FrozenInput:
+        """For the Workspace that holds the memory now, which the pipeline need not know."""
         with span("freeze", session_id=session_id):
             frozen = await self.pipeline.consolidator.prepare(session_id)
-        if workspace_id not in (None, frozen.workspace.id):
+        workspace = await self.manager.route(frozen.workspace)
+        if workspace_id not in (None, frozen.workspace.id, workspace.id):
             raise SessionRefused("not-found", session_id)
-        return frozen
+        if workspace.id == frozen.workspace.id:
+            return frozen
+        generation = await self.manager.writer.read(workspace)
+        return frozen.model_copy(update={"workspace": workspace, "generation": generation})
+
+    async def recover(self, workspace_id: str, *, wait: bool = True) -> None:
+        self._recovered(await self.manager.recover(workspace_id, wait=wait))
+
+    async def recover_session(self, session_id: str) -> None:
+        """Before the freeze, which may refuse: a crashed commit does not need its Session."""
+        for entry in (await self.journal.read(queries.unfinished)).writes:
+            if isinstance(entry, Review) and entry.header.id == session_id:
+                self._recovered(await self.manager.finish_writes(entry.workspace.id))
+
+    def _recovered(self, commits: Sequence[Entry]) -> None:
+        for review in commits:
+            if isinstance(review, Review) and self.on_recovered:
+                self.on_recovered(receipt_of(review))
+
+    @asynccontextmanager
+    async def holding(
+        self, frozen: FrozenInput, *, redo: Redo = False, wait: bool = True
+    ) -> AsyncIterator[PendingWork]:
+        """The Session's lock, and what there is to do. Unless it may `wait`, raises Busy."""
+        workspace = frozen.workspace
+        while True:
+            await self.recover(workspace.id, wait=wait)
+            async with self.journal.session_lock(frozen.session_id, wait=wait):
+                # The wait may have been long: for a move, a crash, or a write to either side.
+                routed, workspace = workspace, await self.manager.route(workspace)
+                if routed.id == workspace.id:
+                    self._recovered(await self.manager.finish_writes(workspace.id))
+                    await self.pipeline.consolidator.recheck(frozen)
+                    generation = await self.manager.writer.read(workspace)
+                    now = {"workspace": workspace, "generation": generation}
+                    yield await self.assess(frozen.model_copy(update=now), redo=redo)
+                    return
 
     async def assess(self, frozen: FrozenInput, *, redo: Redo) -> PendingWork:
-        reviews = await self.journal.of_session(frozen.workspace, frozen.header)
+        workspace = frozen.workspace
+        reviews, barriers = await self.journal.read(_past_of, frozen)
         new = await run_blocking(find_new_turns, frozen, reviews, redo)
-        history = History(())
+        history = History(workspace.id)
         if new.turns:
-            records = frozen.generation.records
-            history = await self._history(frozen.workspace, records, frozen.session_id, new.redo)
+            history = await self.manager.writer.history(workspace, frozen.generation.records)
+            if (draft := reviews[-1].draft if reviews else None) and draft.replies:
+                changes = [change for reply in draft.replies for change in reply.changes]
+                history.include(
+                    await self.journal.read(queries.history_of_changes, workspace.id, changes)
+                )
         return await run_blocking(
-            lambda: PendingWork(new.said_after(history.barred_until), history)
-        )
-
-    async def _history(
-        self, workspace: Workspace, records: Sequence[MemoryRecord], session_id: str, redo: bool
-    ) -> History:
-        def asked_for_again(entry: Entry) -> bool:
-            own = isinstance(entry, Review) and entry.header.id == session_id
-            return redo and own and entry.phase is Phase.UNDONE
-
-        return await read_history(
-            self.journal, self.writer, workspace, records, ignoring=asked_for_again
+            lambda: PendingWork(new.said_after(barriers.forgotten_until), history, barriers)
         )
 
     async def preview(self, pending: PendingWork) -> Preview:
         return await run_blocking(pending.preview, await self.budget.current(), self.max_parts)
 
-    async def recover_session(self, session_id: str) -> None:
-        """Before the freeze, which may refuse: a crashed commit does not need its Session."""
-        for stored in await self.journal.unfinished():
-            if stored.session_id == session_id:
-                await self.writer.recover(stored.workspace_id)
-
-    async def recover_workspace(self, workspace_id: str) -> None:
-        if any(stored.workspace_id == workspace_id for stored in await self.journal.unfinished()):
-            await self.writer.recover(workspace_id)
-
-    async def propose(
-        self, frozen: FrozenInput, *, redo: Redo, on_progress: OnProgress | None
-    ) -> Plan:
-        async with self.journal.session_lock(frozen.session_id):
-            # The wait for the lock may have been long, and recovery may change memory.
-            await self.recover_workspace(frozen.workspace.id)
-            generation = await self.writer.read(frozen.workspace)
-            await self.pipeline.consolidator.recheck(frozen)
-            frozen = frozen.model_copy(update={"generation": generation})
-            return await self.draft(await self.assess(frozen, redo=redo), on_progress)
-
     async def draft(self, pending: PendingWork, on_progress: OnProgress | None = None) -> Plan:
-        """The caller has held the Session's lock since before `pending` was assessed."""
+        """Inside `holding`."""
         review = pending.review
         if not review.is_open:
             return pending.plan(review)
         with span("propose", session_id=review.header.id, workspace_id=review.workspace.id):
             if review.phase is Phase.DRAFTING:  # No model is paid for what could not be kept.
-                await self.writer.check(review.workspace)
-            await self.journal.save(review)
-            await self.journal.prune(pending.superseded())
+                await self.manager.writer.check(review.workspace)
+            await self.journal.write(_begin, review, pending.superseded())
             if review.phase is Phase.PLANNED:
                 return pending.plan(review)
-            await self._refuse_if_forgotten(review, pending.history)
             drafter = Drafter(
                 pending,
                 self.require_model(),
                 self.journal,
                 budget=self.budget,
                 max_parts=self.max_parts,
-                drift=partial(self._drift, review),
+                obstacle=partial(self._obstacle, pending),
                 supervisor=self.supervisor,
                 on_progress=on_progress,
             )
@@ -129,23 +157,34 @@ class Workflow:
                 raise
             return pending.plan(drafter.review)
 
-    async def _refuse_if_forgotten(self, review: Review, history: History) -> None:
-        """Or erased text would be sent, and stored again with the answer."""
+    async def _obstacle(self, pending: PendingWork, asked: bool) -> Outcome | None:
+        """Or erased text would be sent, and stored again with the answer.
+
+        A forgetting writes, then looks for open reviews. A review is stored, then asks this before
+        each request. So one of them sees the other.
+        """
+        review, workspace = pending.review, pending.review.workspace
         assert review.draft is not None
-        revision, workspace = review.draft.expected, review.workspace
-        if await forgotten_since(history, revision, self.journal, self.writer, workspace):
-            failed = review.failed(Outcome("target-conflict", detail=MEMORY_MOVED))
-            raise ReviewFailed(receipt_of(await self.journal.save(failed)))
+        if asked and (drifted := await self._drift(review)):
+            return drifted
+        barriers = await self.journal.read(queries.barriers, workspace.id, review.header.id)
+        if barriers.blocked or barriers != pending.barriers:
+            return _MEMORY_MOVED
+        if barriers.forgettings:  # The records may have been read just before one was done.
+            revision = (await self.manager.writer.read(workspace)).revision
+            return _MEMORY_MOVED if revision != review.draft.expected else None
+        return None
 
     async def commit(self, plan: Plan, *, allow_empty: bool) -> Receipt:
         await self._planned(plan)  # So that a forged plan takes no lock.
+        await self.recover(plan.workspace_id)
         async with self.journal.session_lock(plan.session_id):
             return await self.apply(plan, allow_empty=allow_empty)
 
     async def apply(self, plan: Plan, *, allow_empty: bool) -> Receipt:
         """The caller holds the Session's lock."""
         with span("commit", review_id=plan.review_id, workspace_id=plan.workspace_id) as annotate:
-            async with self.writer.locked(plan.workspace_id):
+            async with self.manager.changing((await self._planned(plan))[0].workspace):
                 review, draft = await self._planned(plan)
                 if draft is None:
                     return receipt_of(review)
@@ -158,7 +197,7 @@ class Workflow:
                     review = await self.journal.save(ended)
                 else:
                     write = Write(draft.plan_id, draft.expected, draft.changes)
-                    review, _ = await self.writer.commit(review, write)
+                    review, _ = await self.manager.writer.commit(review, write)
             _record(receipt := receipt_of(review))
             annotate(state=receipt.state, cause=receipt.cause, changes=len(receipt.changes))
             return receipt
@@ -169,10 +208,10 @@ class Workflow:
         """How the review ends, unless memory is to be written."""
         if drifted := await self._drift(review):
             return review.failed(drifted)
-        generation = await self.writer.read(review.workspace)
+        generation = await self.manager.writer.read(review.workspace)
         moved = draft.total and generation.revision != draft.expected
-        if moved or await self._is_overtaken(review, draft, generation.records):
-            return review.failed(Outcome("target-conflict", detail=MEMORY_MOVED))
+        if moved or await self._is_overtaken(review, draft):
+            return review.failed(_MEMORY_MOVED)
         if not draft.changes:
             return review.kept_nothing()
         if deletes_everything(generation.records, draft.changes) and not allow_empty:
@@ -187,15 +226,14 @@ class Workflow:
             return Outcome("source-changed", detail=f"the Session {what}")
         return None
 
-    async def _is_overtaken(
-        self, review: Review, draft: Draft, records: Sequence[MemoryRecord]
-    ) -> bool:
+    async def _is_overtaken(self, review: Review, draft: Draft) -> bool:
         """The same records can have newer dates: said again, or changed and changed back."""
-        if not draft.changes:
-            return False
-        history = await self._history(review.workspace, records, review.header.id, draft.redo)
-        times = ((change, draft.dates.get(change.name)) for change in draft.changes)
-        return any(history.forbids(change, Support(time, True, time)) for change, time in times)
+        changes = draft.changes
+        history = await self.journal.read(queries.history_of_changes, review.workspace.id, changes)
+        return any(
+            history.forbids(change, Support(time, True, time), redo=draft.redo)
+            for change, time in ((each, draft.dates.get(each.name)) for each in changes)
+        )
 
     async def discard(self, plan: Plan) -> Receipt:
         await self._planned(plan)
@@ -232,11 +270,23 @@ class Workflow:
             raise ReviewNotFound(f"no review has the id {review_id!r}")
         return review
 
-    async def undo(self, review_id: str) -> Receipt:
-        review = await self.reviewed(review_id)
-        # No Session lock, which a model call may hold: a committed review is only ever undone.
-        async with self.writer.locked(review.workspace.id):
-            return receipt_of(await self.writer.undo(await self.reviewed(review_id)))
+
+def _past_of(sql: Transaction, frozen: FrozenInput) -> tuple[list[Review], queries.Barriers]:
+    require_every_entry(sql)
+    reviews = [
+        each
+        for each in queries.reviews_of(sql, frozen.session_id)
+        # Elsewhere, the same id may have been another conversation's.
+        if each.workspace.id == frozen.workspace.id
+        or each.header.created_at == frozen.header.created_at
+    ]
+    return reviews, queries.barriers(sql, frozen.workspace.id, frozen.session_id)
+
+
+def _begin(sql: Transaction, review: Review, superseded: Sequence[Review]) -> None:
+    queries.save_entry(sql, review)
+    for each in superseded:
+        ENTRIES.delete(sql, id=each.id)
 
 
 def _record(receipt: Receipt) -> None:

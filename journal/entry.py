@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from coldsnap.journal.changes import Change, inverted
-from coldsnap.journal.states import Event, Phase, next_phase
+from coldsnap.journal.states import Phase, Trigger, next_phase
 from coldsnap.ports.errors import ColdsnapError
 from coldsnap.ports.memory import SavedFile, Workspace
 from coldsnap.runtime.clock import now
@@ -20,6 +20,19 @@ class Write:
     changes: tuple[Change, ...]
 
 
+@dataclass(frozen=True)
+class Sighting:
+    """A record as somebody left it by hand, at `time`. Without a `record`, it was deleted.
+
+    `record` and `content` are digests.
+    """
+
+    time: int | None
+    record: str | None = None
+    content: str = ""
+    description: str = ""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Entry:
     """By itself, a person's edit. Times are in epoch milliseconds.
@@ -31,10 +44,7 @@ class Entry:
     `order` and `undo_order` place its two writes among the Workspace's. They follow the clock,
     but unlike it they never tie or go back.
 
-    A FORGOTTEN entry may bar, from turns said until `forgotten_until`, the names and contents
-    whose digests are `erased`. With `bars_turns`, no such turn is sent at all: of its Session if
-    it is a review, else of its Workspace. `erasing` has the digests of the names that an unfinished
-    forgetting must still take out of drafts. `filed_under` is the Workspace that it was moved from.
+    An entry that changes nothing may note, by name, the hand edits that were `seen`.
     """
 
     id: str
@@ -48,11 +58,7 @@ class Entry:
     settled_at: int | None = None
     completed_at: int | None = None
     files: Mapping[str, SavedFile] | None = None
-    erased: tuple[str, ...] = ()
-    forgotten_until: int | None = None
-    bars_turns: bool = False
-    erasing: tuple[str, ...] = ()
-    filed_under: str | None = None
+    seen: Mapping[str, Sighting] = field(default_factory=dict)
     order: int | None = None
     undo_order: int | None = None
 
@@ -70,24 +76,24 @@ class Entry:
         return self.undo_order or max(self.completed_at or 0, self.position)
 
     @property
-    def is_forgetting(self) -> bool:
-        """Whether it stands for a forgetting, finished or not."""
-        return self.forgotten_until is not None
+    def names(self) -> set[str]:
+        """Of every record that it mentions."""
+        return {*self.dates, *self.seen, *(self.files or ()), *(c.name for c in self.changes)}
 
-    def _after(self, event: Event, **fields: Any) -> Self:
+    def _after(self, event: Trigger, **fields: Any) -> Self:
         """The only way to another phase."""
         return replace(self, phase=next_phase(self.phase, event), updated_at=now(), **fields)
 
     def committing(self, write: Write) -> Self:
-        return self._after(Event.COMMIT, write=write, completed_at=None)
+        return self._after(Trigger.COMMIT, write=write, completed_at=None)
 
     def undoing(self, expected: str, order: int) -> Self:
         write = Write(f"{self.token}-undo", expected, inverted(self.changes))
-        return self._after(Event.UNDO, write=write, undo_order=order)
+        return self._after(Trigger.UNDO, write=write, undo_order=order)
 
     def landed(self) -> Self:
         assert self.write is not None
-        entry = self._after(Event.LAND, write=None, completed_at=now())
+        entry = self._after(Trigger.LAND, write=None, completed_at=now())
         if entry.phase is Phase.UNDONE:
             return entry
         write = self.write
@@ -95,10 +101,10 @@ class Entry:
 
     def missed(self, error: ColdsnapError) -> Self:
         """The write is known not to have landed."""
-        return self._after(Event.FAIL, write=None)
+        return self._after(Trigger.FAIL, write=None)
 
     def lost_track(self) -> Self:
-        return self._after(Event.LOSE_TRACK, write=None)
+        return self._after(Trigger.LOSE_TRACK, write=None)
 
     def without(self, names: Set[str]) -> Self:
         """With no trace of these records. What it did to others can still be undone."""
@@ -106,6 +112,7 @@ class Entry:
             self,
             changes=tuple(change for change in self.changes if change.name not in names),
             dates={name: time for name, time in self.dates.items() if name not in names},
+            seen={name: each for name, each in self.seen.items() if name not in names},
             files=self.files and {name: f for name, f in self.files.items() if name not in names},
         )
 
@@ -113,4 +120,6 @@ class Entry:
         """With no text at all. It keeps `settled_at` only if it ever changed memory."""
         landed = self.changes or self.phase is Phase.FORGOTTEN
         settled_at = self.settled_at if landed else None
-        return self._after(Event.FORGET, changes=(), dates={}, files=None, settled_at=settled_at)
+        return self._after(
+            Trigger.FORGET, changes=(), dates={}, seen={}, files=None, settled_at=settled_at
+        )

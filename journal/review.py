@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 from coldsnap.journal.changes import Change
 from coldsnap.journal.entry import Entry, Write
-from coldsnap.journal.states import Event, Phase, allows
+from coldsnap.journal.states import Phase, Trigger, allows
 from coldsnap.ports.errors import ColdsnapError, TargetConflict
 from coldsnap.ports.model import FailureCause, Usage
 from coldsnap.ports.sessions import SessionHeader
@@ -136,15 +136,15 @@ class Review(Entry):
         return self.phase in (Phase.UNDONE, Phase.IN_DOUBT)
 
     @property
-    def is_forgetting(self) -> bool:
-        return False
+    def names(self) -> set[str]:
+        return {*super().names, *self.held_back, *(self.draft.names if self.draft else ())}
 
     @property
     def is_open(self) -> bool:
-        return allows(self.phase, Event.DRAFT)
+        return allows(self.phase, Trigger.DRAFT)
 
     def drafted(self, draft: Draft) -> Self:
-        return self._after(Event.PLAN if draft.complete else Event.DRAFT, draft=draft)
+        return self._after(Trigger.PLAN if draft.complete else Trigger.DRAFT, draft=draft)
 
     def charged(self, usage: Usage) -> Self:
         return replace(self, usage=self.usage + usage)
@@ -157,17 +157,17 @@ class Review(Entry):
 
     def failed(self, outcome: Outcome, *, paid: bool = False) -> Self:
         """The draft stays, so that a retry need not pay for it."""
-        review = self._after(Event.FAIL, write=None, paid_failures=self.paid_failures + paid)
+        review = self._after(Trigger.FAIL, write=None, paid_failures=self.paid_failures + paid)
         return self._attempt_ended(review, outcome)
 
     def discarded(self) -> Self:
-        review = self._after(Event.DISCARD, draft=None)
+        review = self._after(Trigger.DISCARD, draft=None)
         return self._attempt_ended(review, Outcome("cancelled", "discarded"))
 
     def kept_nothing(self) -> Self:
         assert self.draft is not None
         cause = self.draft.no_change_cause
-        event = Event.FIND_NO_TURNS if cause == "no-evidence" else Event.KEEP_NOTHING
+        event = Trigger.FIND_NO_TURNS if cause == "no-evidence" else Trigger.KEEP_NOTHING
         return self._settled(self._after(event, changes=()), Outcome("no-change", cause))
 
     def committing(self, write: Write) -> Self:
@@ -198,7 +198,7 @@ class Review(Entry):
         if outcome and any(name in outcome.detail for name in names):
             review = replace(review, outcome=replace(outcome, detail=""))
         if draft and not names.isdisjoint(draft.names):
-            review = review._after(Event.DISCARD, draft=None)
+            review = review._after(Trigger.DISCARD, draft=None)
         return replace(review, held_back=tuple(n for n in self.held_back if n not in names))
 
     def forgotten(self) -> Self:

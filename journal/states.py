@@ -18,11 +18,11 @@ A receipt's `state` is not the phase. It tells how the latest attempt ended.
 """
 
 from collections.abc import Mapping
-from enum import Enum, auto
+from enum import Enum, StrEnum, auto
 from typing import Literal, NamedTuple
 
 
-class Phase(Enum):
+class Phase(StrEnum):
     NEW = auto()  # No draft: none was begun, or it was discarded.
     DRAFTING = auto()  # Some turns have no answer yet.
     PLANNED = auto()  # All have, and the plan awaits a commit.
@@ -36,7 +36,7 @@ class Phase(Enum):
     FORGOTTEN = auto()  # Its text is erased, and its turns are never sent again.
 
 
-class Event(Enum):
+class Trigger(Enum):
     DRAFT = auto()  # A draft is begun, taken up again, or gains an answer.
     PLAN = auto()  # The draft is complete.
     FAIL = auto()  # The attempt ends, and memory is as it was.
@@ -56,59 +56,67 @@ BatchStep = Literal[
 ]
 
 
-class Row(NamedTuple):
+class PhaseRule(NamedTuple):
     batch: BatchStep
-    on: Mapping[Event, Phase]
+    on: Mapping[Trigger, Phase]
 
 
-_FORGET = {Event.FORGET: Phase.FORGOTTEN}
-_BEGIN = {**_FORGET, Event.DRAFT: Phase.DRAFTING, Event.PLAN: Phase.PLANNED}
+_FORGET = {Trigger.FORGET: Phase.FORGOTTEN}
+_BEGIN = {**_FORGET, Trigger.DRAFT: Phase.DRAFTING, Trigger.PLAN: Phase.PLANNED}
 
-TABLE: Mapping[Phase, Row] = {
-    Phase.NEW: Row("review", _BEGIN),
-    Phase.DRAFTING: Row("review", {**_BEGIN, Event.FAIL: Phase.DRAFTING, Event.DISCARD: Phase.NEW}),
-    Phase.PLANNED: Row(
+TABLE: Mapping[Phase, PhaseRule] = {
+    Phase.NEW: PhaseRule("review", _BEGIN),
+    Phase.DRAFTING: PhaseRule(
+        "review", {**_BEGIN, Trigger.FAIL: Phase.DRAFTING, Trigger.DISCARD: Phase.NEW}
+    ),
+    Phase.PLANNED: PhaseRule(
         "review",
         {
             **_BEGIN,
-            Event.FAIL: Phase.PLANNED,
-            Event.DISCARD: Phase.NEW,
-            Event.KEEP_NOTHING: Phase.NO_CHANGE,
-            Event.FIND_NO_TURNS: Phase.NO_EVIDENCE,
-            Event.COMMIT: Phase.COMMITTING,
+            Trigger.FAIL: Phase.PLANNED,
+            Trigger.DISCARD: Phase.NEW,
+            Trigger.KEEP_NOTHING: Phase.NO_CHANGE,
+            Trigger.FIND_NO_TURNS: Phase.NO_EVIDENCE,
+            Trigger.COMMIT: Phase.COMMITTING,
         },
     ),
-    Phase.COMMITTING: Row(
+    Phase.COMMITTING: PhaseRule(
         "recover",
-        {Event.LAND: Phase.COMMITTED, Event.FAIL: Phase.PLANNED, Event.LOSE_TRACK: Phase.IN_DOUBT},
+        {
+            Trigger.LAND: Phase.COMMITTED,
+            Trigger.FAIL: Phase.PLANNED,
+            Trigger.LOSE_TRACK: Phase.IN_DOUBT,
+        },
     ),
-    Phase.COMMITTED: Row("already-reviewed", {**_FORGET, Event.UNDO: Phase.UNDOING}),
+    Phase.COMMITTED: PhaseRule("already-reviewed", {**_FORGET, Trigger.UNDO: Phase.UNDOING}),
     # An undo in doubt is safe to repeat, since it first checks that the changes are in effect.
-    Phase.UNDOING: Row(
+    Phase.UNDOING: PhaseRule(
         "recover",
-        {Event.LAND: Phase.UNDONE, Event.FAIL: Phase.COMMITTED, Event.LOSE_TRACK: Phase.COMMITTED},
+        {
+            Trigger.LAND: Phase.UNDONE,
+            Trigger.FAIL: Phase.COMMITTED,
+            Trigger.LOSE_TRACK: Phase.COMMITTED,
+        },
     ),
-    Phase.UNDONE: Row("undone", _FORGET),
-    Phase.IN_DOUBT: Row("in-doubt", _FORGET),
-    Phase.NO_CHANGE: Row("already-reviewed", _FORGET),
-    Phase.NO_EVIDENCE: Row("no-evidence", _FORGET),
-    Phase.FORGOTTEN: Row("forgotten", _FORGET),
-}
-
-# The receipt states that tell the phase by themselves, which spares a batch the document.
-PHASE_OF_STATE: Mapping[str, Phase] = {
-    "committed": Phase.COMMITTED,
-    "undone": Phase.UNDONE,
-    "forgotten": Phase.FORGOTTEN,
+    Phase.UNDONE: PhaseRule("undone", _FORGET),
+    Phase.IN_DOUBT: PhaseRule("in-doubt", _FORGET),
+    Phase.NO_CHANGE: PhaseRule("already-reviewed", _FORGET),
+    Phase.NO_EVIDENCE: PhaseRule("no-evidence", _FORGET),
+    Phase.FORGOTTEN: PhaseRule("forgotten", _FORGET),
 }
 
 
-def next_phase(phase: Phase, event: Event) -> Phase:
+def next_phase(phase: Phase, event: Trigger) -> Phase:
     try:
         return TABLE[phase].on[event]
     except KeyError:
         raise RuntimeError(f"{event.name} cannot happen in the phase {phase.name}") from None
 
 
-def allows(phase: Phase, event: Event) -> bool:
+def allows(phase: Phase, event: Trigger) -> bool:
     return event in TABLE[phase].on
+
+
+def is_settled(phase: Phase) -> bool:
+    """Nothing is left to ask or to write. Its turns are not sent again unless a person asks."""
+    return TABLE[phase].batch not in ("review", "recover")

@@ -4,18 +4,23 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from coldsnap.memory.errors import (
+    from coldsnap.memory.manager import MemoryManager
+    from coldsnap.memory.reading import GLOBAL
+    from coldsnap.memory.render import Rendered
+    from coldsnap.memory.results import (
+        Forgotten,
+        Found,
+        LogEntry,
+        Memory,
+        Moved,
         NothingToMove,
         NothingToUndo,
         RecordExists,
         RecordNotFound,
         ReviewNotFound,
         UndoConflict,
+        WorkspaceInfo,
     )
-    from coldsnap.memory.manager import MemoryManager
-    from coldsnap.memory.reading import GLOBAL
-    from coldsnap.memory.render import Rendered
-    from coldsnap.memory.results import Forgotten, Found, LogEntry, Memory, Moved, WorkspaceInfo
     from coldsnap.memory.router import WorkspaceRouter
 
 __all__ = [
@@ -38,7 +43,7 @@ __all__ = [
 ]
 
 # Tried in this order on first use, so that a listing pays only for the router.
-_MODULES = ("router", "errors", "results", "render", "reading", "manager")
+_MODULES = ("router", "results", "render", "reading", "manager")
 
 if not TYPE_CHECKING:  # Or a type checker would accept any name.
 

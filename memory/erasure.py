@@ -10,13 +10,6 @@ from coldsnap.journal.review import Review
 from coldsnap.ports.memory import MemoryRecord
 
 
-def names_in(entry: Entry) -> set[str]:
-    names = {*entry.dates, *(entry.files or ()), *(change.name for change in entry.changes)}
-    if isinstance(entry, Review):
-        names |= {*entry.held_back, *(entry.draft.names if entry.draft else ())}
-    return names
-
-
 def _copies(change: Change, source: Change) -> bool:
     """Whether it takes the source's text into a new record, or merges it into another."""
     if not (source.before and change.after) or (change.before and source.after):

@@ -1,200 +1,270 @@
-"""Erasing for good, in an order that lets an interrupted run be repeated.
+"""Erasing for good. A forgetting is stored first, with its stage, so that anybody can finish it.
 
-1. Under the Workspace's lock: store the forgetting's own entry, rewrite memory, and then the
-   settled entries, newest first. What is left to erase can be found from the entries that are left.
-2. Under each Session's lock: drop the drafts that mention what was erased. A model call may hold
-   that lock for minutes, so this goes by the digests in the own entry, and edits may go on.
-3. Have the review store drop its old copies, and mark the own entry as complete.
+1. `records`, under the Workspace's lock: rewrite memory, then all settled entries at once.
+2. `drafts`, under each Session's lock: drop those that mention what was erased. A model call may
+   hold that lock for minutes, so this goes by digests, and edits may go on. Then have the review
+   store drop its old copies.
+3. `blocks`: it is done once every instruction file could be written.
 """
 
 import re
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeGuard
 
+from coldsnap.journal import queries
 from coldsnap.journal.entry import Entry
+from coldsnap.journal.kinds import Forgetting, Stage, Target
 from coldsnap.journal.marks import digest
 from coldsnap.journal.review import Review
 from coldsnap.journal.states import Phase
 from coldsnap.journal.store import Journal
-from coldsnap.memory.erasure import Erasure, names_in
-from coldsnap.memory.errors import RecordNotFound
-from coldsnap.memory.moving import finish_moves
-from coldsnap.memory.results import Forgotten
-from coldsnap.memory.writer import STORE, MemoryWriter
-from coldsnap.ports.memory import MemoryStore, Scrubbing, Workspace
+from coldsnap.journal.tables import ENTRIES, FORGETTINGS, require_every_entry
+from coldsnap.memory.blocks import Blocks
+from coldsnap.memory.erasure import Erasure
+from coldsnap.memory.results import Forgotten, RecordNotFound
+from coldsnap.memory.writer import MemoryWriter
+from coldsnap.ports.memory import Generation, Workspace
+from coldsnap.ports.reviews import Transaction
 from coldsnap.ports.sessions import SessionHeader
 from coldsnap.runtime.clock import now
+from coldsnap.runtime.tasks import finish
 from coldsnap.runtime.threads import run_blocking
 
 
 @dataclass(frozen=True)
-class Target:
-    """One Session, one record, or with neither, everything."""
+class _Contents:
+    """All that a Workspace holds. `names` has those of unreadable files too."""
 
-    session_id: str | None = None
-    name: str | None = None
-    unreviewed: bool = False
-    exists: bool = False  # As a file that cannot be read.
+    generation: Generation
+    entries: Sequence[Entry]
+    names: set[str]
 
-    @property
-    def is_all(self) -> bool:
-        return self.session_id is None and self.name is None
+    def erasure(self, target: Target) -> Erasure:
+        names = self.names if target.is_all else {target.name} if target.name else set()
+        return Erasure(self.entries, self.generation.records, target.takes, names)
 
-    @property
-    def token(self) -> str:
-        return digest(f"{self.session_id!r} {self.name!r}")
-
-    def takes(self, entry: Entry) -> bool:
-        if isinstance(entry, Review):
-            return self.is_all or entry.header.id == self.session_id
-        return self.is_all and not entry.is_forgetting
+    def target_of(self, forgetting: Forgetting) -> Target:
+        """It stores only a digest. If nothing here has that, nothing of it is left to take."""
+        sessions = {entry.header.id for entry in self.entries if isinstance(entry, Review)}
+        targets = Target(), *map(Target, sessions), *(Target(name=name) for name in self.names)
+        return next((each for each in targets if each.token == forgetting.target), Target(""))
 
 
 @dataclass(frozen=True)
 class Forgetter:
-    memory: MemoryStore
     journal: Journal
     writer: MemoryWriter
+    blocks: Blocks
 
-    async def session(self, workspace: Workspace, session_id: str, dry_run: bool) -> Forgotten:
-        if not dry_run:
-            # The wait is for a model call in flight, whose answer would be stored after us.
-            async with self.journal.session_lock(session_id):
-                await self._bar(workspace, session_id)
-        reviews = await self.journal.with_session_id(workspace, session_id)
-        homes = [each.workspace for each in reviews]
-        if not dry_run:  # An unfinished move has copied the records, but not yet all the entries.
-            moved = (await self.journal.places()).moved
-            homes = [moved[each.id].workspace if each.id in moved else each for each in homes]
-        distinct = {each.id: each for each in homes}.values()
-        return _sum([await self.run(each, Target(session_id), dry_run) for each in distinct])
+    async def preview(self, workspace: Workspace, target: Target) -> Forgotten:
+        await self.journal.read(require_every_entry)
+        homes = [workspace]
+        if target.session_id is not None:
+            homes = await self.journal.read(_homes_of, target.session_id)
+        reports = []
+        for home in homes:
+            contents = await self._contents(home)
+            if target.name is not None and target.name not in contents.names:
+                earlier = await self.journal.read(queries.forgettings_of, home.id)
+                if not any(each.target == target.token for each in earlier):
+                    raise RecordNotFound(f"{home.name!r} has never had a record {target.name!r}")
+            reports.append(await run_blocking(_preview, home, contents, target))
+        return _sum(reports)
 
-    async def run(self, workspace: Workspace, target: Target, dry_run: bool) -> Forgotten:
-        if dry_run:
-            return _report(workspace, (await self._plan(workspace, target))[0])
-        await finish_moves(self.journal, self.writer, workspace)
-        async with self.writer.locked(workspace.id):
-            report, marker = await self._erase_settled(workspace, target)
-            drafts = list(filter(_is_open, await self.journal.of_workspace(workspace.id)))
-        slipped = [await self._erase_draft(each, marker, target) for each in drafts]
-        if any(slipped):
-            return _sum([report, await self.run(workspace, target, dry_run)])
-        await self.journal.compact()
-        async with self.writer.locked(workspace.id):
-            marker = await self.journal.get(marker.id) or marker  # It may have been moved.
-            await self.journal.save(replace(marker, completed_at=now(), erasing=()))
-        return report
+    async def forget_session(self, workspace: Workspace, session_id: str) -> Forgotten:
+        def begin(sql: Transaction) -> list[Forgetting]:
+            require_every_entry(sql)
+            # At once: a review is stored and then looks for this, so one of them sees the other.
+            queries.forget_turns(sql, session_id, now())
+            if not queries.reviews_of(sql, session_id):
+                queries.save_entry(sql, _receipt_for(workspace, session_id))
+            return [_begin(sql, run, home, target) for home in _homes_of(sql, session_id)]
 
-    async def _plan(self, workspace: Workspace, target: Target) -> tuple[Erasure, str]:
+        run, target = secrets.token_hex(16), Target(session_id)
+        async with self.journal.lock("forgetting", run):
+            begun = await self.journal.write(begin)
+            return _sum([await self._finish(each.id) for each in begun])
+
+    async def forget(self, workspace: Workspace, target: Target, *, unreviewed: bool) -> Forgotten:
+        async with self.journal.lock("forgetting", run := secrets.token_hex(16)):
+            async with self.writer.locked(workspace.id):
+                await self.writer.require_unmoved(workspace)
+                await self.writer.note_hand_edits(workspace)
+                begun = await self.journal.write(_begin, run, workspace, target, unreviewed)
+                report = await self._erase_records(begun)
+            return _sum([report, await self._finish(begun.id)])
+
+    async def finish(self, forgetting: Forgetting) -> None:
+        """Raises Busy if it was not interrupted, but is still at work."""
+        async with self.journal.lock("forgetting", forgetting.run, wait=False):
+            await self._finish(forgetting.id)
+
+    async def _finish(self, forgetting_id: str) -> Forgotten:
+        reports = []
+        # Read again for each stage, since a move may take it to another Workspace.
+        while (forgetting := await self._current(forgetting_id)).is_unfinished:
+            if forgetting.stage == "records":
+                async with self.writer.locked(forgetting.workspace.id, despite=["forgetting"]):
+                    if await self._current(forgetting_id) == forgetting:
+                        await self.writer.note_hand_edits(forgetting.workspace)
+                        reports.append(await self._erase_records(forgetting))
+                continue
+            # Before the drafts too, so that no agent is given the text while those wait.
+            refreshed = await finish(self.blocks.refresh, forgetting.workspace.id)
+            stage: Stage = "done" if refreshed else "blocks"
+            if forgetting.stage == "drafts":
+                if await self._erase_drafts(forgetting):
+                    stage = "records"
+                else:
+                    await self.journal.compact()
+            await self.journal.write(_advance, forgetting_id, stage)
+            if stage == "blocks":
+                break
+        return _sum(reports)
+
+    async def _current(self, forgetting_id: str) -> Forgetting:
+        forgetting = await self.journal.read(FORGETTINGS.get, forgetting_id)
+        assert forgetting is not None
+        return forgetting
+
+    async def _contents(self, workspace: Workspace) -> _Contents:
         generation = await self.writer.read(workspace)
-        entries = await self.journal.of_workspace(workspace.id)
+        entries = await self.journal.entries_of(workspace.id)
+        names = {each.name for each in generation.records} | await self.writer.unreadable(workspace)
+        mentioned = await run_blocking(lambda: names.union(*(each.names for each in entries)))
+        return _Contents(generation, entries, mentioned)
 
-        def plan() -> Erasure:
-            every = {each.name for each in generation.records}.union(*map(names_in, entries))
-            names = every if target.is_all else set()
-            if (name := target.name) is not None:
-                begun = any(each.token == target.token for each in entries)
-                if not (name in every or begun or target.exists):
-                    raise RecordNotFound(f"{workspace.name!r} has never had a record {name!r}")
-                names = {name}
-            return Erasure(entries, generation.records, target.takes, names)
-
-        return await run_blocking(plan), generation.revision
-
-    async def _bar(self, workspace: Workspace, session_id: str) -> None:
-        """Keep from the model all that the Session has said until now, reviewed or not."""
-        reviews = await self.journal.with_session_id(workspace, session_id)
-        for review in reviews:
-            if review.is_open:
-                await self.journal.save(_barring(review.forgotten()))
-        if not any(review.is_open for review in reviews):
-            latest = max(reviews, key=lambda review: review.ordinal, default=None)
-            bar = Review(
-                id=f"review-{secrets.token_hex(32)}",
-                workspace=latest.workspace if latest else workspace,
-                consolidator_version="",
-                header=latest.header if latest else SessionHeader(id=session_id, created_at=0),
-                source_revision="",
-                ordinal=latest.ordinal + 1 if latest else 1,
-            )
-            await self.journal.save(_barring(bar.forgotten()))
-
-    async def _erase_settled(self, workspace: Workspace, target: Target) -> tuple[Forgotten, Entry]:
-        if refusal := await self.writer.refusal(workspace):
-            raise refusal
-        erasure, revision = await self._plan(workspace, target)
-        files = await self.journal.scrub(workspace.id)
-        order = await self.journal.next_order(workspace.id)
-        marker = await self.journal.save(_marker(workspace, target, erasure, order))
-        records = list(erasure.records.values())
+    async def _erase_records(self, forgetting: Forgetting) -> Forgotten:
+        contents = await self._contents(workspace := forgetting.workspace)
+        target = await run_blocking(contents.target_of, forgetting)
+        erasure = await run_blocking(contents.erasure, target)
+        forgetting = replace(
+            forgetting,
+            erased=tuple(sorted({*forgetting.erased, *erasure.digests})),
+            erasing=tuple(sorted({*forgetting.erasing, *map(digest, erasure.names)})),
+        )
+        await self.journal.write(FORGETTINGS.put, forgetting)
+        names = None if target.is_all else erasure.names
+        # Also before, since a name that only a record's file shows is lost with that file.
+        files = await self.writer.scrub(workspace, names)
+        records, revision = list(erasure.records.values()), contents.generation.revision
         await self.writer.put(workspace, records, expected=revision, files=erasure.files)
-        if isinstance(self.memory, Scrubbing):
-            for each in workspace, *(await self.journal.places()).leading_to(workspace.id):
-                async with STORE:
-                    files += await self.memory.scrub(each, None if target.is_all else erasure.names)
-        for entry in reversed(erasure.entries):
-            if not _is_open(entry) and entry.phase is not Phase.FORGOTTEN:
-                await self._replace(entry, erasure.rewritten(entry), target)
-        return _report(workspace, erasure).model_copy(update={"files": tuple(files)}), marker
+        files += await self.writer.scrub(workspace, names)
+        await self.journal.write(_erase_entries, forgetting, erasure, target)
+        report = await run_blocking(_report, workspace, erasure)
+        return report.model_copy(update={"files": tuple(files)})
 
-    async def _erase_draft(self, listed: Review, marker: Entry, target: Target) -> bool:
-        """True if it was settled while we waited, and holds something that is to go."""
+    async def _erase_drafts(self, forgetting: Forgetting) -> bool:
+        """True if one was settled while we waited, and holds something that is to go."""
         slipped = False
-        async with self.journal.session_lock(listed.header.id):
-            # All of the Session's, since a newer review takes over an older one's answers.
-            for review in await self.journal.with_session_id(listed.workspace, listed.header.id):
-                taken = target.takes(review) and review.phase is not Phase.FORGOTTEN
-                names = _erased_names(review, marker)
-                if review.is_open:
-                    new = review.forgotten() if taken else review.without(names)
-                    await self._replace(review, new, target)
-                elif review.id == listed.id:
-                    slipped = taken or target.name in names
+        for review_id, session_id in forgetting.drafts.items():
+            async with self.journal.session_lock(session_id):
+                slipped |= await self.journal.write(
+                    _erase_drafts, forgetting, session_id, review_id
+                )
         return slipped
 
-    async def _replace(self, entry: Entry, new: Entry, target: Target) -> None:
-        if new != entry:
-            bars = isinstance(entry, Review) and target.takes(entry)
-            await self.journal.save(_barring(new) if bars else new)
+
+def _homes_of(sql: Transaction, session_id: str) -> list[Workspace]:
+    reviews = queries.reviews_of(sql, session_id)
+    return list({review.workspace.id: review.workspace for review in reviews}.values())
+
+
+def _receipt_for(workspace: Workspace, session_id: str) -> Review:
+    """So that a catalog shows a Session as forgotten that was never reviewed."""
+    return Review(
+        id=f"review-{secrets.token_hex(32)}",
+        workspace=workspace,
+        consolidator_version="",
+        header=SessionHeader(id=session_id, created_at=0),
+        source_revision="",
+    ).forgotten()
+
+
+def _begin(
+    sql: Transaction, run: str, workspace: Workspace, target: Target, unreviewed: bool = False
+) -> Forgetting:
+    for earlier in queries.forgettings_of(sql, workspace.id):
+        if earlier.stage == "abandoned" and earlier.target == target.token:
+            FORGETTINGS.put(sql, replace(earlier, stage="done"))
+    forgetting = Forgetting(
+        id=f"forget-{secrets.token_hex(16)}",
+        run=run,
+        workspace=workspace,
+        target=target.token,
+        time=now(),
+        order=queries.next_order(sql, workspace.id),
+        bars_turns=unreviewed,
+    )
+    FORGETTINGS.put(sql, forgetting)
+    queries.note_place(sql, workspace, None)
+    return forgetting
+
+
+def _advance(sql: Transaction, forgetting_id: str, stage: Stage) -> None:
+    if forgetting := FORGETTINGS.get(sql, forgetting_id):
+        erasing = forgetting.erasing if stage == "records" else ()
+        FORGETTINGS.put(sql, replace(forgetting, stage=stage, erasing=erasing, drafts={}))
+
+
+def _erase_entries(
+    sql: Transaction, forgetting: Forgetting, erasure: Erasure, target: Target
+) -> None:
+    drafts = {}
+    # Read again, for the reviews that were begun meanwhile.
+    for entry in ENTRIES.where(sql, workspace=forgetting.workspace.id):
+        if _is_open(entry):
+            drafts[entry.id] = entry.header.id
+        elif entry.phase is not Phase.FORGOTTEN:
+            _replace(sql, entry, erasure.rewritten(entry), bar=target.is_all)
+    FORGETTINGS.put(sql, replace(forgetting, stage="drafts", drafts=drafts))
+    queries.replay_history(sql, forgetting.workspace.id)
+
+
+def _erase_drafts(sql: Transaction, forgetting: Forgetting, session_id: str, listed: str) -> bool:
+    slipped = False
+    whole = forgetting.target in (Target().token, Target(session_id).token)
+    # All of the Session's, since a newer review takes over an older one's answers.
+    for review in queries.reviews_of(sql, session_id):
+        names = _erased_names(review, forgetting)
+        if review.is_open:
+            new = review.forgotten() if whole else review.without(names)
+            _replace(sql, review, new, bar=forgetting.target == Target().token)
+        elif review.id == listed and review.phase is not Phase.FORGOTTEN:
+            slipped = whole or any(Target(name=n).token == forgetting.target for n in names)
+    return slipped
+
+
+def _replace(sql: Transaction, entry: Entry, new: Entry, *, bar: bool) -> None:
+    """With `bar`, a review's Session is forgotten too."""
+    if new != entry:
+        ENTRIES.put(sql, new)
+        if isinstance(entry, Review) and bar:
+            queries.forget_turns(sql, entry.header.id, now())
 
 
 def _is_open(entry: Entry) -> TypeGuard[Review]:
     return isinstance(entry, Review) and entry.is_open
 
 
-def _barring(entry: Entry) -> Entry:
-    return replace(entry, forgotten_until=now(), bars_turns=True)
-
-
-def _marker(workspace: Workspace, target: Target, erasure: Erasure, order: int) -> Entry:
-    """The forgetting's own entry: that of an interrupted run, or a new one."""
-    unfinished = (e for e in erasure.entries if e.token == target.token and not e.completed_at)
-    new = Entry(id=f"forget-{secrets.token_hex(16)}", workspace=workspace, token=target.token)
-    marker = next(unfinished, new).forgotten()
-    return replace(
-        marker,
-        order=order,
-        settled_at=now(),
-        forgotten_until=now(),
-        erased=tuple(sorted({*marker.erased, *erasure.digests})),
-        erasing=tuple(sorted({*marker.erasing, *map(digest, erasure.names)})),
-        bars_turns=marker.bars_turns or target.unreviewed,
-    )
-
-
-def _erased_names(review: Review, marker: Entry) -> set[str]:
+def _erased_names(review: Review, forgetting: Forgetting) -> set[str]:
     """Those that it mentions, and those under which it would store an erased content."""
     words = re.findall("[a-z0-9-]+", review.outcome.detail) if review.outcome else []
-    erasing, erased = set(marker.erasing), set(marker.erased)
-    names = {name for name in (*names_in(review), *words) if digest(name) in erasing}
+    erasing, erased = set(forgetting.erasing), set(forgetting.erased)
+    names = {name for name in (*review.names, *words) if digest(name) in erasing}
     for reply in review.draft.replies if review.draft else ():
         names |= {c.name for c in reply.changes if c.after and digest(c.after.content) in erased}
     return names
 
 
+def _preview(workspace: Workspace, contents: _Contents, target: Target) -> Forgotten:
+    return _report(workspace, contents.erasure(target))
+
+
 def _report(workspace: Workspace, erasure: Erasure) -> Forgotten:
-    live = (each for each in erasure.entries if each.phase is not Phase.FORGOTTEN)
+    live = (e for e in erasure.entries if e.phase is not Phase.FORGOTTEN and not e.seen)
     return Forgotten(
         workspaces=(workspace,),
         removed=tuple(erasure.removed),
@@ -206,7 +276,7 @@ def _report(workspace: Workspace, erasure: Erasure) -> Forgotten:
     )
 
 
-def _sum(reports: list[Forgotten]) -> Forgotten:
+def _sum(reports: Sequence[Forgotten]) -> Forgotten:
     return Forgotten.model_validate(
         {
             field: list(dict.fromkeys(item for each in reports for item in getattr(each, field)))

@@ -1,37 +1,47 @@
 """The public face of memory."""
 
-import os
+import copy
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
 
+from coldsnap.journal import queries
 from coldsnap.journal.changes import Change
 from coldsnap.journal.entry import Entry, Write
+from coldsnap.journal.kinds import Forgetting, Move, Place, Target
 from coldsnap.journal.review import Review
 from coldsnap.journal.states import Phase
 from coldsnap.journal.store import Journal
-from coldsnap.memory import moving
-from coldsnap.memory.errors import NothingToUndo, RecordExists, RecordNotFound, ReviewNotFound
-from coldsnap.memory.forgetting import Forgetter, Target
-from coldsnap.memory.reading import GLOBAL, Reader
-from coldsnap.memory.render import DEFAULT_MAX_BYTES, Rendered, render
+from coldsnap.journal.tables import ENTRIES, FORGETTINGS, PLACES
+from coldsnap.memory.blocks import Blocks
+from coldsnap.memory.forgetting import Forgetter
+from coldsnap.memory.moving import Mover
+from coldsnap.memory.notices import Notices
+from coldsnap.memory.reading import GLOBAL, MemoryReader
+from coldsnap.memory.render import DEFAULT_MAX_BYTES, Rendered
 from coldsnap.memory.results import (
     Forgotten,
     Found,
     LogEntry,
     Memory,
     Moved,
+    NothingToUndo,
+    RecordExists,
+    RecordNotFound,
+    ReviewNotFound,
     WorkspaceInfo,
     is_logged,
     log_entry,
 )
 from coldsnap.memory.router import WorkspaceRouter
-from coldsnap.memory.search import Hit, Searcher
 from coldsnap.memory.wording import checked_record, description_for, name_for
 from coldsnap.memory.writer import STORE, MemoryWriter
-from coldsnap.ports.errors import BackendError, TargetConflict, WorkspaceUnavailable
+from coldsnap.ports.errors import ColdsnapError, TargetConflict, WorkspaceUnavailable
 from coldsnap.ports.memory import MemoryRecord, MemoryStore, RecordType, Workspace
 from coldsnap.ports.reviews import ReviewStore
 from coldsnap.ports.sources import Problem
+from coldsnap.runtime.backoff import Busy
+from coldsnap.runtime.tasks import finish
 from coldsnap.runtime.threads import run_blocking
 
 Records = Mapping[str, MemoryRecord]
@@ -42,7 +52,8 @@ class MemoryManager:
 
     Any number of them, in any number of processes, can share the stores with Reviewers. Reading
     takes no lock and writes nothing. An edit or an undo that is cancelled has landed whole or not
-    at all. Forgetting and moving can be cancelled or killed, and are finished by a second call.
+    at all. Forgetting and moving can be cancelled or killed, and whoever writes next finishes them.
+    Each change is followed by the blocks that show that memory.
 
     Args:
         memory: A store, or a `WorkspaceRouter` over one.
@@ -52,60 +63,51 @@ class MemoryManager:
     def __init__(
         self, memory: MemoryStore, reviews: ReviewStore, *, global_memory: bool = False
     ) -> None:
-        self._router = (
+        if not callable(getattr(memory, "commit", None)):
+            raise TypeError(f"`memory` needs commit(), and {type(memory).__name__} has none")
+        self._global = global_memory
+        # What follows is shared with consolidation and the commands, and is not public.
+        self.router = (
             memory if isinstance(memory, WorkspaceRouter) else WorkspaceRouter(memory, reviews)
         )
-        self._global = global_memory
-        self._journal = Journal(reviews)
-        self._writer = MemoryWriter(self._router, self._journal)
-        self._reader = Reader(self._router, self._journal, self._writer)
-        self._forgetter = Forgetter(self._router.store, self._journal, self._writer)
-        self._searcher = Searcher()
+        self.journal = journal = Journal(reviews)
+        self.notices = Notices()
+        self.writer = MemoryWriter(self.router, journal)
+        self._reader = MemoryReader(self.router, journal, self.writer, self.notices)
+        self.blocks = Blocks(self._reader, journal, self.notices)
+        self._forgetter = Forgetter(journal, self.writer, self.blocks)
+        self._mover = Mover(self.router, journal, self.writer, self.blocks)
 
     async def resolve(self, cwd: str) -> Workspace:
         """The Workspace of an absolute cwd. Raises WorkspaceUnavailable."""
         async with STORE:
-            return await self._router.resolve(cwd)
+            return await self.router.resolve(cwd)
 
     async def read(self, workspace: Workspace) -> Memory:
-        records = await self._records(workspace, reuse_dates=False)
-        skipped = await self.skipped(workspace)
-        return Memory(workspace=workspace, records=tuple(records), skipped=tuple(skipped))
+        return await self._reader.read(self._allowed(workspace), shared=self._global)
 
     async def skipped(self, workspace: Workspace) -> list[Problem]:
         """The files that cannot be read, as in `read`."""
-        skipped = list(await self._reader.skipped(self._allowed(workspace)))
-        if self._global and workspace.id != GLOBAL.id:
-            skipped += await self._reader.skipped(GLOBAL)
-        return skipped
+        return await self._reader.skipped(self._allowed(workspace), shared=self._global)
 
     async def get(self, workspace: Workspace, name: str) -> Found:
         """The Workspace's own record, else the global one. Raises RecordNotFound."""
-        for found in await self._records(workspace, reuse_dates=False):
+        for found in await self._reader.records(self._allowed(workspace), shared=self._global):
             if found.record.name == name:
                 return found
         raise _not_found(workspace, name)
 
     async def search(self, workspace: Workspace, query: str, limit: int = 10) -> list[Found]:
         """The records that match, best first. It sees every commit and hand edit so far."""
-        records = await self._records(workspace, reuse_dates=True)
-        return await run_blocking(self._searcher.search, workspace.id, records, query, limit)
+        workspace = self._allowed(workspace)
+        return await self._reader.search(workspace, query, limit, shared=self._global)
 
     async def render(
         self, workspace: Workspace, *, query: str | None = None, max_bytes: int = DEFAULT_MAX_BYTES
     ) -> Rendered:
         """Markdown for a prompt. Over the budget, what matches `query` is kept first."""
-        memory = await self.read(workspace)
-
-        def work() -> Rendered:
-            records = memory.records
-            relevant: Sequence[Hit] = ()
-            if query:
-                relevant = self._searcher.search(workspace.id, records, query, len(records))
-            skipped = [os.path.basename(file.path) for file in memory.skipped]
-            return render(records, max_bytes=max_bytes, relevant=relevant, skipped=skipped)
-
-        return await run_blocking(work)
+        workspace = self._allowed(workspace)
+        return await self._reader.render(workspace, query, max_bytes, shared=self._global)
 
     async def add(
         self,
@@ -181,13 +183,19 @@ class MemoryManager:
 
     async def log(self, workspace: Workspace) -> list[LogEntry]:
         """Every change to the Workspace's memory, newest first."""
-        entries = await self._journal.of_workspace(self._allowed(workspace).id)
-        logged = sorted(filter(is_logged, entries), key=lambda each: each.position, reverse=True)
-        return await run_blocking(lambda: list(map(log_entry, logged)))
+        entries = await self.journal.entries_of(self._allowed(workspace).id)
+        forgettings = await self.journal.read(queries.forgettings_of, workspace.id)
+
+        def work() -> list[LogEntry]:
+            logged = [(each.position, log_entry(each)) for each in entries if is_logged(each)]
+            logged += [(each.order, log_entry(each)) for each in forgettings]
+            return [entry for _, entry in sorted(logged, key=lambda each: each[0], reverse=True)]
+
+        return await run_blocking(work)
 
     async def entry(self, entry_id: str) -> LogEntry:
         """Raises ReviewNotFound, or NothingToUndo for a review that changed nothing."""
-        if not is_logged(entry := await self._entry(entry_id)):
+        if isinstance(entry := await self._entry(entry_id), Entry) and not is_logged(entry):
             raise NothingToUndo(f"{entry_id} changed nothing")
         return log_entry(entry)
 
@@ -196,9 +204,12 @@ class MemoryManager:
 
         Raises ReviewNotFound (also if it is not of `workspace`), NothingToUndo or UndoConflict.
         """
+        await self._prepare((await self._entry(entry_id)).workspace)
         home = (await self._entry(entry_id, workspace)).workspace
-        async with self._writer.locked(home.id):
-            return log_entry(await self._writer.undo(await self._entry(entry_id, home)))
+        async with self.changing(home):
+            if isinstance(entry := await self._entry(entry_id, home), Forgetting):
+                raise NothingToUndo(f"{entry_id} is a forgetting, which cannot be undone")
+            return log_entry(await self.writer.undo(entry))
 
     async def forget_session(
         self, workspace: Workspace, session_id: str, *, dry_run: bool = False
@@ -207,14 +218,18 @@ class MemoryManager:
 
         Nothing that it has said until now is sent to a model again. Waits for reviews in flight.
         """
-        return await self._forgetter.session(self._allowed(workspace), session_id, dry_run)
+        if dry_run:
+            return await self._forgetter.preview(self._allowed(workspace), Target(session_id))
+        reviews = await self.journal.read(queries.reviews_of, session_id)
+        for each in {self._allowed(workspace), *(review.workspace for review in reviews)}:
+            await self._prepare(each)
+        return await self._forgetter.forget_session(workspace, session_id)
 
     async def forget_record(
         self, workspace: Workspace, name: str, *, dry_run: bool = False
     ) -> Forgotten:
         """Erase every version of a record, also a removed one's. Raises RecordNotFound."""
-        unreadable = name in await self._writer.unreadable(self._allowed(workspace))
-        return await self._forgetter.run(workspace, Target(name=name, exists=unreadable), dry_run)
+        return await self._forget(workspace, Target(name=name), dry_run)
 
     async def forget_all(
         self, workspace: Workspace, *, unreviewed: bool = False, dry_run: bool = False
@@ -224,39 +239,144 @@ class MemoryManager:
         Args:
             unreviewed: Also never review what its other Sessions have said until now.
         """
-        target = Target(unreviewed=unreviewed)
-        return await self._forgetter.run(self._allowed(workspace), target, dry_run)
+        return await self._forget(workspace, Target(), dry_run, unreviewed)
 
-    async def workspaces(self) -> list[WorkspaceInfo]:
-        """All that have memory or history, by name, whether or not a Session is left."""
-        moved = (await self._journal.places()).moved
-        known = [each for each in await self._reader.workspaces() if each.id != GLOBAL.id]
-        found = [await self._reader.describe(each) for each in known]
-        found = [each for each in found if each.records or each.workspace.id not in moved]
-        return sorted(found, key=lambda each: (each.workspace.name, each.workspace.key))
+    async def workspaces(self, cwds: Sequence[str] = ()) -> list[WorkspaceInfo]:
+        """All that have memory or history, by name, whether or not a Session is left.
+
+        Args:
+            cwds: Where to look for the directories of those that coldsnap has never written.
+        """
+        return await self._reader.workspaces(cwds)
 
     async def move(self, old_dir: str, new_dir: str) -> Moved:
         """Merge one directory's memory and history into another's. Raises NothingToMove.
 
         From then on `old_dir` resolves to the new Workspace, until `move(old_dir, old_dir)`.
         """
-        moved = await moving.move(self._router, self._journal, self._writer, old_dir, new_dir)
-        return moved.model_copy(update={"skipped": tuple(await self._reader.skipped(moved.old))})
+        for workspace_id in await self.unfinished():
+            await self.recover(workspace_id)
+        return await self._mover.move(old_dir, new_dir)
 
     async def entry_ids(self) -> list[str]:
         """Those of the whole store, for completing a prefix."""
-        if (heads := await self._journal.heads()) is None:
-            raise BackendError("this review store cannot list its entries: it lacks heads()")
-        return [head.review_id for head in heads]
+        heads = (await self.journal.heads()).values()
+        ids = [head.id for head in heads if head.session_id or head.phase is not Phase.NO_CHANGE]
+        return ids + [each.id for each in await self.journal.read(FORGETTINGS.where)]
 
     async def sessions(self) -> dict[str, Workspace]:
         """Each Session that has a review, and the Workspace of one."""
-        return {
-            entry.header.id: entry.workspace
-            for workspace in await self._reader.workspaces()
-            for entry in await self._journal.of_workspace(workspace.id)
-            if isinstance(entry, Review)
-        }
+        heads, places = await self.journal.heads(), await self._reader.places()
+        reviews = (head for head in heads.values() if head.session_id)
+        return {head.session_id: places[head.workspace_id].workspace for head in reviews}
+
+    async def import_reviews(self, documents: Mapping[str, str]) -> None:
+        """Take over, all or nothing, what release 0.1 or 0.2 put into a Host's own review store.
+
+        Args:
+            documents: Each `StoredReview.document`, by its `review_id`.
+        """
+        from coldsnap.journal.old_formats import OldDocument, import_documents
+
+        old = [OldDocument(key, text, f"the review {key}") for key, text in documents.items()]
+        await self.journal.write(import_documents, old)
+
+    def with_global_memory(self) -> "MemoryManager":
+        """The same manager, as if it had been given `global_memory=True`."""
+        manager = copy.copy(self)
+        manager._global = True
+        return manager
+
+    async def find(self, workspace_id: str) -> Workspace | None:
+        """An id is a one-way digest, so only a Workspace that was ever written is found."""
+        place = await self.journal.read(PLACES.get, workspace_id)
+        place = place or (await self._reader.places()).get(workspace_id)
+        return place.workspace if place else None
+
+    async def route(self, workspace: Workspace) -> Workspace:
+        """Where its memory is at this moment, whoever resolved it and when."""
+        return await self.journal.read(queries.moved_to, workspace.id) or workspace
+
+    async def unfinished(self) -> dict[str, str]:
+        """The ids of the Workspaces with unfinished work, each with its Session's or ""."""
+        writes, moves, forgettings = await self.journal.read(queries.unfinished)
+        others: list[Place | Forgetting] = [*(move.new for move in moves), *forgettings]
+        sessions = {e.workspace.id: e.header.id if isinstance(e, Review) else "" for e in writes}
+        return {each.workspace.id: "" for each in others} | sessions
+
+    async def recover(self, workspace_id: str, *, wait: bool = True) -> list[Entry]:
+        """Finish what was interrupted, and give the commits among it. Hold no Session's lock.
+
+        Other Workspaces' moves and forgettings are finished too, as far as that works. If one is
+        being moved into this one, it waits for that, or without `wait` raises Busy.
+        """
+        writes, moves, forgettings = await self.journal.read(queries.unfinished)
+        commits = await self.finish_writes(workspace_id) if writes else []
+        # A move that has not copied yet may rename the record that a forgetting is about.
+        copying, waiting = [m for m in moves if m.copy], [m for m in moves if not m.copy]
+        work: list[Move | Forgetting] = [*copying, *forgettings, *waiting]
+        for each in work:
+            places: list[Place | Forgetting] = (
+                [each.old, each.new] if isinstance(each, Move) else [each]
+            )
+            own = any(place.workspace.id == workspace_id for place in places)
+            try:
+                if isinstance(each, Move):
+                    await self._finish_move(each, wait=own and wait)
+                else:
+                    await self._forgetter.finish(each)
+            except Busy:
+                if own and isinstance(each, Move):
+                    raise
+            except ColdsnapError as error:
+                if own:
+                    raise
+                self.notices.fail("an interrupted move or forgetting cannot be finished", error)
+        return commits
+
+    async def finish_writes(self, workspace_id: str) -> list[Entry]:
+        """The part of `recover` that may be done under a Session's lock."""
+        writes = (await self.journal.read(queries.unfinished)).writes
+        if not any(each.workspace.id == workspace_id for each in writes):
+            return []
+        try:
+            async with self.writer.locked(workspace_id, despite=["forgetting", "move"]) as commits:
+                return commits
+        finally:
+            await finish(self.blocks.refresh, workspace_id)
+
+    @asynccontextmanager
+    async def changing(self, workspace: Workspace) -> AsyncIterator[None]:
+        """Around every commit, edit and undo. The blocks follow, also after a late cancellation."""
+        try:
+            async with self.writer.locked(workspace.id):
+                await self.writer.note_hand_edits(workspace)
+                yield
+        finally:
+            await finish(self.blocks.refresh, workspace.id)
+
+    async def _finish_move(self, move: Move, *, wait: bool) -> None:
+        moved = await self._mover.finish(move.old.workspace, wait=wait)
+        if moved and moved.records:
+            renamed = "".join(f"; {old} is now {new}" for old, new in moved.renamed.items())
+            self.notices.note(f"Finished an interrupted move to {move.new.directory}{renamed}.")
+
+    async def _prepare(self, workspace: Workspace) -> None:
+        """For a person's change. Blocks are looked for while the records show whose they are."""
+        await self.recover(workspace.id)
+        if directory := await self.router.directory_for(workspace):
+            await self.blocks.adopt(workspace, directory)
+
+    async def _forget(
+        self, workspace: Workspace, target: Target, dry_run: bool, unreviewed: bool = False
+    ) -> Forgotten:
+        self._allowed(workspace)
+        if not dry_run:
+            await self._prepare(workspace)
+        planned = await self._forgetter.preview(workspace, target)  # A mistake creates nothing.
+        if dry_run:
+            return planned
+        return await self._forgetter.forget(workspace, target, unreviewed=unreviewed)
 
     def _allowed(self, workspace: Workspace) -> Workspace:
         if not isinstance(workspace, Workspace):
@@ -267,19 +387,10 @@ class MemoryManager:
             raise WorkspaceUnavailable("global memory is off; pass global_memory=True")
         return workspace
 
-    async def _records(self, workspace: Workspace, *, reuse_dates: bool) -> list[Found]:
-        own = await self._reader.records(self._allowed(workspace), reuse_dates=reuse_dates)
-        if not self._global:
-            return own
-        if workspace.id == GLOBAL.id:
-            own, shared = [], own
-        else:
-            shared = await self._reader.records(GLOBAL, reuse_dates=reuse_dates)
-        page = await self._reader.global_page({each.record.name for each in shared})
-        return [*own, *shared, *page]
-
-    async def _entry(self, entry_id: str, workspace: Workspace | None = None) -> Entry:
-        entry = await self._journal.get(entry_id)
+    async def _entry(self, entry_id: str, workspace: Workspace | None = None) -> Entry | Forgetting:
+        entry: Entry | Forgetting | None = await self.journal.get(entry_id)
+        if entry is None:
+            entry = await self.journal.read(FORGETTINGS.get, entry_id)
         if entry is None or (workspace and workspace.id != entry.workspace.id):
             raise ReviewNotFound(f"no review or edit has the id {entry_id!r}")
         self._allowed(entry.workspace)
@@ -289,24 +400,23 @@ class MemoryManager:
         self, workspace: Workspace, decide: Callable[[Records], Change]
     ) -> LogEntry | None:
         async def decided() -> tuple[Change, str]:
-            generation = await self._writer.read(workspace)
+            generation = await self.writer.read(workspace)
             return decide({each.name: each for each in generation.records}), generation.revision
 
-        self._allowed(workspace)
-        if refusal := await self._writer.refusal(workspace):
-            raise refusal
+        await self._prepare(self._allowed(workspace))
+        await self.writer.require_unmoved(workspace)
         await decided()  # So that a mistake creates nothing.
-        await self._writer.check(workspace)
-        async with self._writer.locked(workspace.id):
+        await self.writer.check(workspace)
+        async with self.changing(workspace):
             change, revision = await decided()
             if change.before == change.after:
                 return None
             entry = Entry(
                 id=f"edit-{secrets.token_hex(16)}", workspace=workspace, phase=Phase.PLANNED
             )
-            entry, failure = await self._writer.commit(entry, Write(entry.id, revision, (change,)))
+            entry, failure = await self.writer.commit(entry, Write(entry.id, revision, (change,)))
             if failure:
-                await self._journal.prune([entry])
+                await self.journal.write(lambda sql: ENTRIES.delete(sql, id=entry.id))
                 raise failure
             return log_entry(entry)
 

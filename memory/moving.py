@@ -1,153 +1,184 @@
-"""Moving one Workspace into another. The old one is emptied last, so a run can be repeated."""
+"""Moving one Workspace into another. A move is stored first, so that anybody can finish it.
+
+1. Store the move, from when on the old directory leads to the new Workspace.
+2. Under each Session's lock, take its open reviews over.
+3. Under both Workspaces' locks: copy the records, take the history over, and empty the old one.
+4. Take the blocks over, and delete the move.
+"""
 
 import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
+from typing import TypeVar
 
 import anyio
 
+from coldsnap.journal import queries
 from coldsnap.journal.changes import Change
 from coldsnap.journal.entry import Entry, Write
+from coldsnap.journal.kinds import Checkout, Move, Place, RecordCopy
 from coldsnap.journal.marks import digest
-from coldsnap.journal.places import Copy
 from coldsnap.journal.review import Review
-from coldsnap.journal.states import Phase
 from coldsnap.journal.store import Journal
-from coldsnap.memory.errors import NothingToMove
-from coldsnap.memory.history import read_history
-from coldsnap.memory.results import Moved
-from coldsnap.memory.router import LEASE, WorkspaceRouter, save_place
+from coldsnap.journal.tables import CHECKOUTS, ENTRIES, FORGETTINGS, MOVES, PLACES
+from coldsnap.memory.blocks import Blocks
+from coldsnap.memory.results import Moved, NothingToMove
+from coldsnap.memory.router import LEASE, WorkspaceRouter
 from coldsnap.memory.writer import STORE, MemoryWriter
 from coldsnap.ports._internal.paths import normal_cwd
 from coldsnap.ports.memory import Generation, MemoryRecord, Workspace
+from coldsnap.ports.reviews import Transaction
+
+Item = TypeVar("Item")
 
 
-async def move(
-    router: WorkspaceRouter, journal: Journal, writer: MemoryWriter, old_dir: str, new_dir: str
-) -> Moved:
-    is_used = partial(_is_used, journal, writer)
-    async with STORE:
+@dataclass(frozen=True)
+class Mover:
+    router: WorkspaceRouter
+    journal: Journal
+    writer: MemoryWriter
+    blocks: Blocks
+
+    async def move(self, old_dir: str, new_dir: str) -> Moved:
         same = normal_cwd(old_dir) == normal_cwd(new_dir)
-        new = await router.store.resolve(new_dir := await router.directory_of(new_dir))
+        new = await self._place(await self.router.directory_of(new_dir))
         # As written first: that is where memory from before `by="git"` is.
-        if not await is_used(old := await router.store.resolve(old_dir)):
-            old = await router.store.resolve(old_dir := await router.directory_of(old_dir))
-    went_to = (await journal.places()).moved.get(old.id)
-    if not (went_to and went_to.id == new.id):  # This is no repetition, so nothing is left half.
-        await finish_moves(journal, writer, went_to.workspace if went_to else old)
-        if await journal.read_note(_note_of(old), Copy):
-            await journal.save_note(_note_of(old), Copy())
-    if old.id == new.id:
-        if not (same and went_to):
-            raise NothingToMove(f"{old_dir} and {new_dir} share one Workspace already")
-        async with journal.changing_places() as places:
-            places.moved.pop(old.id, None)
-        await anyio.sleep(LEASE)
-        return Moved(old=old, new=new)
-    if not (await is_used(old) or (went_to and went_to.id == new.id)):
-        where = f"; it was moved to {went_to.directory}" if went_to else ""
-        raise NothingToMove(f"{old_dir} has no memory{where}")
+        if not await self._is_used((old := await self._place(old_dir)).workspace):
+            old = await self._place(await self.router.directory_of(old_dir))
+        await self._require_work(old, new, same)  # So that a mistake creates nothing.
+        async with self.journal.lock("move"):
+            for move in await self.journal.read(MOVES.where):
+                await self._finish(move)
+            await self._require_work(old, new, same)
+            if old.workspace.id == new.workspace.id:
+                await self.journal.write(_lead, old.workspace, None)
+                await anyio.sleep(LEASE)
+                return Moved(old=old.workspace, new=new.workspace)
+            await self.writer.check(new.workspace)
+            await self.journal.write(_begin, move := Move(old, new), self.router.by == "git")
+            await anyio.sleep(LEASE)
+            return await self._finish(move)
 
-    await writer.check(new)
-    ends = await save_place(journal, old, old_dir), await save_place(journal, new, new_dir)
-    async with journal.changing_places() as places:
-        places.move(*ends)
-        if router.by == "git":  # Its subfolders follow, though there is no repository any more.
-            places.checkouts.setdefault(normal_cwd(old_dir), normal_cwd(old_dir))
-    await anyio.sleep(LEASE)
-    return await _transfer(journal, writer, old, new)
+    async def finish(self, old: Workspace, *, wait: bool) -> Moved | None:
+        """Unless it may `wait` for whoever is moving something now, raises Busy."""
+        async with self.journal.lock("move", wait=wait):
+            move = await self.journal.read(MOVES.get, old.id)
+            return await self._finish(move) if move else None
 
+    async def _place(self, directory: str) -> Place:
+        async with STORE:
+            return Place(await self.router.store.resolve(directory), directory)
 
-async def finish_moves(journal: Journal, writer: MemoryWriter, workspace: Workspace) -> None:
-    """Bring in what an interrupted or running move has still to bring."""
-    for old in (await journal.places()).leading_to(workspace.id):
-        if await _is_used(journal, writer, old):
-            await _transfer(journal, writer, old, workspace)
+    async def _require_work(self, old: Place, new: Place, same: bool) -> None:
+        went_to = await self.journal.read(queries.moved_to, old.workspace.id)
+        if old.workspace.id == new.workspace.id:
+            if not (same and went_to):
+                raise NothingToMove(
+                    f"{old.directory} and {new.directory} share one Workspace already"
+                )
+        elif not (went_to and went_to.id == new.workspace.id) and not await self._is_used(
+            old.workspace
+        ):
+            place = await self.journal.read(PLACES.get, went_to.id) if went_to else None
+            where = f"; it was moved to {place.directory}" if place else ""
+            raise NothingToMove(f"{old.directory} has no memory{where}")
 
-
-async def _is_used(journal: Journal, writer: MemoryWriter, workspace: Workspace) -> bool:
-    records = (await writer.read(workspace)).records
-    return bool(records or await journal.of_workspace(workspace.id))
-
-
-async def _transfer(
-    journal: Journal, writer: MemoryWriter, old: Workspace, new: Workspace
-) -> Moved:
-    for entry in await journal.of_workspace(old.id):
-        if isinstance(entry, Review) and entry.is_open:  # It is its Session's to write.
-            async with journal.session_lock(entry.header.id):
-                review = await journal.get(entry.id)
-                if isinstance(review, Review) and review.is_open:
-                    await journal.save(_placed(review, new, {}))
-    first, second = sorted([old.id, new.id])
-    async with writer.locked(first), writer.locked(second):
-        if refusal := await writer.refusal(new):
-            raise refusal
-        return await _merge(journal, writer, old, new)
-
-
-async def _merge(journal: Journal, writer: MemoryWriter, old: Workspace, new: Workspace) -> Moved:
-    source = await writer.read(old)
-    copy = await journal.read_note(_note_of(old), Copy)
-    # Once it has landed, the copies may be edited, and no second look could tell them from others.
-    if not (
-        copy
-        and (copy.revision, copy.target) == (digest(source.revision), new.id)
-        and await writer.landed(new, Write(copy.token, "", _additions(source.records, copy)))
-    ):
-        copy = await _copy(journal, writer, old, new, source)
-
-    # What no entry explains is dated by its file, and would seem to have been written just now.
-    loose = [record for record in source.records if digest(record.name) in copy.loose]
-    if loose and not await journal.get(copy.token):
-        changes, times = _additions(loose, copy), [copy.loose[digest(r.name)] for r in loose]
-        dates = {change.name: time for change, time in zip(changes, times, strict=True) if time}
-        entry = Entry(
-            id=copy.token, workspace=new, phase=Phase.PLANNED, dates=dates, order=copy.order
+    async def _is_used(self, workspace: Workspace) -> bool:
+        return bool(
+            (await self.writer.read(workspace)).records
+            or await self.journal.read(ENTRIES.last_place, workspace.id)
+            or await self.journal.read(queries.forgettings_of, workspace.id)
         )
-        await journal.save(entry.committing(Write(copy.token, "", changes)).landed())
-    renamed, entries = _renamed(source.records, copy), await journal.of_workspace(old.id)
-    for each in entries:
-        await journal.save(_placed(each, new, renamed))
-    if source.records:
-        await writer.put(old, [], expected=source.revision, files={})
-    names = tuple(renamed.get(record.name, record.name) for record in source.records)
-    return Moved(old=old, new=new, records=names, renamed=renamed, entries=len(entries))
+
+    async def _finish(self, move: Move) -> Moved:
+        old, new = move.old.workspace, move.new.workspace
+        for entry in await self.journal.entries_of(old.id):
+            if isinstance(entry, Review) and entry.is_open:  # It is its Session's to write.
+                async with self.journal.session_lock(entry.header.id):
+                    review = await self.journal.get(entry.id)
+                    if isinstance(review, Review) and review.is_open:
+                        await self.journal.save(replace(review, workspace=new))
+        first, second = sorted([old.id, new.id])
+        locked = partial(self.writer.locked, despite=["forgetting"] if move.copy else [])
+        async with locked(first), locked(second):
+            moved = await self._merge(move)
+        await self.blocks.follow(move)
+        await self.journal.write(lambda sql: MOVES.delete(sql, id=old.id))
+        return moved
+
+    async def _merge(self, move: Move) -> Moved:
+        old, new, copy = move.old.workspace, move.new.workspace, move.copy
+        source = await self.writer.read(old)
+        # Once it has landed, the copies may be edited, and no second look could tell them apart.
+        if source.records and not (
+            copy
+            and copy.revision == digest(source.revision)
+            and await self.writer.landed(new, Write(copy.token, "", _additions(source, copy)))
+        ):
+            copy = await self._copy(move, source)
+        renamed = _renamed(source.records, copy) if copy else {}
+        entries = await self.journal.write(_take_history_over, old, new, renamed)
+        if source.records:
+            await self.writer.put(old, [], expected=source.revision, files={})
+        names = tuple(renamed.get(record.name, record.name) for record in source.records)
+        skipped = tuple(await self.writer.skipped(old))
+        return Moved(
+            old=old, new=new, records=names, renamed=renamed, entries=entries, skipped=skipped
+        )
+
+    async def _copy(self, move: Move, source: Generation) -> RecordCopy:
+        """Store what is decided, then add the records to the new Workspace."""
+        old, new = move.old.workspace, move.new.workspace
+        # Or a copy would be dated by its file. Later on, part of the history may have left.
+        for workspace in (old, new) if move.copy is None else ():
+            await self.writer.note_hand_edits(workspace)
+        target = await self.writer.read(new)
+        copy = RecordCopy(
+            token=f"move-{secrets.token_hex(16)}",
+            revision=digest(source.revision),
+            suffixes=_suffixes(source.records, target.records),
+        )
+        await self.journal.write(MOVES.put, replace(move, copy=copy))
+        renamed, present = _renamed(source.records, copy), {each.name for each in target.records}
+        incoming = {record.name: _named(record, renamed) for record in source.records}
+        added = {name: record for name, record in incoming.items() if record.name not in present}
+        saved = await self.writer.saved_files(old, added)
+        files = {added[name].name: file.text for name, file in saved.items()}
+        records = [*target.records, *added.values()]
+        await self.writer.put(new, records, expected=target.revision, files=files, token=copy.token)
+        return copy
 
 
-async def _copy(
-    journal: Journal, writer: MemoryWriter, old: Workspace, new: Workspace, source: Generation
-) -> Copy:
-    """Store what is decided, then add the records to the new Workspace."""
-    target = await writer.read(new)
-    history = await read_history(journal, writer, old, source.records)
-    copy = Copy(
-        token=f"edit-{secrets.token_hex(16)}",
-        revision=digest(source.revision),
-        target=new.id,
-        order=max([await journal.next_order(each.id) for each in (old, new)]),
-        suffixes=_suffixes(source.records, target.records),
-        loose={
-            digest(record.name): history.time_of(record.name)
-            for record in source.records
-            if not history.origin_of(record)
-        },
-    )
-    await journal.save_note(_note_of(old), copy)
-    renamed, present = _renamed(source.records, copy), {record.name for record in target.records}
-    incoming = {record.name: _named(record, renamed) for record in source.records}
-    added = {name: record for name, record in incoming.items() if record.name not in present}
-    saved = await writer.saved_files(old, added)
-    files = {added[name].name: file.text for name, file in saved.items()}
-    records = [*target.records, *added.values()]
-    await writer.put(new, records, expected=target.revision, files=files, token=copy.token)
-    return copy
+def _begin(sql: Transaction, move: Move, by_git: bool) -> None:
+    old, new = move.old.workspace, move.new.workspace
+    for place in move.old, move.new:
+        queries.note_place(sql, place.workspace, place.directory)
+    for workspace in old, *(place.workspace for place in queries.moved_into(sql, old.id)):
+        _lead(sql, workspace, new)
+    _lead(sql, new, None)
+    MOVES.put(sql, move)
+    # Its subfolders follow, though there is no repository any more.
+    if by_git and not CHECKOUTS.get(sql, directory := normal_cwd(str(move.old.directory))):
+        CHECKOUTS.put(sql, Checkout(directory, directory))
 
 
-def _note_of(old: Workspace) -> str:
-    return f"move-{digest(old.id)}"
+def _lead(sql: Transaction, workspace: Workspace, to: Workspace | None) -> None:
+    PLACES.put(sql, replace(queries.note_place(sql, workspace, None), moved_to=to))
+
+
+def _take_history_over(
+    sql: Transaction, old: Workspace, new: Workspace, renamed: Mapping[str, str]
+) -> int:
+    entries = ENTRIES.where(sql, workspace=old.id)
+    for entry in entries:
+        ENTRIES.put(sql, _placed(entry, new, renamed))
+    for forgetting in queries.forgettings_of(sql, old.id):
+        FORGETTINGS.put(sql, replace(forgetting, workspace=new))
+    for workspace in old, new:
+        queries.replay_history(sql, workspace.id)
+    return sum(not entry.seen for entry in entries)
 
 
 def _suffixes(incoming: Sequence[MemoryRecord], present: Sequence[MemoryRecord]) -> dict[str, int]:
@@ -164,14 +195,14 @@ def _suffixes(incoming: Sequence[MemoryRecord], present: Sequence[MemoryRecord])
     return suffixes
 
 
-def _renamed(records: Sequence[MemoryRecord], copy: Copy) -> dict[str, str]:
+def _renamed(records: Sequence[MemoryRecord], copy: RecordCopy) -> dict[str, str]:
     suffixes = ((record.name, copy.suffixes.get(digest(record.name))) for record in records)
     return {name: f"{name}-{number}" for name, number in suffixes if number}
 
 
-def _additions(records: Sequence[MemoryRecord], copy: Copy) -> tuple[Change, ...]:
-    renamed = _renamed(records, copy)
-    named = (_named(record, renamed) for record in records)
+def _additions(source: Generation, copy: RecordCopy) -> tuple[Change, ...]:
+    renamed = _renamed(source.records, copy)
+    named = (_named(record, renamed) for record in source.records)
     return tuple(Change(name=each.name, before=None, after=each, evidence=()) for each in named)
 
 
@@ -180,6 +211,9 @@ def _named(record: MemoryRecord, renamed: Mapping[str, str]) -> MemoryRecord:
 
 
 def _placed(entry: Entry, workspace: Workspace, renamed: Mapping[str, str]) -> Entry:
+    def by_new_name(items: Mapping[str, Item]) -> dict[str, Item]:
+        return {renamed.get(name, name): item for name, item in items.items()}
+
     changes = (
         Change(
             name=renamed.get(each.name, each.name),
@@ -192,8 +226,8 @@ def _placed(entry: Entry, workspace: Workspace, renamed: Mapping[str, str]) -> E
     return replace(
         entry,
         workspace=workspace,
-        filed_under=entry.filed_under or entry.workspace.id,
         changes=tuple(changes),
-        dates={renamed.get(name, name): time for name, time in entry.dates.items()},
-        files=entry.files and {renamed.get(name, name): f for name, f in entry.files.items()},
+        dates=by_new_name(entry.dates),
+        seen=by_new_name(entry.seen),
+        files=entry.files and by_new_name(entry.files),
     )

@@ -6,14 +6,16 @@ from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 
-import anyio
-
 from coldsnap.journal.changes import Citation
-from coldsnap.journal.review import Review
+from coldsnap.journal.history import History, RecordState
+from coldsnap.journal.kinds import Place
 from coldsnap.journal.store import Journal
-from coldsnap.memory.history import History, read_history
-from coldsnap.memory.results import Found, WorkspaceInfo
-from coldsnap.memory.router import WorkspaceRouter, read_place
+from coldsnap.journal.tables import PLACES, Version, version_of
+from coldsnap.memory.notices import Notices
+from coldsnap.memory.render import Rendered, render
+from coldsnap.memory.results import Found, Hit, Memory, WorkspaceInfo
+from coldsnap.memory.router import WorkspaceRouter
+from coldsnap.memory.search import Searcher
 from coldsnap.memory.wording import sections_of
 from coldsnap.memory.writer import STORE, MemoryWriter
 from coldsnap.ports._internal.dates import to_date
@@ -23,87 +25,110 @@ from coldsnap.ports.memory import (
     MemoryRecord,
     Workspace,
     WorkspaceListing,
+    workspace_for,
     workspace_of_key,
 )
 from coldsnap.ports.sources import Problem
+from coldsnap.runtime.telemetry import logger
 from coldsnap.runtime.threads import run_blocking
 
 # Shaped like any other key, so that the dsh-memory plugin opens it. No directory has this digest.
 GLOBAL = workspace_of_key("global-0000000000000000")
 
 _WORKSPACES_KEPT = 8
-_DATES_SERVE_FOR = 60.0
 
 
 class _Dated(NamedTuple):
     records: tuple[MemoryRecord, ...]
+    version: Version
     found: list[Found]
-    at: float
 
 
-class Reader:
-    """Takes no lock and writes nothing."""
+class MemoryReader:
+    """Takes no lock and writes nothing. With `shared`, a call adds the records of `GLOBAL`."""
 
-    def __init__(self, router: WorkspaceRouter, journal: Journal, writer: MemoryWriter) -> None:
+    def __init__(
+        self, router: WorkspaceRouter, journal: Journal, writer: MemoryWriter, notices: Notices
+    ) -> None:
         self._router, self._journal, self._writer = router, journal, writer
+        self._notices = notices
         self._dated: dict[str, _Dated] = {}
+        self._searcher = Searcher()
 
-    async def records(self, workspace: Workspace, *, reuse_dates: bool) -> list[Found]:
-        """The records are always read. With `reuse_dates`, the history only if they changed."""
-        records = (await self._writer.read(workspace)).records
-        dated = self._dated.pop(workspace.id, None)
-        recent = reuse_dates and dated and anyio.current_time() - dated.at < _DATES_SERVE_FOR
-        if not (dated and recent and dated.records == records):
-            found = []
-            if records:
-                history = await read_history(self._journal, self._writer, workspace, records)
-                found = await run_blocking(_with_origins, workspace, records, history)
-            dated = _Dated(records, found, anyio.current_time())
-        self._dated[workspace.id] = dated
-        if len(self._dated) > _WORKSPACES_KEPT:
-            del self._dated[next(iter(self._dated))]
-        return dated.found
+    async def read(self, workspace: Workspace, *, shared: bool) -> Memory:
+        records = await self.records(workspace, shared=shared)
+        skipped = await self.skipped(workspace, shared=shared)
+        return Memory(workspace=workspace, records=tuple(records), skipped=tuple(skipped))
 
-    async def global_page(self, taken: set[str]) -> list[Found]:
-        page = None
-        if isinstance(store := self._router.store, GlobalText):
-            with suppress(UnreadableRecord):  # It is among the skipped files.
-                async with STORE:
-                    page = await store.global_text()
-        if page is None:
-            return []
-        records = await run_blocking(sections_of, page[0], taken)
-        return [Found(record=each, scope="global", date=_date(page[1])) for each in records]
+    async def records(self, workspace: Workspace, *, shared: bool) -> list[Found]:
+        own = [] if workspace.id == GLOBAL.id else await self._own_records(workspace)
+        if not shared:
+            return own
+        common = await self._own_records(GLOBAL)
+        return [*own, *common, *await self._global_page({each.record.name for each in common})]
 
-    async def skipped(self, workspace: Workspace) -> Sequence[Problem]:
-        skipped = list(await self._writer.skipped_files(workspace))
-        async with STORE:
-            if workspace.id == GLOBAL.id and isinstance(store := self._router.store, GlobalText):
-                try:
-                    await store.global_text()
-                except UnreadableRecord as error:
-                    cause = f"this page is skipped: {error}"
-                    skipped.append(Problem(path="GLOBAL.md", cause=cause, remedy="Repair it."))
+    async def skipped(self, workspace: Workspace, *, shared: bool) -> list[Problem]:
+        skipped = [] if workspace.id == GLOBAL.id else [*await self._writer.skipped(workspace)]
+        if shared:
+            skipped += await self._writer.skipped(GLOBAL)
+            try:
+                await self._global_text()
+            except UnreadableRecord as error:
+                cause = f"this page is skipped: {error}"
+                skipped.append(Problem(path="GLOBAL.md", cause=cause, remedy="Repair it."))
         return skipped
 
-    async def workspaces(self) -> list[Workspace]:
-        """All that have records or entries, or once had."""
-        store, heads = self._router.store, await self._journal.heads()
-        if heads is None and not isinstance(store, WorkspaceListing):
-            raise BackendError("these stores cannot list Workspaces: they lack workspace_keys()")
-        found: dict[str, Workspace] = {}
-        if isinstance(store, WorkspaceListing):
-            async with STORE:
-                found = {w.id: w for w in map(workspace_of_key, await store.workspace_keys())}
-        for head in {head.workspace_id: head for head in heads or ()}.values():
-            with suppress(BackendError):  # Another release's, which `doctor` reports.
-                if entry := await self._journal.get(head.review_id):
-                    found[entry.workspace.id] = entry.workspace
-        return list(found.values())
+    async def search(
+        self, workspace: Workspace, query: str, limit: int, *, shared: bool
+    ) -> list[Found]:
+        records = await self.records(workspace, shared=shared)
+        return await run_blocking(self._searcher.search, workspace.id, records, query, limit)
 
-    async def describe(self, workspace: Workspace) -> WorkspaceInfo:
-        records = len((await self._writer.read(workspace)).records)
-        directory, stranded = await self._directory(workspace), False
+    async def render(
+        self, workspace: Workspace, query: str | None, max_bytes: int, *, shared: bool
+    ) -> Rendered:
+        memory = await self.read(workspace, shared=shared)
+
+        def work() -> Rendered:
+            records = memory.records
+            relevant: Sequence[Hit] = ()
+            if query:
+                relevant = self._searcher.search(workspace.id, records, query, len(records))
+            skipped = [os.path.basename(file.path) for file in memory.skipped]
+            return render(records, max_bytes=max_bytes, relevant=relevant, skipped=skipped)
+
+        return await run_blocking(work)
+
+    async def places(self) -> dict[str, Place]:
+        """By id, every Workspace that has records or entries, or once had."""
+        places: dict[str, Place] = {}
+        if isinstance(store := self._router.store, WorkspaceListing):
+            async with STORE:
+                keys = await store.workspace_keys()
+            places = {each.id: Place(each) for each in map(workspace_of_key, keys)}
+        try:
+            places |= {each.workspace.id: each for each in await self._journal.read(PLACES.where)}
+        except BackendError as error:
+            self._do_without_journal(error)
+        return places
+
+    async def workspaces(self, cwds: Sequence[str] = ()) -> list[WorkspaceInfo]:
+        """By name. A directory that the journal lacks may be among the `cwds`."""
+        directories = {}
+        for cwd in cwds:
+            with suppress(WorkspaceUnavailable):
+                directories[workspace_for(cwd).id] = cwd
+        found = []
+        for key, place in (await self.places()).items():
+            if key != GLOBAL.id:
+                info = await self._describe(
+                    place.workspace, place.directory or directories.get(key)
+                )
+                found += [info] if info.records or not place.moved_to else []
+        return sorted(found, key=lambda each: (each.workspace.name, each.workspace.key))
+
+    async def _describe(self, workspace: Workspace, directory: str | None) -> WorkspaceInfo:
+        records, stranded = len((await self._writer.read(workspace)).records), False
         if directory:
             async with STORE:
                 workspace = await self._router.store.resolve(directory)
@@ -116,35 +141,57 @@ class Reader:
             stranded=stranded and records > 0,
         )
 
-    async def _directory(self, workspace: Workspace) -> str | None:
-        if place := await read_place(self._journal, workspace):
-            return place.directory
-        entries = await self._journal.of_workspace(workspace.id)
-        for cwd in {each.header.cwd for each in entries if isinstance(each, Review)}:
-            with suppress(WorkspaceUnavailable):
-                async with STORE:
-                    if cwd and (await self._router.store.resolve(cwd)).id == workspace.id:
-                        return cwd
-        return None
+    async def _own_records(self, workspace: Workspace) -> list[Found]:
+        """The records are always read, and their history again once either has changed."""
+        if not (records := (await self._writer.read(workspace)).records):
+            return []
+        dated = self._dated.pop(workspace.id, None)
+        try:
+            version = await self._journal.read(version_of)
+            if not dated or (dated.records, dated.version) != (records, version):
+                history = await self._writer.history(workspace, records)
+                found = await run_blocking(_with_origins, records, history)
+                dated = _Dated(records, version, found)
+        except BackendError as error:
+            self._do_without_journal(error)
+            return await run_blocking(_with_origins, records, History(workspace.id))
+        self._dated[workspace.id] = dated
+        if len(self._dated) > _WORKSPACES_KEPT:
+            del self._dated[next(iter(self._dated))]
+        return dated.found
+
+    def _do_without_journal(self, error: BackendError) -> None:
+        """Agents get their memory whatever has become of it."""
+        logger("memory").warning("records are given without their dates (%s)", error.code)
+        self._notices.warn(f"warning: {error}")
+
+    async def _global_text(self) -> tuple[str, int] | None:
+        if not isinstance(store := self._router.store, GlobalText):
+            return None
+        async with STORE:
+            return await store.global_text()
+
+    async def _global_page(self, taken: set[str]) -> list[Found]:
+        with suppress(UnreadableRecord):  # It is among the skipped files.
+            if page := await self._global_text():
+                records = await run_blocking(sections_of, page[0], taken)
+                return [Found(record=each, scope="global", date=_date(page[1])) for each in records]
+        return []
 
 
-def _with_origins(
-    workspace: Workspace, records: Sequence[MemoryRecord], history: History
-) -> list[Found]:
+def _with_origins(records: Sequence[MemoryRecord], history: History) -> list[Found]:
     found = []
-    cited: dict[str, dict[str, tuple[Citation, ...]]] = {}
     for record in sorted(records, key=lambda record: record.name):
-        if (origin := history.origin_of(record)) and origin.id not in cited:
-            cited[origin.id] = {change.name: change.evidence for change in origin.changes}
+        state = history.states.get(record.name) or RecordState("", record.name)
         found.append(
             Found(
                 record=record,
-                scope="global" if workspace.id == GLOBAL.id else "workspace",
-                date=_date(history.time_of(record.name)),
-                written_at=history.written_at(record.name),
-                entry_id=origin.id if origin else None,
-                session_id=origin.header.id if isinstance(origin, Review) else None,
-                evidence=cited[origin.id][record.name] if origin else (),
+                scope="global" if history.workspace_id == GLOBAL.id else "workspace",
+                date=_date(state.said.trusted),
+                written_at=state.written_at,
+                entry_id=state.entry_id,
+                session_id=state.session_id,
+                evidence=tuple(Citation(from_seq=a, to_seq=b) for a, b in state.evidence),
             )
         )
     return found

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from coldsnap.memory.search import Hit
+from coldsnap.memory.results import Hit
 from coldsnap.ports._internal.dates import to_time
 from coldsnap.ports._internal.text import printable, visible
 from coldsnap.ports._internal.values import Value
@@ -38,15 +38,6 @@ class _Section(NamedTuple):
     time: tuple[int, int]
 
 
-def render_memory(records: Iterable[MemoryRecord], *, max_bytes: int = DEFAULT_MAX_BYTES) -> str:
-    """Markdown of at most `max_bytes` in UTF-8, or "" if there are no records.
-
-    Feedback comes first, then project facts, then references. No record is cut: those that do
-    not fit are counted in a last line, and named there as far as room allows.
-    """
-    return render([Hit(record=record) for record in records], max_bytes=max_bytes).text
-
-
 def render(
     entries: Sequence[Hit],
     *,
@@ -54,7 +45,10 @@ def render(
     relevant: Sequence[Hit] = (),
     skipped: Sequence[str] = (),
 ) -> Rendered:
-    """As `render_memory`, for records with a scope and a date.
+    """Markdown of at most `max_bytes` in UTF-8, or "" if there are no records.
+
+    Feedback comes first, then project facts, then references. No record is cut: those that do
+    not fit are counted in a last line, and named there as far as room allows.
 
     Args:
         relevant: The entries that match a query, best first. Over the budget, they are kept first.

@@ -1,17 +1,20 @@
-"""What a `MemoryManager` gives back."""
+"""What a `MemoryManager` gives back, or raises."""
 
+from collections.abc import Mapping
+from datetime import datetime
 from typing import Literal
 
 from pydantic import Field
 
 from coldsnap.journal.changes import Change, Citation
 from coldsnap.journal.entry import Entry
+from coldsnap.journal.kinds import Forgetting
 from coldsnap.journal.review import Review
 from coldsnap.journal.states import Phase
-from coldsnap.memory.search import Hit
-from coldsnap.ports._internal.dates import to_date
+from coldsnap.ports._internal.dates import to_date, to_time
 from coldsnap.ports._internal.values import Value, WireValue
-from coldsnap.ports.memory import Workspace
+from coldsnap.ports.errors import ColdsnapError
+from coldsnap.ports.memory import MemoryRecord, Workspace
 from coldsnap.ports.sources import Problem
 
 State = Literal["committed", "undone", "forgotten", "forgetting", "committing", "in-doubt"]
@@ -24,6 +27,19 @@ _STATES: dict[Phase, State] = {
     Phase.IN_DOUBT: "in-doubt",
     Phase.FORGOTTEN: "forgotten",
 }
+
+
+class Hit(Value):
+    """A record, whose it is, and its date if that is known. A higher `score` is a better match.
+
+    `written_at` is when it was last written, in epoch milliseconds, or 0 if that is not known.
+    """
+
+    record: MemoryRecord
+    scope: Literal["workspace", "global"] = "workspace"
+    date: datetime | None = None
+    written_at: int = 0
+    score: float = 0
 
 
 class Found(Hit):
@@ -43,7 +59,7 @@ class Memory(Value):
 
 
 class LogEntry(WireValue):
-    """One change to memory. `forgetting` was interrupted, and is to be run again."""
+    """One change to memory. `forgetting` is under way, or waits for the next write to end it."""
 
     id: str
     date: str | None
@@ -59,14 +75,23 @@ def is_logged(entry: Entry) -> bool:
     return entry.phase in _STATES and not (entry.phase is Phase.FORGOTTEN and not entry.settled_at)
 
 
-def log_entry(entry: Entry) -> LogEntry:
+def log_entry(entry: Entry | Forgetting) -> LogEntry:
+    if isinstance(entry, Forgetting):
+        return LogEntry(
+            id=entry.id,
+            date=to_date(entry.time),
+            state="forgotten" if entry.stage == "done" else "forgetting",
+            kind="forget",
+            session_id=None,
+            changes=(),
+            workspace=entry.workspace,
+        )
     review = entry if isinstance(entry, Review) else None
-    forgets = entry.is_forgetting
     return LogEntry(
         id=entry.id,
         date=to_date(entry.time),
-        state="forgetting" if forgets and not entry.completed_at else _STATES[entry.phase],
-        kind="review" if review else "forget" if forgets else "edit",
+        state=_STATES[entry.phase],
+        kind="review" if review else "edit",
         session_id=review.header.id if review else None,
         changes=entry.changes or (entry.write.changes if entry.write else ()),
         workspace=entry.workspace,
@@ -106,3 +131,60 @@ class Moved(Value):
     renamed: dict[str, str] = Field(default_factory=dict)
     entries: int = 0
     skipped: tuple[Problem, ...] = ()
+
+
+def record_json(hit: Hit) -> dict[str, str | None]:
+    date = to_date(to_time(hit.date)) if hit.date else None
+    return {**hit.record.model_dump(), "scope": hit.scope, "date": date}
+
+
+class ReviewNotFound(ColdsnapError):
+    """No receipt has that review id."""
+
+    code = "review-not-found"
+
+
+class NothingToUndo(ColdsnapError):
+    """The review never changed memory."""
+
+    code = "nothing-to-undo"
+
+
+class UndoConflict(ColdsnapError):
+    """The records in `names` have changed since the entry, so none of it was undone.
+
+    `later` gives, by name, the id of the entry that changed it. The others were edited by hand.
+    """
+
+    code = "undo-conflict"
+
+    def __init__(self, names: tuple[str, ...], later: Mapping[str, str] | None = None) -> None:
+        super().__init__(names, later)
+        self.names = names
+        self.later = dict(later or {})
+
+    def __str__(self) -> str:
+        named = (f"{name} (by {self.later.get(name, 'hand')})" for name in self.names)
+        first = "undo the later change first, or " if self.later else ""
+        return (
+            f"nothing was undone, because these records have changed since: "
+            f"{', '.join(named)}; {first}edit them yourself"
+        )
+
+
+class RecordNotFound(ColdsnapError):
+    """The Workspace has no record of that name."""
+
+    code = "record-not-found"
+
+
+class RecordExists(ColdsnapError):
+    """The Workspace already has a record of that name, or one that says the same."""
+
+    code = "record-exists"
+
+
+class NothingToMove(ColdsnapError):
+    """The old directory has neither records nor history, or is the new one's Workspace."""
+
+    code = "nothing-to-move"

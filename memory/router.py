@@ -3,22 +3,28 @@
 import math
 import os
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import anyio
 
-from coldsnap.journal.marks import digest
-from coldsnap.journal.places import Place, Places
+from coldsnap.journal import queries
+from coldsnap.journal.kinds import Checkout
 from coldsnap.journal.store import Journal
+from coldsnap.journal.tables import CHECKOUTS, PLACES
 from coldsnap.memory.git import main_checkout, worktrees_of
 from coldsnap.ports._internal.paths import normal_cwd
-from coldsnap.ports.errors import ColdsnapError
+from coldsnap.ports.errors import ColdsnapError, JournalDamaged
 from coldsnap.ports.memory import CommitCheck, Generation, MemoryRecord, MemoryStore, Workspace
-from coldsnap.ports.reviews import ReviewStore
+from coldsnap.ports.reviews import ReviewStore, Transaction
 from coldsnap.runtime.threads import run_blocking
 
 # The seconds for which one reading of the moves serves. A move waits this long for all to see it.
 LEASE = 0.25
+
+
+class _Routes(NamedTuple):
+    moved: dict[str, Workspace]  # By Workspace id, where its memory went.
+    checkouts: dict[str, str]  # By a checkout's directory, that of the main one.
 
 
 class WorkspaceRouter:
@@ -39,7 +45,7 @@ class WorkspaceRouter:
         self.store = store
         self.by = by
         self._journal = Journal(reviews)
-        self._places, self._read_at, self._reading = Places(), -math.inf, anyio.Lock()
+        self._routes, self._read_at, self._reading = _Routes({}, {}), -math.inf, anyio.Lock()
         self._checkouts: dict[str, str] = {}  # Seen, but not stored yet.
         self._directories: dict[str, str] = {}  # By Workspace id, likewise.
         # From Python 3.12, a check for an optional protocol does not ask `__getattr__`.
@@ -56,7 +62,7 @@ class WorkspaceRouter:
         directory = await self.directory_of(cwd)
         workspace = await self.store.resolve(directory)
         if moved := (await self._current()).moved.get(workspace.id):
-            return moved.workspace
+            return moved
         self._directories[workspace.id] = directory
         return workspace
 
@@ -75,8 +81,7 @@ class WorkspaceRouter:
         if seen := dict(self._checkouts):
             mains = set(seen.values())
             others = await run_blocking(lambda: {at: to for to in mains for at in worktrees_of(to)})
-            async with self._journal.changing_places() as places:
-                places.checkouts.update(others | seen)
+            await self._journal.write(_store_checkouts, others | seen)
             self._read_at = -math.inf
             self._checkouts = dict(self._checkouts.items() - seen.items())
 
@@ -94,36 +99,42 @@ class WorkspaceRouter:
             await self.store.check_commit(workspace)
         await self.remember()
         directory = self._directories.get(workspace.id)
-        if directory and not await read_place(self._journal, workspace):
-            await save_place(self._journal, workspace, directory)
+        place = await self._journal.read(PLACES.get, workspace.id)
+        if directory and not (place and place.directory):
+            await self._journal.write(queries.note_place, workspace, directory)
 
-    async def _current(self) -> Places:
+    async def directory_for(self, workspace: Workspace) -> str | None:
+        """The way back from a Workspace, if it was ever resolved here or written."""
+        if directory := self._directories.get(workspace.id):
+            return directory
+        return (
+            place.directory
+            if (place := await self._journal.read(PLACES.get, workspace.id))
+            else None
+        )
+
+    async def _current(self) -> _Routes:
         oldest = anyio.current_time() - LEASE
         if self._read_at <= oldest:
             async with self._reading:
                 if self._read_at <= oldest:
                     began = anyio.current_time()
                     try:
-                        self._places = await self._journal.places()
-                    except ColdsnapError:
-                        if self._read_at > -math.inf:
+                        self._routes = await self._journal.read(_routes)
+                    except ColdsnapError as error:
+                        if self._read_at > -math.inf and not isinstance(error, JournalDamaged):
                             raise
                         # Sessions can be listed without reviews, and no review can start.
-                        return self._places
+                        return self._routes
                     self._read_at = began
-        return self._places
+        return self._routes
 
 
-async def read_place(journal: Journal, workspace: Workspace) -> Place | None:
-    return await journal.read_note(_note_of(workspace), Place)
+def _routes(sql: Transaction) -> _Routes:
+    moved = {p.workspace.id: p.moved_to for p in PLACES.where(sql, moved=True) if p.moved_to}
+    return _Routes(moved, {each.directory: each.main for each in CHECKOUTS.where(sql)})
 
 
-async def save_place(journal: Journal, workspace: Workspace, directory: str) -> Place:
-    await journal.save_note(
-        _note_of(workspace), place := Place(workspace.key, workspace.id, workspace.name, directory)
-    )
-    return place
-
-
-def _note_of(workspace: Workspace) -> str:
-    return f"place-{digest(workspace.id)}"
+def _store_checkouts(sql: Transaction, checkouts: dict[str, str]) -> None:
+    for directory, main in checkouts.items():
+        CHECKOUTS.put(sql, Checkout(directory, main))

@@ -2,29 +2,14 @@
 
 import threading
 from collections.abc import Sequence
-from datetime import datetime
-from typing import TYPE_CHECKING, Literal, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from coldsnap.ports._internal.values import Value
-from coldsnap.ports.memory import MemoryRecord
+from coldsnap.memory.results import Hit
 
 if TYPE_CHECKING:
     from coldsnap.memory.ranking import Index
 
 _WORKSPACES_KEPT = 8
-
-
-class Hit(Value):
-    """A record, whose it is, and its date if that is known. A higher `score` is a better match.
-
-    `written_at` is when it was last written, in epoch milliseconds, or 0 if that is not known.
-    """
-
-    record: MemoryRecord
-    scope: Literal["workspace", "global"] = "workspace"
-    date: datetime | None = None
-    written_at: int = 0
-    score: float = 0
 
 
 AnyHit = TypeVar("AnyHit", bound=Hit)

@@ -3,33 +3,38 @@
 It knows entries, and nothing of Sessions or models.
 """
 
+import secrets
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import PurePath
-from typing import Protocol, runtime_checkable
+from typing import Literal, Protocol, runtime_checkable
 
+from coldsnap.journal import queries
 from coldsnap.journal.changes import applied, not_in_effect
-from coldsnap.journal.entry import Entry, Write
-from coldsnap.journal.states import Event, Phase, allows
+from coldsnap.journal.entry import Entry, Sighting, Write
+from coldsnap.journal.history import History, sighting_of
+from coldsnap.journal.states import Phase, Trigger, allows
 from coldsnap.journal.store import AnyEntry, Journal
-from coldsnap.memory.errors import NothingToUndo, UndoConflict, was_moved
+from coldsnap.memory.results import NothingToUndo, UndoConflict
 from coldsnap.memory.router import WorkspaceRouter
 from coldsnap.ports.errors import ColdsnapError, TargetConflict
 from coldsnap.ports.memory import (
-    CommitCheck,
     CommitLedger,
     Generation,
     MemoryRecord,
-    MemoryStore,
     RecordFiles,
     RecordTimes,
     SavedFile,
+    Scrubbing,
     Workspace,
 )
 from coldsnap.ports.sources import Problem
+from coldsnap.runtime.backoff import Busy
+from coldsnap.runtime.clock import now
 from coldsnap.runtime.guard import PortGuard
 from coldsnap.runtime.tasks import finish
+from coldsnap.runtime.threads import run_blocking
 
 STORE = PortGuard("use the memory store", ColdsnapError)
 
@@ -42,8 +47,8 @@ class _SkipsFiles(Protocol):
 class MemoryWriter:
     """`commit` and `undo` are for use inside `locked`. A cancellation waits for their outcome."""
 
-    def __init__(self, memory: MemoryStore, journal: Journal) -> None:
-        self._memory = memory
+    def __init__(self, router: WorkspaceRouter, journal: Journal) -> None:
+        self._router, self._memory = router, (memory := router.store)
         self._ledger = memory if isinstance(memory, CommitLedger) else None
         self._journal = journal
 
@@ -51,7 +56,7 @@ class MemoryWriter:
         async with STORE:
             return await self._memory.read(workspace)
 
-    async def skipped_files(self, workspace: Workspace) -> Sequence[Problem]:
+    async def skipped(self, workspace: Workspace) -> Sequence[Problem]:
         if not isinstance(self._memory, _SkipsFiles):
             return ()
         async with STORE:
@@ -59,16 +64,45 @@ class MemoryWriter:
 
     async def unreadable(self, workspace: Workspace) -> set[str]:
         """The names of the records whose files are there, but were skipped."""
-        paths = (PurePath(file.path) for file in await self.skipped_files(workspace))
+        paths = (PurePath(file.path) for file in await self.skipped(workspace))
         return {path.stem for path in paths if path.suffix == ".md"}
 
-    async def modified_times(
-        self, workspace: Workspace, names: Collection[str]
-    ) -> Mapping[str, int]:
-        if not isinstance(self._memory, RecordTimes):
-            return {}
-        async with STORE:
-            return await self._memory.modified_times(workspace, names)
+    async def history(self, workspace: Workspace, records: Sequence[MemoryRecord]) -> History:
+        """That of `records`, with the hand edits that the journal does not know yet."""
+        history, seen = await self._compare(workspace, records)
+        await run_blocking(history.see, seen)
+        return history
+
+    async def note_hand_edits(self, workspace: Workspace) -> None:
+        """Before a write, which could hide when they were made. Copying a file later cannot."""
+        _, seen = await self._compare(workspace, (await self.read(workspace)).records)
+        if seen:
+            entry = Entry(
+                id=f"seen-{secrets.token_hex(16)}",
+                workspace=workspace,
+                phase=Phase.NO_CHANGE,
+                seen=seen,
+                settled_at=now(),
+                order=await self._journal.read(queries.next_order, workspace.id),
+            )
+            await self._journal.save(entry)
+
+    async def _compare(
+        self, workspace: Workspace, records: Sequence[MemoryRecord]
+    ) -> tuple[History, dict[str, Sighting]]:
+        present = {record.name: record for record in records}
+        history = await self._journal.read(queries.history_of_records, workspace.id, present)
+        if not (edited := await run_blocking(history.unexplained, records)):
+            return history, {}
+        # A file that cannot be read was not removed. A change to it fails, and waits for a repair.
+        edited -= await self.unreadable(workspace)
+        times: Mapping[str, int] = {}
+        if isinstance(self._memory, RecordTimes):
+            async with STORE:
+                times = await self._memory.modified_times(workspace, edited)
+        return history, await run_blocking(
+            lambda: {name: sighting_of(present.get(name), times.get(name)) for name in edited}
+        )
 
     async def saved_files(
         self, workspace: Workspace, names: Collection[str]
@@ -100,44 +134,68 @@ class MemoryWriter:
 
     async def check(self, workspace: Workspace) -> None:
         """Raises BackendError if the store knows that no commit could land."""
-        if isinstance(self._memory, CommitCheck):
-            async with STORE:
-                await self._memory.check_commit(workspace)
+        async with STORE:
+            await self._router.check_commit(workspace)
+
+    async def scrub(self, workspace: Workspace, names: Collection[str] | None) -> list[str]:
+        """Erase old copies of these records, or of all, also where they were moved from."""
+        files: list[str] = []
+        if isinstance(self._memory, Scrubbing):
+            former = await self._journal.read(queries.moved_into, workspace.id)
+            for each in workspace, *(place.workspace for place in former):
+                async with STORE:
+                    files += await self._memory.scrub(each, names)
+        return files
 
     @asynccontextmanager
-    async def locked(self, workspace_id: str) -> AsyncIterator[list[Entry]]:
-        """Hold the Workspace's lock. Gives the interrupted writes, which it has finished first.
+    async def locked(
+        self, workspace_id: str, *, despite: Collection[Literal["forgetting", "move"]] = ()
+    ) -> AsyncIterator[list[Entry]]:
+        """Hold the Workspace's lock. It first finishes interrupted writes, and gives the commits.
 
-        The lock proves that their processes have gone.
+        The lock proves that their processes have gone. A forgetting or a move needs other locks,
+        so callers finish those beforehand. One that has died half-way since is a TargetConflict.
         """
-        async with self._journal.workspace_lock(workspace_id):
-            recovered: list[Entry] = []
-            for stored in await self._journal.unfinished():
-                if stored.workspace_id == workspace_id:
-                    entry = await self._journal.get(stored.review_id)
-                    if entry and entry.write:
-                        recovered.append(await finish(self._resume, entry, entry.write))
-            yield recovered
+        async with self._journal.lock("workspace", workspace_id):
+            writes, moves, forgettings = await self._journal.read(queries.unfinished)
+            commits = []
+            for entry in writes:
+                if entry.write and entry.workspace.id == workspace_id:
+                    resumed = await finish(self._resume, entry, entry.write)
+                    commits += [resumed] if entry.phase is Phase.COMMITTING else []
+            for each in () if "forgetting" in despite else forgettings:
+                if each.stage == "records" and each.workspace.id == workspace_id:
+                    await self._require_held("forgetting", each.run)
+            for move in () if "move" in despite else moves:
+                if move.copy and workspace_id in (move.old.workspace.id, move.new.workspace.id):
+                    await self._require_held("move")
+            yield commits
 
-    async def recover(self, workspace_id: str) -> list[Entry]:
-        async with self.locked(workspace_id) as recovered:
-            return recovered
+    async def _require_held(self, kind: str, identity: str = "") -> None:
+        with suppress(Busy):
+            async with self._journal.lock(kind, identity, wait=False):
+                raise TargetConflict(f"a {kind} was interrupted just now; try again")
 
-    async def refusal(self, workspace: Workspace) -> TargetConflict | None:
+    async def require_unmoved(self, workspace: Workspace) -> None:
+        if refusal := await self._refusal(workspace):
+            raise refusal
+
+    async def _refusal(self, old: Workspace) -> TargetConflict | None:
         """Nobody would read a write to a Workspace that was moved since it was resolved."""
-        if not isinstance(self._memory, WorkspaceRouter):
+        if (new := await self._journal.read(queries.moved_to, old.id)) is None:
             return None
-        moved = (await self._journal.places()).moved.get(workspace.id)
-        return was_moved(workspace, moved.workspace) if moved else None
+        return TargetConflict(
+            f"the memory of {old.name!r} was moved to {new.name!r}; try again there"
+        )
 
     async def commit(self, entry: AnyEntry, write: Write) -> tuple[AnyEntry, ColdsnapError | None]:
         """The entry as it is now stored, and why the write did not land if it did not."""
-        if refusal := await self.refusal(entry.workspace):
+        if refusal := await self._refusal(entry.workspace):
             return await self._journal.save(entry.committing(write).missed(refusal)), refusal
         # Read after `expected`, so an edit since then fails the swap.
         replaced = [change.name for change in write.changes if change.before]
         files = await self.saved_files(entry.workspace, replaced)
-        order = await self._journal.next_order(entry.workspace.id)
+        order = await self._journal.read(queries.next_order, entry.workspace.id)
         entry = replace(entry, files=files, order=order)
         return await finish(self._begin, entry.committing(write))
 
@@ -147,15 +205,14 @@ class MemoryWriter:
             return entry
         if entry.phase is Phase.FORGOTTEN:
             raise NothingToUndo(f"{entry.id} was forgotten, which cannot be undone")
-        if not (allows(entry.phase, Event.UNDO) and entry.changes):
+        if not (allows(entry.phase, Trigger.UNDO) and entry.changes):
             raise NothingToUndo(f"{entry.id} changed nothing")
-        if refusal := await self.refusal(entry.workspace):
-            raise refusal
+        await self.require_unmoved(entry.workspace)
         generation = await self.read(entry.workspace)
         changed = not_in_effect(generation.records, entry.changes)
         if names := tuple(sorted({*changed, *await self._with_other_extras(entry)})):
             raise UndoConflict(names, await self._later_entries(entry, changed))
-        order = await self._journal.next_order(entry.workspace.id)
+        order = await self._journal.read(queries.next_order, entry.workspace.id)
         entry, failure = await finish(self._begin, entry.undoing(generation.revision, order))
         if failure:
             raise failure
@@ -173,7 +230,7 @@ class MemoryWriter:
         """By name, the last entry in effect that changed the record after this one."""
         later = [
             each
-            for each in await self._journal.of_workspace(entry.workspace.id)
+            for each in await self._journal.entries_of(entry.workspace.id)
             if each.phase is Phase.COMMITTED
             and each.id != entry.id
             and each.position >= entry.position

@@ -73,6 +73,12 @@ class UnsupportedFormat(BackendError):
     code = "unsupported-format"
 
 
+class JournalDamaged(BackendError):
+    """The journal is damaged, unreadable, missing or out of date, so nothing is written."""
+
+    code = "journal-damaged"
+
+
 class UnreadableRecord(BackendError):
     """A commit would overwrite a memory file that cannot be read. Retrying does not help."""
 

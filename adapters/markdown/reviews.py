@@ -1,230 +1,80 @@
-"""The ReviewStore beside Markdown memory, in `<root>/coldsnap/reviews/`.
+"""The journal beside Markdown memory: one SQLite file, and a stamp that vouches for it.
 
-A review is one file of two lines: a head that a listing can read alone, then the document. Its
-name ends in digests of its Workspace and Session ids, so a search opens no other file. An empty
-file of the same name in `unfinished/` says that the review may be unfinished.
+The stamp lies outside `coldsnap/`, and is written after each transaction. So a journal that is
+behind it, or gone, has lost something. One whose file is not as the stamp describes it has been
+copied or touched, and is read through before the next write.
 """
 
-import errno
-import json
 import os
 import re
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from functools import cached_property
-from hashlib import sha256
+import sqlite3
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from anyio.from_thread import check_cancelled
+import anyio
 
-from coldsnap.adapters._review_head import Summaries, dump_head, load_head
-from coldsnap.ports.errors import BackendError, UnsupportedFormat
+from coldsnap.adapters.markdown.old_reviews import OldReviews
+from coldsnap.journal import tables
+from coldsnap.journal.heads import Heads
+from coldsnap.journal.sqlite import SqliteJournal
+from coldsnap.ports.errors import BackendError, JournalDamaged, UnsupportedFormat
 from coldsnap.ports.results import ReceiptSummary
-from coldsnap.ports.reviews import ReviewHead, StoredReview
+from coldsnap.ports.reviews import Transaction
 from coldsnap.ports.sources import Problem
 from coldsnap.runtime.backoff import Busy, retry_while_busy
 from coldsnap.runtime.threads import run_blocking
-from coldsnap.system.file_lock import FileLock
-from coldsnap.system.files import open_regular, remove_file, save_file
-from coldsnap.system.lock_table import is_local
-from coldsnap.system.stamps import FolderCache, StampCache
+from coldsnap.system.file_lock import FileLock, hold_lock
+from coldsnap.system.files import create_file, make_folders, remove_file, replace_file, sync
 
 Result = TypeVar("Result")
-Entry = TypeVar("Entry", bound=ReviewHead)
 
-_FORMAT = 1
-_SUFFIX = ".jsonl"
-_PLAIN = re.compile(r"[a-z0-9-]{1,80}")
-_MAX_HEAD_BYTES = 4 << 20
-_NAMES_KEPT = 4096
-_DAMAGED = (ValueError, LookupError, TypeError, RecursionError)
-_UNREADABLE = (OSError, *_DAMAGED)
-_PASSING = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ESTALE)
-_OUT_OF_REACH = (errno.EACCES, errno.EPERM, errno.EIO)
+_FORMAT = 3
+_LOCK_NAME = re.compile(r"[a-z0-9-]{1,80}")
+_STAMP = re.compile(rb"\W*([0-9a-f]{32}) ([0-9]{1,18}) (\S+)\s*")
+# SQLite's own wait cannot be cancelled, so it is short, and repeated.
+_BUSY_WAIT, _BUSY_TIMEOUT = 0.1, 30.0
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 
 
-def _digest(text: str) -> str:
-    return sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:16]
-
-
-def _stem(review_id: str) -> str:
-    return review_id if _PLAIN.fullmatch(review_id) else _digest(review_id)
-
-
-def _name(head: ReviewHead) -> str:
-    return (
-        f"{_stem(head.review_id)}.{_digest(head.workspace_id)}.{_digest(head.session_id)}{_SUFFIX}"
-    )
-
-
-def _names(folder: Path) -> list[str]:
-    try:
-        return [name for name in os.listdir(folder) if name.endswith(_SUFFIX)]
-    except (FileNotFoundError, NotADirectoryError):
-        return []
-
-
-def _listing(folder: str) -> str:
-    """The names as one text, each between slashes, which is far quicker to search than a list."""
-    return f"/{'/'.join(os.listdir(folder))}/"
-
-
-def _containing(listing: str, part: str) -> Iterator[str]:
-    end = 0
-    while (at := listing.find(part, end)) >= 0:
-        start, end = listing.rfind("/", 0, at + 1) + 1, listing.find("/", at + 1)
-        if listing.endswith(_SUFFIX, start, end):
-            yield listing[start:end]
-
-
-def _read(path: str, kind: type[Entry]) -> Entry:
-    """Raises UnsupportedFormat, or one of `_UNREADABLE`."""
-    with open_regular(path) as file:
-        start = file.read(1024)
-        if b"\n" not in start:
-            start += file.read(_MAX_HEAD_BYTES)
-        line, _, rest = start.partition(b"\n")
-        fields = json.loads(line)
-        if fields["format"] != _FORMAT:
-            raise UnsupportedFormat(f"{path} was written by a newer coldsnap")
-        if os.fstat(file.fileno()).st_size != len(line) + fields["bytes"] + 2:
-            raise ValueError("it has been cut short or edited")
-        document = {"document": (rest + file.read())[:-1].decode()} if kind is StoredReview else {}
-    entry = kind.model_validate(load_head(fields["review"], path) | document)
-    if _name(entry) != os.path.basename(path):
-        raise ValueError("its name is not that of the review in it")
-    return entry
-
-
-def _review_at(path: str) -> StoredReview:
-    return _read(path, StoredReview)
-
-
-def _may_be_of(temporary: Path, workspace_id: str) -> bool:
-    """Whether a file that a `put` left behind is of this Workspace, or too short to tell."""
-    try:
-        with open_regular(temporary) as file:
-            line = file.read(_MAX_HEAD_BYTES).partition(b"\n")[0]
-        return bool(json.loads(line)["review"]["workspace_id"] == workspace_id)
-    except FileNotFoundError:
-        return False
-    except _DAMAGED:
-        return True
+class JournalStamp(NamedTuple):
+    id: str
+    serial: int
+    file: str
 
 
 class MarkdownReviews:
-    """A `ReviewStore` for the memory in `root`. Only `put` and `lock` create anything."""
+    """A `ReviewStore` for the memory in `root`. Only writing and locking create anything."""
 
     def __init__(self, root: str | os.PathLike[str]) -> None:
-        self._folder = Path(os.path.expanduser(root)).absolute() / "coldsnap" / "reviews"
-        self._markers = self._folder / "unfinished"
-        self._known_heads = StampCache(lambda path, _: _read(path, ReviewHead))
-        self._summaries = Summaries()
-        self._names_by_id: dict[str, str] = {}
+        root = Path(os.path.expanduser(root)).absolute()
+        self._folder = root / "coldsnap"
+        self._path = self._folder / "journal.sqlite"
+        self._stamp = root / "journal.stamp"
+        self._old = OldReviews(self._folder)
+        self._heads = Heads()
 
-    async def put(self, review: StoredReview) -> None:
-        await self._run("write", lambda: self._put(review))
+    async def read(self, work: Callable[[Transaction], Result]) -> Result:
+        return await self._run("read", lambda: self._read(work))
 
-    def _put(self, review: StoredReview) -> None:
-        name, document = _name(review), review.document.encode()
-        head = json.dumps({"format": _FORMAT, "bytes": len(document), "review": dump_head(review)})
-        if review.unfinished:
-            save_file(self._markers / name, b"", temporary=self._markers / f"{name}.tmp")
-        content = b"%s\n%s\n" % (head.encode(), document)
-        try:
-            save_file(self._folder / name, content)
-        except FileNotFoundError as error:
-            if error.filename2 is None:
-                raise
-            raise Busy from None  # `scrub_reviews` took the temporary file for a leftover.
-        self._remember(review.review_id, name)
-        if not review.unfinished:
-            (self._markers / name).unlink(missing_ok=True)
+    async def write(self, work: Callable[[Transaction], Result]) -> Result:
+        def write() -> Result:
+            with self._writing() as journal:
+                return journal.transact(work, write=True)
 
-    async def get(self, review_id: str) -> StoredReview | None:
-        def work() -> StoredReview | None:
-            # A review keeps its name, so one that was seen before is opened without a listing.
-            if name := self._names_by_id.get(review_id):
-                for review in self._each([name], _review_at, strict=True):
-                    return review
-            for review in self._each(self._named(f"/{_stem(review_id)}."), _review_at, strict=True):
-                if review.review_id == review_id:
-                    self._remember(review_id, _name(review))
-                    return review
-            return None
+        return await self._run("write", write)
 
-        return await self._run("read", work)
+    async def compact(self) -> None:
+        def vacuum() -> None:
+            with self._writing() as journal:
+                journal.execute("VACUUM")
 
-    async def find(
-        self, workspace_id: str, session_id: str | None = None
-    ) -> Sequence[StoredReview]:
-        infix = f".{_digest(workspace_id)}.{'' if session_id is None else _digest(session_id)}"
-        # To pass over a Session's own reviews would be to overwrite them, and to pay again.
-        found = await self._select(infix, strict=session_id is not None)
-        return [
-            review
-            for review in found
-            if review.workspace_id == workspace_id and session_id in (None, review.session_id)
-        ]
-
-    async def of_session(self, session_id: str) -> Sequence[StoredReview]:
-        ending = f".{_digest(session_id)}{_SUFFIX}"
-        found = await self._select(ending, strict=True)
-        return [review for review in found if review.session_id == session_id]
-
-    async def delete(self, review_id: str) -> None:
-        def work() -> None:
-            prefix, known = f"{_stem(review_id)}.", self._names_by_id.pop(review_id, None)
-            is_there = known is not None and (self._folder / known).exists()
-            for name in [known] if known and is_there else self._named(f"/{prefix}"):
-                remove_file(self._folder / name)
-            for name in _names(self._markers):
-                if name.startswith(prefix):
-                    remove_file(self._markers / name)
-
-        await self._run("write", work)
-
-    async def unfinished(self) -> Sequence[StoredReview]:
-        def work() -> list[StoredReview]:
-            marked = self._each(_names(self._markers), _review_at)
-            return [review for review in marked if review.unfinished]
-
-        return await self._run("read", work)
-
-    async def heads(self) -> Sequence[ReviewHead]:
-        return await self._run("read", self._heads)
+        await self._run("write", vacuum)
 
     async def latest_receipts(self, revisions: Mapping[str, str]) -> Mapping[str, ReceiptSummary]:
-        return await self._run("read", lambda: self._summaries.of(self._heads(), revisions))
-
-    def _heads(self) -> list[ReviewHead]:
-        names = [name for name in self._listed().split("/") if name.endswith(_SUFFIX)]
-        heads = list(self._each(names, self._known_heads.get))
-        if len(self._known_heads) > len(heads):
-            self._known_heads.keep_only(f"{self._folder}{os.sep}{name}" for name in names)
-        return heads
-
-    async def scrub_reviews(self, workspace_id: str) -> Sequence[str]:
-        """Delete a Workspace's damaged reviews and what killed writers left. Gives their paths."""
-
-        def work() -> list[str]:
-            temporaries = self._folder.glob(".coldsnap-*.tmp")
-            doomed = [path for path in temporaries if _may_be_of(path, workspace_id)]
-            for name in self._named(f".{_digest(workspace_id)}."):
-                check_cancelled()
-                try:
-                    json.loads(_review_at(str(self._folder / name)).document)
-                except FileNotFoundError:
-                    pass
-                except _DAMAGED:
-                    doomed.append(self._folder / name)
-            for path in doomed:
-                remove_file(path)
-                remove_file(self._markers / path.name)
-            return list(map(str, doomed))
-
-        return await self._run("scrub", work)
+        return await self._heads.latest_receipts(self, revisions)
 
     @asynccontextmanager
     async def lock(self, name: str) -> AsyncIterator[None]:
@@ -234,16 +84,35 @@ class MarkdownReviews:
     def try_lock(self, name: str) -> AbstractAsyncContextManager[bool]:
         return self._locked(name, wait=False)
 
+    async def problems(self) -> Sequence[Problem]:
+        def verify(sql: Transaction) -> None:
+            _verify(sql)
+            if self._path.exists():
+                self._old.require_unused()
+
+        try:
+            await self.read(verify)
+        except BackendError as error:
+            return [tables.problem_of(str(self._path), error)]
+        return []
+
     @asynccontextmanager
     async def _locked(self, name: str, *, wait: bool) -> AsyncIterator[bool]:
-        if not _PLAIN.fullmatch(name):
+        if not _LOCK_NAME.fullmatch(name):
             raise ValueError(f"{name!r} is not a lock's name")
         path = self._folder / "locks" / name
         lock = FileLock(path)
+
+        def acquire() -> bool:
+            if not self._path.exists():  # An earlier release has other locks, so shut it out now.
+                with self._writing():
+                    pass
+            if not (held := lock.try_acquire()) and wait:
+                raise Busy
+            return held
+
         try:
-            if wait:
-                await self._run("lock", lock.acquire)
-            elif not await self._run("lock", lock.try_acquire):
+            if not await self._run("lock", acquire, timeout=None):
                 yield False
                 return
             try:
@@ -255,80 +124,128 @@ class MarkdownReviews:
         finally:
             lock.release()
 
-    async def problems(self) -> Sequence[Problem]:
-        """Each review that is passed over, and each that is unfinished. Writes nothing."""
-        return await self._run("check", lambda: list(self._problems()))
+    def _read(self, work: Callable[[Transaction], Result]) -> Result:
+        stamp = self._read_stamp()  # First, since it is written last.
+        if self._path.exists():
+            with self._opened(stamp) as journal:
+                return journal.transact(work, write=False)
+        try:
+            self._require_never_made(stamp)
+            view = self._old.view()
+        finally:
+            if self._path.exists():  # Another process has upgraded, and deletes what we read.
+                raise Busy
+        return view.transact(work, write=False)
 
-    def _problems(self) -> Iterator[Problem]:
-        for name in sorted(_names(self._folder)):
-            check_cancelled()
-            path = str(self._folder / name)
-            try:
-                review = _review_at(path)
-                json.loads(review.document)
-            except UnsupportedFormat:
-                yield Problem(
-                    path=path, cause="a newer coldsnap wrote it", remedy="upgrade coldsnap"
-                )
-            except _UNREADABLE as error:
-                yield Problem(
-                    path=path,
-                    cause=f"the review cannot be read: {error}",
-                    remedy="restore it, or delete it and have its turns reviewed again",
-                )
-            else:
-                if review.unfinished:
-                    yield Problem(
-                        path=path,
-                        cause="a commit or undo is under way, or was interrupted",
-                        remedy="the next `coldsnap consolidate --all` finishes it",
-                    )
+    @contextmanager
+    def _writing(self) -> Iterator[SqliteJournal]:
+        with hold_lock(self._folder / "locks" / "journal.lock"):
+            stamp = self._read_stamp()
+            if not self._path.exists():
+                self._require_never_made(stamp)
+                self._create()
+            with self._opened(stamp) as journal:
+                if stamp is None or stamp.file != self._file_status():
+                    journal.transact(_verify, write=False)
+                self._old.delete()
+                # Or a power cut could take back a transaction that the stamp vouches for.
+                journal.execute("PRAGMA synchronous = EXTRA")
+                yield journal
+                version = tables.version_of(journal)
+            text = f"{version.id} {version.serial} {self._file_status()}\n"
+            replace_file(self._stamp, text.encode(), temporary=self._stamp.with_suffix(".tmp"))
 
-    async def _select(self, part: str, *, strict: bool) -> list[StoredReview]:
-        return await self._run(
-            "read", lambda: list(self._each(self._named(part), _review_at, strict=strict))
+    @contextmanager
+    def _opened(self, stamp: JournalStamp | None) -> Iterator[SqliteJournal]:
+        journal = SqliteJournal(f"{self._path.as_uri()}?mode=rw", patience=_BUSY_WAIT)
+        try:
+            if (found := journal.rows("PRAGMA user_version")[0][0]) > _FORMAT:
+                raise UnsupportedFormat(f"{self._path} has format {found}; upgrade coldsnap")
+            version = tables.version_of(journal)
+            if stamp and (version.id != stamp.id or version.serial < stamp.serial):
+                raise self._refusal("is older than the memory beside it", self._stamp)
+            yield journal
+        finally:
+            journal.close()
+
+    def _create(self) -> None:
+        """Whole or not at all, and with all that earlier releases have stored."""
+        self._old.view()  # So that a damaged review is reported before anything has changed.
+        self._old.shut_out_writers()
+        temporary = self._path.with_suffix(".tmp")
+        for leftover in temporary, Path(f"{self._path}-journal"):
+            remove_file(leftover)
+        make_folders(self._folder)
+        create_file(temporary, self._old.view().as_file(_FORMAT))
+        temporary.rename(self._path)
+        sync(self._folder)
+
+    def _require_never_made(self, stamp: JournalStamp | None) -> None:
+        if stamp or (self._ledger.exists() and not self._old.exists()):
+            raise self._refusal("is missing", self._stamp, self._ledger)
+
+    @property
+    def _ledger(self) -> Path:
+        """Only a commit that the journal knew of has left something here."""
+        return self._folder / "landed-v1"
+
+    def _read_stamp(self) -> JournalStamp | None:
+        try:
+            found = _STAMP.fullmatch(self._stamp.read_bytes())
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        if not found:
+            raise self._refusal("has a stamp that cannot be read", self._stamp)
+        return JournalStamp(found[1].decode(), int(found[2]), found[3].decode("latin-1"))
+
+    def _file_status(self) -> str:
+        status = self._path.stat()
+        return f"{status.st_size}:{status.st_mtime_ns}"
+
+    def _refusal(self, fault: str, *to_delete: Path) -> JournalDamaged:
+        paths = " and ".join(str(path) for path in to_delete if path.exists())
+        return JournalDamaged(
+            f"the journal {self._path} {fault}. {tables.CONSEQUENCE}. Put back its latest copy, "
+            f"or the whole of {self._folder.parent} from one backup. To go on without what it has "
+            f"lost, and have those turns sent again even if forgotten, delete {paths}"
         )
 
-    @cached_property
-    def _listings(self) -> FolderCache[str]:
-        return FolderCache(_listing, local=is_local(str(self._folder)))
+    async def _run(
+        self,
+        verb: str,
+        work: Callable[[], Result],
+        *,
+        timeout: float | None = _BUSY_TIMEOUT,  # noqa: ASYNC109 - it bounds only the wait.
+    ) -> Result:
+        began = anyio.current_time()
 
-    def _listed(self) -> str:
-        try:
-            return self._listings.get(str(self._folder))
-        except (FileNotFoundError, NotADirectoryError):
-            return "/"
-
-    def _named(self, part: str) -> Iterator[str]:
-        """The names that contain `part`, in which a leading slash stands for a name's start."""
-        return _containing(self._listed(), part)
-
-    def _remember(self, review_id: str, name: str) -> None:
-        if len(self._names_by_id) >= _NAMES_KEPT:
-            self._names_by_id.clear()
-        self._names_by_id[review_id] = name
-
-    def _each(
-        self, names: Iterable[str], read: Callable[[str], Entry], *, strict: bool = False
-    ) -> Iterator[Entry]:
-        """Passes over damaged files; unless `strict`, also over newer and forbidden ones."""
-        fatal = _PASSING + _OUT_OF_REACH if strict else _PASSING
-        folder = f"{self._folder}{os.sep}"
-        for position, name in enumerate(names):
-            if position % 256 == 0:
-                check_cancelled()
+        async def attempt() -> Result:
             try:
-                yield read(folder + name)
-            except UnsupportedFormat:
-                if strict:
+                return await run_blocking(partial(self._with_own_errors, verb, work))
+            except Busy:
+                if timeout is None or anyio.current_time() - began < timeout:
                     raise
-            except _UNREADABLE as error:
-                # A review that is fine, but out of reach for now, must not read as absent.
-                if isinstance(error, OSError) and error.errno in fatal:
-                    raise
+            raise BackendError(f"the journal {self._path} stayed locked for {timeout:g} s")
 
-    async def _run(self, verb: str, work: Callable[[], Result]) -> Result:
+        return await retry_while_busy(attempt, longest_pause=0.05)
+
+    def _with_own_errors(self, verb: str, work: Callable[[], Result]) -> Result:
+        everything = self._path, self._stamp, self._ledger
         try:
-            return await retry_while_busy(lambda: run_blocking(work), longest_pause=0.1)
-        except OSError as error:
-            raise BackendError(f"cannot {verb} the reviews in {self._folder}: {error}") from error
+            return work()
+        except tables.RowsDamaged as error:
+            raise self._refusal(f"is damaged ({error.fault})", *everything) from error
+        except (sqlite3.Error, OSError) as error:
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            if code == sqlite3.SQLITE_BUSY:
+                raise Busy from None
+            if code in _DAMAGE:
+                raise self._refusal(f"is damaged ({error})", *everything) from error
+            kind = JournalDamaged if verb == "read" else BackendError
+            raise kind(f"cannot {verb} the journal {self._path}: {error}") from error
+
+
+def _verify(sql: Transaction) -> None:
+    if (found := sql.rows("PRAGMA integrity_check(1)")[0][0]) != "ok":
+        raise tables.RowsDamaged(" ".join(found.split()))
+    tables.verify(sql)

@@ -17,8 +17,8 @@ from typing import Protocol
 import anyio
 from anyio.from_thread import check_cancelled
 
-from coldsnap.adapters.sql.calls import Call, run_interruptibly, with_own_errors
-from coldsnap.adapters.sql.engine import KEY_BITS, Claim, Connection, Engine
+from coldsnap.adapters.sql.calls import QueryCall, run_interruptibly, with_own_errors
+from coldsnap.adapters.sql.engine import KEY_BITS, Claim, Engine, SqlConnection
 from coldsnap.ports.errors import BackendError
 from coldsnap.runtime.tasks import clean_up
 from coldsnap.runtime.telemetry import logger
@@ -60,11 +60,11 @@ class LockingEngine(Engine, Protocol):
     can_hold_locks: bool
     """Whether that is known already."""
 
-    def connect_for_locks(self, call: Call, check: Callable[[], None]) -> Connection:
+    def connect_for_locks(self, call: QueryCall, check: Callable[[], None]) -> SqlConnection:
         """A connection with a server process of its own. `check` raises to stop the attempt."""
 
 
-def _delete_claims(connection: Connection, tokens: list[int]) -> None:
+def _delete_claims(connection: SqlConnection, tokens: list[int]) -> None:
     connection.execute("DELETE FROM coldsnap_claims WHERE token = ANY(?::bigint[])", tokens)
 
 
@@ -79,14 +79,14 @@ class AdvisoryLock:
         self._engine = engine
         self._turn = anyio.Lock()
         self._guard = threading.Lock()
-        self._connection: Connection | None = None
+        self._connection: SqlConnection | None = None
         self._number: int | None = None
         self._server_run = 0
         self._tokens: dict[int, int] = {}  # By key.
         self._ended: set[int] = set()
         self._closed = threading.Event()
         self._keeper = threading.Thread(target=self._keep, name="coldsnap claims", daemon=True)
-        self._keepers_call = Call()
+        self._keepers_call = QueryCall()
 
     async def take(self, key: int) -> Claim:
         claims: list[Claim] = []
@@ -106,7 +106,7 @@ class AdvisoryLock:
                 seconds = _TIMEOUT if len(self._tokens) > 1 else _LAST_RELEASE_TIMEOUT
                 await self._run(lambda call: self._drop(call, key), seconds)
 
-    def held(self, connection: Connection, claims: Collection[Claim]) -> set[Claim]:
+    def held(self, connection: SqlConnection, claims: Collection[Claim]) -> set[Claim]:
         [(is_replica, numbers)] = connection.rows(_HELD)
         if is_replica:
             raise BackendError(f"{self._engine} is a replica, where liveness cannot be seen")
@@ -122,7 +122,7 @@ class AdvisoryLock:
     def owns(self, claim: Claim) -> bool:
         return self._tokens.get(claim.token % (1 << KEY_BITS)) == claim.token
 
-    def check(self, call: Call) -> None:
+    def check(self, call: QueryCall) -> None:
         if not self._engine.can_hold_locks:
             with closing(self._engine.connect_for_locks(call, check_cancelled)):
                 call.detach()
@@ -136,10 +136,10 @@ class AdvisoryLock:
             self._keepers_call.interrupt(force=True)
             self._keeper.join(0.05)
 
-    async def _run(self, work: Callable[[Call], None], seconds: float) -> None:
+    async def _run(self, work: Callable[[QueryCall], None], seconds: float) -> None:
         began = threading.Event()
 
-        def guarded(call: Call) -> None:
+        def guarded(call: QueryCall) -> None:
             began.set()
             with self._guard:
                 work(call)
@@ -152,7 +152,7 @@ class AdvisoryLock:
         if self._closed.is_set():
             raise BackendError("the store is closed: its open_store() block has ended")
 
-    def _take(self, call: Call, key: int) -> Claim:
+    def _take(self, call: QueryCall, key: int) -> Claim:
         self._require_open()
         self._tidy(call)
         check_cancelled()
@@ -162,12 +162,12 @@ class AdvisoryLock:
         self._tokens[key] = token = self._server_run << KEY_BITS | key
         return Claim(token, self._number)
 
-    def _drop(self, call: Call, key: int) -> None:
+    def _drop(self, call: QueryCall, key: int) -> None:
         if key in self._tokens:
             self._ended.add(self._tokens.pop(key))
             self._tidy(call)
 
-    def _lock(self, call: Call, check: Callable[[], None]) -> tuple[Connection, int, int]:
+    def _lock(self, call: QueryCall, check: Callable[[], None]) -> tuple[SqlConnection, int, int]:
         """A new connection that holds the lock, the lock's number, and the server's run."""
         connection = self._engine.connect_for_locks(call, check)
         try:
@@ -188,12 +188,12 @@ class AdvisoryLock:
             raise
         return connection, number, server_run
 
-    def _delete_ended(self, connection: Connection, number: int) -> None:
+    def _delete_ended(self, connection: SqlConnection, number: int) -> None:
         rows = connection.rows("SELECT token FROM coldsnap_claims WHERE lock_number = ?", number)
         if ended := [token for (token,) in rows if not self.owns(Claim(token, number))]:
             _delete_claims(connection, ended)
 
-    def _adopt(self, connection: Connection, number: int, server_run: int) -> None:
+    def _adopt(self, connection: SqlConnection, number: int, server_run: int) -> None:
         if self._number is None:
             self._keeper.start()
         elif self._tokens:
@@ -218,7 +218,7 @@ class AdvisoryLock:
                     else:
                         self._adopt(connection, number, server_run)
 
-    def _tidy(self, call: Call) -> None:
+    def _tidy(self, call: QueryCall) -> None:
         """Delete the rows of ended claims, and find out whether the connection still works."""
         if (connection := self._connection) is None:
             return

@@ -8,7 +8,7 @@ from typing import TypeVar
 import anyio
 import anyio.from_thread
 
-from coldsnap.adapters.sql.engine import Connection, Engine
+from coldsnap.adapters.sql.engine import Engine, SqlConnection
 from coldsnap.runtime.threads import run_blocking
 
 Result = TypeVar("Result")
@@ -20,15 +20,15 @@ _POLITE_REQUESTS = 5
 _BETWEEN_REQUESTS = 0.1
 
 
-class Call:
+class QueryCall:
     """Lets another thread interrupt a connection, for just as long as this call uses it."""
 
     def __init__(self) -> None:
         self._guard = threading.Lock()
-        self._connection: Connection | None = None
+        self._connection: SqlConnection | None = None
         self._interrupted = False
 
-    def attach(self, connection: Connection) -> None:
+    def attach(self, connection: SqlConnection) -> None:
         with self._guard:
             self._connection, self._interrupted = connection, False
 
@@ -56,10 +56,10 @@ def with_own_errors(engine: Engine, work: Callable[[], Result]) -> Result:
 
 
 async def run_interruptibly(
-    work: Callable[[Call], Result], limiter: anyio.CapacityLimiter
+    work: Callable[[QueryCall], Result], limiter: anyio.CapacityLimiter
 ) -> Result:
     """As `run_blocking`, and a cancellation stops the query that `work` is waiting for."""
-    call = Call()
+    call = QueryCall()
 
     async def interrupt() -> None:
         await anyio.sleep(_GRACE)

@@ -11,9 +11,15 @@ import secrets
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager
 
-from coldsnap.adapters.sql.columns import digest_of, to_bytes, to_text
 from coldsnap.adapters.sql.database import Database
-from coldsnap.adapters.sql.engine import KEY_BITS, Claim, Connection
+from coldsnap.adapters.sql.engine import (
+    KEY_BITS,
+    Claim,
+    SqlConnection,
+    digest_of,
+    to_bytes,
+    to_text,
+)
 from coldsnap.runtime.tasks import clean_up
 
 _NO_LOCK = -1
@@ -36,14 +42,14 @@ class Claims:
 
     @asynccontextmanager
     async def attempt(
-        self, name: str, then: Callable[[Connection], None] | None = None
+        self, name: str, then: Callable[[SqlConnection], None] | None = None
     ) -> AsyncIterator[Claim | None]:
         """Hold `name` for the block, or give None if it is held. `then` joins the transaction.
 
         No cancel scope or task spans the block, so blocks may end in any order.
         """
 
-        def acquire(connection: Connection) -> bool:
+        def acquire(connection: SqlConnection) -> bool:
             if (won := self._acquire(connection, name, claim)) and then is not None:
                 then(connection)
             return won
@@ -78,26 +84,26 @@ class Claims:
             if not self._database.is_inherited:
                 await clean_up(self._claim_locks.drop, key)
 
-    def exclude(self, connection: Connection, name: str) -> bool:
+    def exclude(self, connection: SqlConnection, name: str) -> bool:
         """Keep others from claiming `name` until the transaction ends. False if it is held."""
         claim = Claim(_new_key(), _NO_LOCK)
         if won := self._acquire(connection, name, claim):
             connection.execute("DELETE FROM coldsnap_claims WHERE token = ?", claim.token)
         return won and not self._held(connection, [name])
 
-    def pin(self, connection: Connection, claim: Claim) -> bool:
+    def pin(self, connection: SqlConnection, claim: Claim) -> bool:
         """Keep others from replacing the claim until the transaction ends. False if one has."""
         query = f"SELECT 1 FROM coldsnap_claims WHERE token = ?{connection.for_update}"
         return bool(connection.rows(query, claim.token))
 
-    def counts(self, connection: Connection, claim: Claim) -> bool:
+    def counts(self, connection: SqlConnection, claim: Claim) -> bool:
         return bool(self._claim_locks.held(connection, [claim]))
 
     async def held(self, names: Collection[str]) -> frozenset[str]:
         """Those of the names that are held. Costs little more for many names than for few."""
         return await self._database.read(lambda connection: self._held(connection, names))
 
-    def _held(self, connection: Connection, names: Collection[str]) -> frozenset[str]:
+    def _held(self, connection: SqlConnection, names: Collection[str]) -> frozenset[str]:
         query, prefix = "SELECT name, token, lock_number FROM coldsnap_claims", self._prefix
         bounds = []
         if 0 < len(names) <= _FEW_NAMES:
@@ -111,7 +117,7 @@ class Claims:
         ours = frozenset(name[len(prefix) :] for name in claimed if name.startswith(prefix))
         return ours.intersection(names) if ours else ours
 
-    def _acquire(self, connection: Connection, name: str, claim: Claim) -> bool:
+    def _acquire(self, connection: SqlConnection, name: str, claim: Claim) -> bool:
         name = self._prefix + name
         digest = digest_of(name)
         while True:
@@ -134,7 +140,7 @@ class Claims:
     async def _sweep_when_due(self) -> None:
         """Dead rows are harmless, but would slow every probe if they piled up."""
 
-        def sweep(connection: Connection) -> int:
+        def sweep(connection: SqlConnection) -> int:
             # In one order, so that two Hosts' sweeps cannot deadlock.
             rows = connection.rows("SELECT token, lock_number FROM coldsnap_claims ORDER BY token")
             claims = [Claim(*row) for row in rows]

@@ -14,9 +14,10 @@ import anyio
 from anyio.from_thread import check_cancelled
 
 from coldsnap.adapters.sql import schema
-from coldsnap.adapters.sql.calls import Call, run_interruptibly, with_own_errors
-from coldsnap.adapters.sql.engine import Connection, Engine
-from coldsnap.ports.errors import BackendError
+from coldsnap.adapters.sql.calls import QueryCall, run_interruptibly, with_own_errors
+from coldsnap.adapters.sql.engine import Engine, LocksUnusable, SqlConnection
+from coldsnap.ports.errors import BackendError, JournalDamaged
+from coldsnap.ports.sources import Problem
 from coldsnap.system import forks
 
 Result = TypeVar("Result")
@@ -27,6 +28,7 @@ class Database:
 
     def __init__(self, engine: Engine, max_connections: int) -> None:
         self.engine = engine
+        self.is_current = False  # Whether the tables are known to have the latest version.
         # A share for each kind of work, so that slow logs or blocked writes never hold up a
         # listing. One connection is left over for the claims' lock.
         quarter = max_connections // 4
@@ -34,37 +36,59 @@ class Database:
         self._writes = anyio.CapacityLimiter(1 if engine.has_one_writer else quarter)
         self._logs = anyio.CapacityLimiter(max_connections - 1 - max(1, quarter - 1) - quarter)
         self._guard = threading.Lock()
-        self._idle: list[Connection] = []
+        self._idle: list[SqlConnection] = []
         self._closed = False
         self._pid = os.getpid()
 
     async def open(self, *, create: bool) -> None:
-        def prepare(call: Call) -> None:
+        """With `create`, also upgrade. Otherwise that waits for the journal's first write."""
+        forks.call_before(self, self._close_idle)  # So that a child can open a store of its own.
+        with suppress(JournalDamaged):  # It stops only those who use the journal.
+            await self._prepare(create=create, upgrade=create)
+
+    async def upgrade(self) -> None:
+        await self._prepare(create=False, upgrade=True)
+
+    async def _prepare(self, *, create: bool, upgrade: bool) -> None:
+        def prepare(call: QueryCall) -> None:
             connection = self.engine.connect(create=create)
             call.attach(connection)
             reusable = False
             try:
-                schema.migrate(self.engine, connection, create=create)
+                self.is_current = schema.migrate(
+                    self.engine, connection, create=create, upgrade=upgrade
+                )
                 reusable = True
             finally:
                 self._put_back(call, connection, reusable)
 
-        forks.call_before(self, self._close_idle)  # So that a child can open a store of its own.
         await self._run(prepare, self._writes)
 
     async def check_locks(self) -> None:
         """Raises BackendError if no claim could be held."""
         await self._run(self.engine.claim_locks.check, self._logs)
 
-    async def read(self, work: Callable[[Connection], Result]) -> Result:
+    async def lock_problems(self) -> list[Problem]:
+        """Why no Session could be marked live, or reviewed. Writes nothing."""
+        try:
+            await self.check_locks()
+        except LocksUnusable:
+            cause = (
+                "it is behind a transaction pooler, so no lock can be held and no review can run"
+            )
+            remedy = "give a URL that goes past the pooler as --direct-url, or pool by session"
+            return [Problem(path=str(self.engine), cause=cause, remedy=remedy)]
+        return []
+
+    async def read(self, work: Callable[[SqlConnection], Result]) -> Result:
         """Run `work` in a transaction that sees one moment."""
         return await self._transact(work, self._reads, write=False)
 
-    async def read_log(self, work: Callable[[Connection], Result]) -> Result:
+    async def read_log(self, work: Callable[[SqlConnection], Result]) -> Result:
         """As `read`, for work that may take long."""
         return await self._transact(work, self._logs, write=False)
 
-    async def write(self, work: Callable[[Connection], Result]) -> Result:
+    async def write(self, work: Callable[[SqlConnection], Result]) -> Result:
         """Run `work` in a transaction that commits if it returns."""
         return await self._transact(work, self._writes, write=True)
 
@@ -93,9 +117,9 @@ class Database:
             connection.close()
 
     async def _transact(
-        self, work: Callable[[Connection], Result], share: anyio.CapacityLimiter, *, write: bool
+        self, work: Callable[[SqlConnection], Result], share: anyio.CapacityLimiter, *, write: bool
     ) -> Result:
-        def transact(call: Call) -> Result:
+        def transact(call: QueryCall) -> Result:
             connection, reusable = self._begin(call, write), False
             try:
                 schema.require_version(self.engine, connection)
@@ -112,15 +136,19 @@ class Database:
             finally:
                 self._put_back(call, connection, reusable)
 
+        with suppress(schema.JustUpgraded):
+            return await self._run(transact, share)
         return await self._run(transact, share)
 
-    async def _run(self, work: Callable[[Call], Result], share: anyio.CapacityLimiter) -> Result:
+    async def _run(
+        self, work: Callable[[QueryCall], Result], share: anyio.CapacityLimiter
+    ) -> Result:
         self.require_open()
         return await run_interruptibly(
             lambda call: with_own_errors(self.engine, lambda: work(call)), share
         )
 
-    def _begin(self, call: Call, write: bool) -> Connection:
+    def _begin(self, call: QueryCall, write: bool) -> SqlConnection:
         """Passes over idle connections that died, as all do when the server restarts."""
         while True:
             check_cancelled()
@@ -142,7 +170,7 @@ class Database:
             else:
                 return connection
 
-    def _put_back(self, call: Call, connection: Connection, reusable: bool) -> None:
+    def _put_back(self, call: QueryCall, connection: SqlConnection, reusable: bool) -> None:
         if call.detach() and reusable:
             with self._guard:
                 if not self._closed:

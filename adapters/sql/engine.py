@@ -1,12 +1,18 @@
-"""All that differs between SQLite and PostgreSQL. The rest of the package sees only this."""
+"""What SQLite and PostgreSQL must each give, and how values are stored in both.
 
+Text from outside is stored as bytes: PostgreSQL's text cannot hold NUL or a lone surrogate, and
+depends on the database's encoding. It is indexed by its digest, since an index entry is bounded.
+"""
+
+import os
 from collections.abc import Collection, Iterator, Sequence
+from hashlib import sha256
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from coldsnap.ports.errors import BackendError
 
 if TYPE_CHECKING:
-    from coldsnap.adapters.sql.calls import Call
+    from coldsnap.adapters.sql.calls import QueryCall
 
 Row = tuple[Any, ...]
 
@@ -16,7 +22,7 @@ BATCH_ROWS = 1000
 KEY_BITS = 42
 
 
-class Connection(Protocol):
+class SqlConnection(Protocol):
     """One blocking connection, used by one worker thread at a time. Parameters are `?`."""
 
     for_update: str
@@ -78,13 +84,13 @@ class ClaimLocks(Protocol):
     async def drop(self, key: int) -> None:
         """End the claim, if there is one. Never fails. The caller shields it."""
 
-    def held(self, connection: Connection, claims: Collection[Claim]) -> set[Claim]:
+    def held(self, connection: SqlConnection, claims: Collection[Claim]) -> set[Claim]:
         """Those of the claims that count for every process. Blocks, and takes no lock."""
 
     def owns(self, claim: Claim) -> bool:
         """Whether it is ours, and its lock will be taken again if it is lost."""
 
-    def check(self, call: "Call") -> None:
+    def check(self, call: "QueryCall") -> None:
         """Raise BackendError if no lock could be held. Blocks, and takes none."""
 
     def close(self) -> None:
@@ -99,10 +105,35 @@ class Engine(Protocol):
     has_one_writer: bool
     errors: tuple[type[Exception], ...]
 
-    def connect(self, *, create: bool = False) -> Connection: ...
+    def connect(self, *, create: bool = False) -> SqlConnection: ...
 
     def is_write_refused(self, error: Exception) -> bool:
         """Whether the error says that this user, or this copy of the database, may only read."""
 
     def explain(self, error: Exception) -> BackendError:
         """One of `errors` as our own, with it as the cause where that gives no secret away."""
+
+
+def to_bytes(text: str) -> bytes:
+    return text.encode("utf-8", "surrogatepass")
+
+
+def to_text(stored: bytes) -> str:
+    return stored.decode("utf-8", "surrogatepass")
+
+
+def digest_of(text: str) -> bytes:
+    return sha256(to_bytes(text)).digest()
+
+
+def new_stamp() -> bytes:
+    """Marks one change. Random, since a counter would repeat after a delete or a restore."""
+    return os.urandom(16)
+
+
+def revision_of(identity: str, stamp: bytes) -> str:
+    return f"sql:{identity}:{stamp.hex()}"
+
+
+def placeholders(count: int) -> str:
+    return ", ".join("?" * count)

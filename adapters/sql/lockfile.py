@@ -13,8 +13,8 @@ from contextlib import suppress
 
 import anyio
 
-from coldsnap.adapters.sql.calls import Call
-from coldsnap.adapters.sql.engine import Claim, Connection
+from coldsnap.adapters.sql.calls import QueryCall
+from coldsnap.adapters.sql.engine import Claim, SqlConnection
 from coldsnap.ports.errors import BackendError
 from coldsnap.runtime.threads import run_blocking
 from coldsnap.system import forks
@@ -62,7 +62,7 @@ class LockFile:
         # The claim's row stays until it is swept, so this need not wait for the database.
         await run_blocking(self._drop, key, limiter=self._thread)
 
-    def held(self, connection: Connection, claims: Collection[Claim]) -> set[Claim]:
+    def held(self, connection: SqlConnection, claims: Collection[Claim]) -> set[Claim]:
         if not claims:
             return set()
         with suppress(FileNotFoundError), open_regular(self._path) as file:
@@ -72,7 +72,7 @@ class LockFile:
     def owns(self, claim: Claim) -> bool:
         return False  # Only a person who deletes the file can end a lock, and that is for good.
 
-    def check(self, call: Call) -> None:
+    def check(self, call: QueryCall) -> None:
         pass
 
     def close(self) -> None:

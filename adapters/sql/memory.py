@@ -3,9 +3,16 @@
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 
-from coldsnap.adapters.sql.columns import digest_of, new_stamp, revision_of, to_bytes, to_text
 from coldsnap.adapters.sql.database import Database
-from coldsnap.adapters.sql.engine import Connection, Row
+from coldsnap.adapters.sql.engine import (
+    Row,
+    SqlConnection,
+    digest_of,
+    new_stamp,
+    revision_of,
+    to_bytes,
+    to_text,
+)
 from coldsnap.adapters.sql.sqlite import SqliteConnection, compact
 from coldsnap.ports.errors import BackendError, TargetConflict
 from coldsnap.ports.limits import Limits, limit_exceeded
@@ -38,7 +45,7 @@ class SqlMemory:
         return workspace_for(cwd)
 
     async def read(self, workspace: Workspace) -> Generation:
-        def read(connection: Connection) -> Generation:
+        def read(connection: SqlConnection) -> Generation:
             digest = digest_of(workspace.key)
             [(stamp,)] = connection.rows(_STAMP, digest) or [(_first_stamp(digest),)]
             return Generation(
@@ -59,7 +66,7 @@ class SqlMemory:
         return await self._commit(workspace, records, expected, token)
 
     async def landed(self, workspace: Workspace, token: str) -> bool:
-        def ask(connection: Connection) -> bool:
+        def ask(connection: SqlConnection) -> bool:
             # A commit may still be running though its caller is gone.
             self._lock(connection, workspace)
             query = "SELECT 1 FROM coldsnap_commits WHERE workspace = ? AND token = ?"
@@ -80,7 +87,7 @@ class SqlMemory:
     async def problems(self) -> Sequence[Problem]:
         """Why no commit could land. Changes nothing."""
 
-        def rehearse(connection: Connection) -> None:
+        def rehearse(connection: SqlConnection) -> None:
             connection.execute("DELETE FROM coldsnap_records WHERE 0 = 1")
             if isinstance(connection, SqliteConnection):
                 connection.require_room()
@@ -103,7 +110,7 @@ class SqlMemory:
         ordered = in_name_order(records)
         digest = digest_of(workspace.key)
 
-        def swap(connection: Connection) -> Generation:
+        def swap(connection: SqlConnection) -> Generation:
             identity, stamp = connection.identity(), self._lock(connection, workspace)
             if revision_of(identity, stamp) != expected:
                 raise TargetConflict(
@@ -121,7 +128,7 @@ class SqlMemory:
 
         return await self._database.write(swap)
 
-    def _lock(self, connection: Connection, workspace: Workspace) -> bytes:
+    def _lock(self, connection: SqlConnection, workspace: Workspace) -> bytes:
         """Keep other commits to the Workspace waiting, and return its stamp."""
         digest = digest_of(workspace.key)
         connection.execute(
@@ -132,7 +139,7 @@ class SqlMemory:
         return bytes(stamp)
 
     def _replace(
-        self, connection: Connection, digest: bytes, records: Sequence[MemoryRecord]
+        self, connection: SqlConnection, digest: bytes, records: Sequence[MemoryRecord]
     ) -> bytes:
         rows = []
         for ordinal, record in enumerate(records):
@@ -148,7 +155,7 @@ class SqlMemory:
         )
         return stamp
 
-    def _records(self, connection: Connection, workspace: Workspace) -> tuple[MemoryRecord, ...]:
+    def _records(self, connection: SqlConnection, workspace: Workspace) -> tuple[MemoryRecord, ...]:
         digest, subject = digest_of(workspace.key), f"a record of {workspace.name!r}"
         source = "FROM coldsnap_records WHERE workspace = ?"
         size = " + ".join(f"length({field})" for field in _FIELDS)

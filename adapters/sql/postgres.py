@@ -16,9 +16,15 @@ from psycopg.errors import InsufficientPrivilege, LockNotAvailable, ReadOnlySqlT
 
 from coldsnap.adapters.sql import handshake
 from coldsnap.adapters.sql.advisory import AdvisoryLock
-from coldsnap.adapters.sql.calls import Call
-from coldsnap.adapters.sql.columns import digest_of
-from coldsnap.adapters.sql.engine import BATCH_ROWS, ClaimLocks, Connection, LocksUnusable, Row
+from coldsnap.adapters.sql.calls import QueryCall
+from coldsnap.adapters.sql.engine import (
+    BATCH_ROWS,
+    ClaimLocks,
+    LocksUnusable,
+    Row,
+    SqlConnection,
+    digest_of,
+)
 from coldsnap.ports.errors import BackendError, SourceNotFound
 from coldsnap.system import forks
 
@@ -93,12 +99,12 @@ class PostgresEngine:
     def _without_secrets(self, text: str) -> str:
         return without_secrets(without_secrets(text, self._parameters), self._direct or {})
 
-    def connect(self, *, create: bool = False) -> Connection:
+    def connect(self, *, create: bool = False) -> SqlConnection:
         connection = self._connect(self._parameters, check_cancelled)
         self.can_hold_locks |= not (connection.is_pooled or self._direct)
         return connection
 
-    def connect_for_locks(self, call: Call, check: Callable[[], None]) -> Connection:
+    def connect_for_locks(self, call: QueryCall, check: Callable[[], None]) -> SqlConnection:
         connection = self._connect(self._direct or self._parameters, check)
         try:
             if not self.can_hold_locks:
@@ -122,13 +128,13 @@ class PostgresEngine:
         return PostgresConnection(driver, lock_timeout=max(1, round(self._timeout * 1000)))
 
     def _require_own_process(
-        self, connection: "PostgresConnection", call: Call, check: Callable[[], None]
+        self, connection: "PostgresConnection", call: QueryCall, check: Callable[[], None]
     ) -> None:
         """No pooler says how it pools. One that pools by transaction lends our process out."""
         if not connection.is_pooled:
             return
 
-        def process_of(client: Connection) -> object:
+        def process_of(client: SqlConnection) -> object:
             call.attach(client)
             return client.rows("SELECT pg_backend_pid()")
 
@@ -148,7 +154,7 @@ class PostgresEngine:
                     )
 
     def _require_same_store(
-        self, connection: Connection, call: Call, check: Callable[[], None]
+        self, connection: SqlConnection, call: QueryCall, check: Callable[[], None]
     ) -> None:
         if self._direct is None:
             return

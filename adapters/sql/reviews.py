@@ -1,105 +1,53 @@
-"""Reviews, beside the memory that they change."""
+"""The journal, beside the memory that it explains."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import TypeVar
 
-from anyio.from_thread import check_cancelled
-
-from coldsnap.adapters._review_head import Summaries, dump_head, load_head
-from coldsnap.adapters.sql.checks import lock_problems
+from coldsnap.adapters.sql import schema
 from coldsnap.adapters.sql.claims import Claims
-from coldsnap.adapters.sql.columns import digest_of, to_bytes, to_text
 from coldsnap.adapters.sql.database import Database
-from coldsnap.adapters.sql.engine import Connection
+from coldsnap.adapters.sql.engine import Row, SqlConnection
 from coldsnap.adapters.sql.sqlite import compact
-from coldsnap.ports._internal import jsontext
-from coldsnap.ports.errors import UnsupportedFormat
+from coldsnap.journal import tables
+from coldsnap.journal.heads import Heads
+from coldsnap.journal.sqlite import SqliteJournal
+from coldsnap.ports.errors import BackendError
 from coldsnap.ports.results import ReceiptSummary
-from coldsnap.ports.reviews import ReviewHead, StoredReview
+from coldsnap.ports.reviews import Transaction
 from coldsnap.ports.sources import Problem
 from coldsnap.runtime.backoff import Busy, retry_while_busy
 
-_DAMAGED = (AttributeError, TypeError, ValueError)
+Result = TypeVar("Result")
 
 
 class SqlReviews:
-    """A `ReviewStore`. A `put` that is cancelled has landed whole or not at all."""
+    """A `ReviewStore`. A write that is cancelled has landed whole or not at all."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
         self._locks = Claims(database, "review")
-        self._subject = f"a review in {database.engine}"
-        # Every row is fetched each time, but only a head that is new is decoded.
-        self._decoded: dict[bytes, ReviewHead] = {}
-        self._summaries = Summaries()
+        self._heads = Heads()
+        self._view: tuple[list[Row], SqliteJournal] | None = None
 
-    async def put(self, review: StoredReview) -> None:
-        def put(connection: Connection) -> None:
-            connection.execute(
-                "INSERT INTO coldsnap_reviews VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (digest)"
-                " DO UPDATE SET unfinished = excluded.unfinished, head = excluded.head,"
-                " document = excluded.document",
-                *map(digest_of, (review.review_id, review.workspace_id, review.session_id)),
-                int(review.unfinished),
-                jsontext.encode(dump_head(review)),
-                to_bytes(review.document),
-            )
+    async def read(self, work: Callable[[Transaction], Result]) -> Result:
+        def read(connection: SqlConnection) -> Result:
+            if self._database.is_current or not connection.has_table("coldsnap_reviews"):
+                return work(connection)
+            return self._view_of_schema_1(connection).transact(work, write=False)
 
-        await self._database.write(put)
+        return await self._database.read(read)
 
-    async def get(self, review_id: str) -> StoredReview | None:
-        return next(iter(await self._select("digest = ?", review_id, strict=True)), None)
-
-    async def find(
-        self, workspace_id: str, session_id: str | None = None
-    ) -> Sequence[StoredReview]:
-        if session_id is None:
-            return await self._select("workspace = ?", workspace_id)
-        # To pass over a Session's own reviews would be to overwrite them, and to pay again.
-        return await self._select(
-            "workspace = ? AND session = ?", workspace_id, session_id, strict=True
-        )
-
-    async def of_session(self, session_id: str) -> Sequence[StoredReview]:
-        # The index begins with the Workspace. Naming each one spares reading the whole table.
-        anywhere = "workspace IN (SELECT DISTINCT workspace FROM coldsnap_reviews)"
-        return await self._select(f"{anywhere} AND session = ?", session_id, strict=True)
-
-    async def delete(self, review_id: str) -> None:
-        query = "DELETE FROM coldsnap_reviews WHERE digest = ?"
-        await self._database.write(
-            lambda connection: connection.execute(query, digest_of(review_id))
-        )
+    async def write(self, work: Callable[[Transaction], Result]) -> Result:
+        await self._upgrade()
+        return await self._database.write(work)
 
     async def compact(self) -> None:
         """Rewrite a SQLite file without its free pages and log."""
         await self._database.write(compact)
 
-    async def unfinished(self) -> Sequence[StoredReview]:
-        return await self._select("unfinished = 1")
-
-    async def heads(self) -> Sequence[ReviewHead]:
-        return await self._database.read(self._heads)
-
     async def latest_receipts(self, revisions: Mapping[str, str]) -> Mapping[str, ReceiptSummary]:
-        return await self._database.read(
-            lambda connection: self._summaries.of(self._heads(connection), revisions)
-        )
-
-    def _heads(self, connection: Connection) -> list[ReviewHead]:
-        known, decoded = self._decoded.get, {}
-        for batch in connection.batches("SELECT head FROM coldsnap_reviews"):
-            check_cancelled()
-            for (text,) in batch:
-                if head := known(text) or self._decode(text):
-                    decoded[text] = head
-        self._decoded = decoded
-        return list(decoded.values())
-
-    def _decode(self, text: bytes) -> ReviewHead | None:
-        with suppress(*_DAMAGED, UnsupportedFormat):
-            return ReviewHead(**load_head(jsontext.decode(text), self._subject))
-        return None
+        return await self._heads.latest_receipts(self, revisions)
 
     @asynccontextmanager
     async def lock(self, name: str) -> AsyncIterator[None]:
@@ -111,7 +59,7 @@ class SqlReviews:
             if refused and await self._locks.held([name]):  # A read costs less than an attempt.
                 raise Busy
             async with AsyncExitStack() as stack:
-                if await stack.enter_async_context(self._locks.attempt(name)) is None:
+                if not await stack.enter_async_context(self.try_lock(name)):
                     refused = True
                     raise Busy
                 return stack.pop_all()
@@ -121,26 +69,31 @@ class SqlReviews:
 
     @asynccontextmanager
     async def try_lock(self, name: str) -> AsyncIterator[bool]:
+        await self._upgrade()
         async with self._locks.attempt(name) as claim:
             yield claim is not None
 
     async def problems(self) -> Sequence[Problem]:
-        """What keeps this database's locks from working. Writes nothing."""
-        return await lock_problems(self._database)
+        problems = await self._database.lock_problems()
+        try:
+            await self.read(tables.verify)
+        except BackendError as error:
+            problems.append(tables.problem_of(str(self._database.engine), error))
+        return problems
 
-    async def _select(
-        self, condition: str, *texts: str, strict: bool = False
-    ) -> list[StoredReview]:
-        """Passes over damaged rows; unless `strict`, also over those of another release."""
-        passed_over = _DAMAGED if strict else (*_DAMAGED, UnsupportedFormat)
+    async def _upgrade(self) -> None:
+        if not self._database.is_current:
+            await self._database.upgrade()
+            self._view = None
 
-        def select(connection: Connection) -> list[StoredReview]:
-            query = f"SELECT head, document FROM coldsnap_reviews WHERE {condition}"
-            reviews = []
-            for head, document in connection.rows(query, *map(digest_of, texts)):
-                with suppress(*passed_over):
-                    fields = load_head(jsontext.decode(head), self._subject)
-                    reviews.append(StoredReview(**fields, document=to_text(document)))
-            return reviews
+    def _view_of_schema_1(self, connection: SqlConnection) -> SqliteJournal:
+        from coldsnap.journal.old_formats import import_documents
 
-        return await self._database.read(select)
+        rows = connection.rows(schema.OLD_REVIEWS)
+        if (known := self._view) is None or known[0] != rows:
+            known = rows, SqliteJournal.in_memory()
+            known[1].transact(
+                lambda sql: import_documents(sql, schema.old_documents(rows)), write=True
+            )
+            self._view = known
+        return known[1]

@@ -1,7 +1,15 @@
 """The tables, and their version. Their names have a prefix, so a Host's own can be beside them."""
 
-from coldsnap.adapters.sql.engine import Connection, Engine
+import json
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from coldsnap.adapters.sql.engine import Engine, Row, SqlConnection
+from coldsnap.journal.tables import create_tables
 from coldsnap.ports.errors import SourceNotFound, UnsupportedFormat
+
+if TYPE_CHECKING:
+    from coldsnap.journal.old_formats import OldDocument
 
 _VERSION_1 = """
 CREATE TABLE coldsnap_schema (version BIGINT NOT NULL);
@@ -68,26 +76,56 @@ CREATE INDEX coldsnap_reviews_by_place ON coldsnap_reviews (workspace, session);
 CREATE INDEX coldsnap_reviews_unfinished ON coldsnap_reviews (digest) WHERE unfinished = 1
 """
 
-# Step n takes the tables from version n - 1 to n. Add a step; never edit a released one. Each is
-# statements that can run in a transaction, split at every ";".
-MIGRATIONS: tuple[str, ...] = (_VERSION_1,)
+OLD_REVIEWS = "SELECT digest, head, document FROM coldsnap_reviews ORDER BY digest"
+
+
+def old_documents(rows: Iterable[Row]) -> "Iterator[OldDocument]":
+    from coldsnap.journal.old_formats import OldDocument, reading
+
+    for key, head, document in rows:
+        with reading(place := f"the row of coldsnap_reviews whose digest is {key.hex()}"):
+            review_id = json.loads(head)["review_id"]
+        yield OldDocument(review_id, document, place)
+
+
+def _version_2(engine: Engine, connection: SqlConnection) -> None:
+    """The journal's tables take the place of `coldsnap_reviews`."""
+    from coldsnap.journal.old_formats import import_documents
+
+    create_tables(connection, engine.binary_type)
+    import_documents(connection, old_documents(connection.rows(OLD_REVIEWS)))
+    connection.execute("DROP TABLE coldsnap_reviews")
+
+
+# Step n takes the tables from version n - 1 to n, in a transaction. Add a step; never edit a
+# released one. One that is text is split into statements at every ";".
+MIGRATIONS: tuple[str | Callable[[Engine, SqlConnection], None], ...] = (_VERSION_1, _version_2)
+# Sessions and records have had the same tables since this version, so it serves without an upgrade.
+OLDEST_USABLE = 1
+
+
+class JustUpgraded(UnsupportedFormat):
+    """The transaction waited for an upgrade, and sees the moment before it. Another will not."""
 
 
 def no_store(engine: Engine) -> SourceNotFound:
     return SourceNotFound(f"{engine} holds no coldsnap store; a Host makes one with open_store()")
 
 
-def migrate(engine: Engine, connection: Connection, *, create: bool) -> None:
-    """Make or upgrade the tables, all or nothing. Several Hosts may do this at once.
+def migrate(engine: Engine, connection: SqlConnection, *, create: bool, upgrade: bool) -> bool:
+    """Make or upgrade the tables, all or nothing, and say whether they are up to date.
 
-    Where they are up to date, it takes no lock and needs no right to write. After a failure the
-    caller closes the connection, which rolls back.
+    Several Hosts may do this at once. With nothing to do, it takes no lock and needs no right to
+    write. After a failure the caller closes the connection, which rolls back.
     """
     version = _version(engine, connection) if connection.has_table("coldsnap_schema") else 0
     if version == len(MIGRATIONS):
-        return
-    if not create:
-        raise _outdated(engine, version) if version else no_store(engine)
+        return True
+    if not (version or create):
+        raise no_store(engine)
+    if not upgrade:
+        require_version(engine, connection)
+        return False
     try:
         connection.begin_schema_change()
         _apply_missing_steps(engine, connection)
@@ -96,9 +134,10 @@ def migrate(engine: Engine, connection: Connection, *, create: bool) -> None:
         if version and engine.is_write_refused(error):
             raise _outdated(engine, version) from None
         raise
+    return True
 
 
-def _apply_missing_steps(engine: Engine, connection: Connection) -> None:
+def _apply_missing_steps(engine: Engine, connection: SqlConnection) -> None:
     # Read again: another Host may have done the work while we waited for the lock.
     version = _version(engine, connection) if connection.has_table("coldsnap_schema") else 0
     if version == len(MIGRATIONS):
@@ -107,23 +146,26 @@ def _apply_missing_steps(engine: Engine, connection: Connection) -> None:
         # Every transaction reads this table first, so none sees the others half changed.
         connection.clear_exclusively("coldsnap_schema")
     for step in MIGRATIONS[version:]:
-        for statement in step.format(binary=engine.binary_type).split(";"):
-            connection.execute(statement)
+        if isinstance(step, str):
+            for statement in step.format(binary=engine.binary_type).split(";"):
+                connection.execute(statement)
+        else:
+            step(engine, connection)
     connection.execute("INSERT INTO coldsnap_schema VALUES (?)", len(MIGRATIONS))
 
 
-def require_version(engine: Engine, connection: Connection) -> None:
+def require_version(engine: Engine, connection: SqlConnection) -> None:
     """Part of every transaction, since a newer release may upgrade the tables under this one."""
-    if (version := _version(engine, connection)) != len(MIGRATIONS):
+    if (version := _version(engine, connection)) < OLDEST_USABLE:
         raise _outdated(engine, version)
 
 
-def _version(engine: Engine, connection: Connection) -> int:
+def _version(engine: Engine, connection: SqlConnection) -> int:
     """Raises UnsupportedFormat unless it is this release's or an earlier one."""
     versions = [version for (version,) in connection.rows("SELECT version FROM coldsnap_schema")]
     if len(versions) != 1 or versions[0] not in range(1, len(MIGRATIONS) + 1):
         found = ", ".join(map(str, versions)) or "none"
-        raise UnsupportedFormat(
+        raise (UnsupportedFormat if versions else JustUpgraded)(
             f"{engine} has schema version {found}, and this release of coldsnap knows only "
             f"version {len(MIGRATIONS)}: a newer schema needs a newer coldsnap"
         )

@@ -5,11 +5,17 @@ from contextlib import AbstractAsyncContextManager
 
 from anyio.from_thread import check_cancelled
 
-from coldsnap.adapters.sql.checks import lock_problems
 from coldsnap.adapters.sql.claims import Claims
-from coldsnap.adapters.sql.columns import digest_of, placeholders, revision_of, to_text
 from coldsnap.adapters.sql.database import Database
-from coldsnap.adapters.sql.engine import BATCH_ROWS, Connection, Row
+from coldsnap.adapters.sql.engine import (
+    BATCH_ROWS,
+    Row,
+    SqlConnection,
+    digest_of,
+    placeholders,
+    revision_of,
+    to_text,
+)
 from coldsnap.ports._internal import jsontext
 from coldsnap.ports._internal.values import bulk_builder
 from coldsnap.ports.errors import BackendError, CorruptSession
@@ -62,7 +68,7 @@ class SqlSessions:
         return await self._database.read(self._list)
 
     async def snapshots_of(self, session_ids: Collection[str]) -> Sequence[Snapshot]:
-        def look_up(connection: Connection) -> list[Snapshot]:
+        def look_up(connection: SqlConnection) -> list[Snapshot]:
             identity, wanted = connection.identity(), list(set(session_ids))
             found: list[Snapshot] = []
             for start in range(0, len(wanted), _IDS_PER_QUERY):
@@ -80,7 +86,7 @@ class SqlSessions:
             lambda connection: self._inspect(connection, session_id)
         )
 
-    def _list(self, connection: Connection) -> list[Snapshot]:
+    def _list(self, connection: SqlConnection) -> list[Snapshot]:
         identity = connection.identity()
         earlier_identity, earlier = self._listed
         known = (earlier if identity == earlier_identity else {}).get
@@ -92,7 +98,7 @@ class SqlSessions:
         self._listed = identity, listed
         return list(listed.values())
 
-    def _inspect(self, connection: Connection, session_id: str) -> Inspection:
+    def _inspect(self, connection: SqlConnection, session_id: str) -> Inspection:
         digest, subject = digest_of(session_id), f"Session {session_id!r}"
         rows = connection.rows(
             f"SELECT event_count, total_bytes, largest_event, {COLUMNS}"
@@ -167,4 +173,4 @@ class SqlAgents:
 
     async def problems(self) -> Sequence[Problem]:
         """Why no Session could be marked live, or reviewed, over this store. Writes nothing."""
-        return await lock_problems(self._database)
+        return await self._database.lock_problems()

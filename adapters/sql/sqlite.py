@@ -13,8 +13,14 @@ from pathlib import Path
 
 from anyio.from_thread import check_cancelled
 
-from coldsnap.adapters.sql.columns import digest_of, placeholders
-from coldsnap.adapters.sql.engine import BATCH_ROWS, ClaimLocks, Connection, Row
+from coldsnap.adapters.sql.engine import (
+    BATCH_ROWS,
+    ClaimLocks,
+    Row,
+    SqlConnection,
+    digest_of,
+    placeholders,
+)
 from coldsnap.adapters.sql.lockfile import LockFile
 from coldsnap.adapters.sql.schema import no_store
 from coldsnap.ports.errors import BackendError, SourceNotFound
@@ -57,7 +63,7 @@ class SqliteEngine:
     def __str__(self) -> str:
         return f"the SQLite database {self._path}"
 
-    def connect(self, *, create: bool = False) -> Connection:
+    def connect(self, *, create: bool = False) -> SqlConnection:
         if any(path == self._path and pid != os.getpid() for pid, path in list(_opened.values())):
             raise BackendError(
                 f"{self} was in use when this process was forked, so SQLite cannot lock it here: "
@@ -104,7 +110,7 @@ def _code_of(error: Exception) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
-def compact(connection: Connection) -> None:
+def compact(connection: SqlConnection) -> None:
     """Rewrite a SQLite file without its free pages and log. PostgreSQL's VACUUM is its own."""
     if isinstance(connection, SqliteConnection):
         connection.end(commit=True)

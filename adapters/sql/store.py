@@ -6,9 +6,15 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 from coldsnap.adapters.sql.claims import Claims
-from coldsnap.adapters.sql.columns import digest_of, new_stamp, to_bytes, to_text
 from coldsnap.adapters.sql.database import Database
-from coldsnap.adapters.sql.engine import Connection, Engine
+from coldsnap.adapters.sql.engine import (
+    Engine,
+    SqlConnection,
+    digest_of,
+    new_stamp,
+    to_bytes,
+    to_text,
+)
 from coldsnap.adapters.sql.memory import SqlMemory
 from coldsnap.adapters.sql.reviews import SqlReviews
 from coldsnap.adapters.sql.sessions import SqlAgents, SqlSessions
@@ -92,7 +98,7 @@ class Store:
         Raises SessionRefused with the code `live` or `not-found`.
         """
 
-        def delete(connection: Connection) -> None:
+        def delete(connection: SqlConnection) -> None:
             digest = digest_of(session_id)
             if not self._claims.exclude(connection, session_id):
                 raise SessionRefused("live", session_id)
@@ -120,7 +126,9 @@ class Store:
         return stored
 
 
-def _create_or_resume(connection: Connection, header: SessionHeader, title: bytes | None) -> None:
+def _create_or_resume(
+    connection: SqlConnection, header: SessionHeader, title: bytes | None
+) -> None:
     digest = digest_of(header.id)
     rows = connection.rows("SELECT cwd FROM coldsnap_sessions WHERE digest = ?", digest)
     if not rows:

@@ -9,9 +9,8 @@ import anyio
 from anyio.from_thread import check_cancelled
 
 from coldsnap.adapters.sql.claims import Claims
-from coldsnap.adapters.sql.columns import digest_of, new_stamp
 from coldsnap.adapters.sql.database import Database
-from coldsnap.adapters.sql.engine import BATCH_ROWS, Claim, Connection
+from coldsnap.adapters.sql.engine import BATCH_ROWS, Claim, SqlConnection, digest_of, new_stamp
 from coldsnap.ports.errors import ClaimLost
 from coldsnap.ports.events import Event, EventLog, bounded_event_json, numbered
 from coldsnap.ports.limits import Limits, limit_exceeded
@@ -67,7 +66,7 @@ class SessionWriter:
         async with self._turn:
             pass
 
-    def _append(self, connection: Connection, events: list[AnyEvent]) -> EventLog:
+    def _append(self, connection: SqlConnection, events: list[AnyEvent]) -> EventLog:
         digest, time = digest_of(self._id), now()
         if not self._claims.pin(connection, self._claim):
             raise self._lost()

@@ -13,7 +13,6 @@ from coldsnap.cli.model import HOW_TO_NAME_A_MODEL, model_from, reviewer_from
 from coldsnap.cli.options import ConsolidateOptions, Refused, connect_from, one_of
 from coldsnap.cli.sessions import complete_session, note_absent_exclusions, skip_from
 from coldsnap.consolidation import Batch, Plan, Progress, Reviewer, ReviewFailed, StalePlan, Usage
-from coldsnap.memory.router import WorkspaceRouter
 from coldsnap.ports import BackendError
 from coldsnap.reasons import advice_for_kind
 from coldsnap.wiring import Connection
@@ -36,7 +35,11 @@ async def run(options: ConsolidateOptions) -> int:
         files = None
         if options.into and not options.dry_run:
             files = InstructionFiles(
-                connection, options.into, options.max_memory_bytes, options.exclude
+                connection,
+                reviewer.manager,
+                options.into,
+                options.max_memory_bytes,
+                options.exclude,
             )
         incomplete = options.all and await _lacks_a_source(connection)
         try:
@@ -47,16 +50,16 @@ async def run(options: ConsolidateOptions) -> int:
                 batch = await _review_one(session_id, reviewer, options, files)
         except StalePlan as refusal:
             raise Refused(refusal) from None
-        if isinstance(connection.memory, WorkspaceRouter) and options.all and not options.dry_run:
+        if options.all and not options.dry_run:
             with suppress(BackendError):  # The batch has said so, and the next run tries again.
-                await connection.memory.remember()
+                await reviewer.manager.router.remember()
     _show(batch, options)
-    if files:
-        files.report()
+    for notice in reviewer.manager.notices.take():
+        output.note(notice)
     if options.json:
         output.print_json(review_output.batch_json(batch, dry_run=options.dry_run))
     review_output.note_skipped(batch.skipped, advice_for_kind(connection.sources, "host"))
-    return output.FAILED if incomplete or (files and files.failed) else _status(batch)
+    return output.FAILED if incomplete or reviewer.manager.notices.failed else _status(batch)
 
 
 async def _lacks_a_source(connection: Connection) -> bool:

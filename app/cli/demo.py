@@ -218,7 +218,7 @@ async def _show_page(port: int) -> None:
             open_demo_host(live_for=_LIVE_SECONDS) as host,
             open_pipeline(host.sessions, host.agents, host.memory, receipts=reviews) as pipeline,
         ):
-            reviewer = Reviewer(pipeline, host.memory, model, reviews, sessions=host.sessions)
+            reviewer = Reviewer(pipeline, host.memory, model, reviews)
             await reviewer.commit(await reviewer.propose(REVIEWED))  # Some memory to start from.
             model.seconds = 1
             await serve.show_page(server, pipeline, reviewer, notice=_NOTICE)

@@ -7,10 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from coldsnap.adapters.instruction_file.git_index import checkout_of
-from coldsnap.blocks import Blocks, block_at, located, stranded_advice
-from coldsnap.cli import output
 from coldsnap.consolidation import Receipt
 from coldsnap.memory import MemoryManager
+from coldsnap.memory.blocks import block_at, stranded_advice
 from coldsnap.memory.git import main_checkout, worktrees_of
 from coldsnap.ports import ColdsnapError, Workspace, WorkspaceUnavailable
 from coldsnap.ports._internal.paths import normal_cwd
@@ -19,27 +18,22 @@ from coldsnap.wiring import Connection
 
 
 class InstructionFiles:
-    """Updates the files right after each commit, and makes up for those that a run missed."""
+    """Makes the files right after each commit, and makes up for those that a run missed."""
 
     def __init__(
         self,
         connection: Connection,
+        manager: MemoryManager,
         names: Sequence[str],
         max_bytes: int,
         exclude: Sequence[str] = (),
     ) -> None:
         self._connection, self._names, self._max_bytes = connection, names, max_bytes
         self._exclude = exclude
-        self._manager = MemoryManager(connection.memory, connection.reviews, global_memory=True)
-        self._blocks = Blocks(self._manager, connection.reviews)
+        self._manager, self._notices = manager, manager.notices
         self._cwds: dict[str, list[str]] = {}
         self._workspaces: dict[str, Workspace] = {}
         self._followed: set[str] = set()
-        self._warned: set[str] = set()
-
-    @property
-    def failed(self) -> bool:
-        return self._blocks.failed
 
     async def follow(self, receipt: Receipt) -> None:
         committed = receipt.state == "committed"
@@ -57,20 +51,6 @@ class InstructionFiles:
             await self._update(workspace, committed=False)
         self._followed.clear()
 
-    def report(self) -> None:
-        for note in self.take_notes():
-            output.note(note)
-
-    def take_notes(self) -> list[str]:
-        """What happened since the last call. A warning is given once."""
-        blocks = self._blocks
-        fresh = [warning for warning in blocks.warnings if warning not in self._warned]
-        notes = list(dict.fromkeys([*blocks.notes, *fresh]))
-        self._warned.update(fresh)
-        blocks.notes.clear()
-        blocks.warnings.clear()
-        return notes
-
     async def _find_workspaces(self) -> None:
         cwds, workspaces = defaultdict(list), {}
         try:
@@ -80,7 +60,7 @@ class InstructionFiles:
                     workspaces[workspace.id] = workspace
                     cwds[workspace.id].append(cwd)
         except ColdsnapError as error:
-            self._fail(f"cannot tell where {', '.join(self._names)} belongs: {error}")
+            self._notices.fail(f"cannot tell where {', '.join(self._names)} belongs", error)
         else:
             self._cwds, self._workspaces = cwds, workspaces
 
@@ -89,7 +69,7 @@ class InstructionFiles:
             directories = await self._directories(workspace)
             if committed and not directories:
                 cwd, names = self._cwds[workspace.id][0], " or ".join(self._names)
-                self._blocks.notes.append(f"{cwd} does not exist, so it gets no {names}.")
+                self._notices.note(f"{cwd} does not exist, so it gets no {names}.")
             blocks = [
                 block_at(os.path.join(top, name), workspace, max_bytes=self._max_bytes, inside=top)
                 for top in directories
@@ -98,11 +78,9 @@ class InstructionFiles:
             ]
             if blocks:
                 cwds = [cwd for each in self._cwds.values() for cwd in each]
-                await self._blocks.write(blocks, directories[0], cwds)
-            if committed:  # Those that `memory --into` wrote, or that have moved.
-                await self._blocks.refresh([workspace])
+                await self._manager.blocks.write(blocks, directories[0], cwds)
         except (ColdsnapError, OSError) as error:
-            self._fail(str(error))
+            self._notices.fail("a block is out of date", error)
 
     async def _directories(self, workspace: Workspace) -> list[str]:
         """Agents read from the top of a checkout down, so its subfolders need no file."""
@@ -120,17 +98,13 @@ class InstructionFiles:
             return (await self._manager.resolve(directory)).id == workspace.id
         return False
 
-    def _fail(self, why: str) -> None:
-        self._blocks.notes.append(f"coldsnap: {why}")
-        self._blocks.failed = True
-
 
 async def stranded_memory(connection: Connection) -> list[str]:
     """A sentence for each Workspace whose records no agent is given."""
     cwds: list[str] = []
     with suppress(ColdsnapError):  # They only fill in directories; a failing source is told apart.
         cwds = await _session_cwds(connection)
-    infos = await located(MemoryManager(connection.memory, connection.reviews), cwds)
+    infos = await MemoryManager(connection.memory, connection.reviews).workspaces(cwds)
     return [stranded_advice(info) for info in infos if info.stranded]
 
 

@@ -12,7 +12,8 @@ from coldsnap.cli import output
 from coldsnap.cli.config import Options, flag
 from coldsnap.cli.options import JsonOptions, SourceOptions, connect_from, count, directory
 from coldsnap.cli.sessions import DirectoryFilter, cwds_of, shortened, workspace_labels
-from coldsnap.ports import Catalog, CatalogRow
+from coldsnap.journal.tables import version_of
+from coldsnap.ports import BackendError, Catalog, CatalogRow, JournalDamaged
 from coldsnap.ports._internal.text import printable
 from coldsnap.ports.sources import Source
 from coldsnap.reasons import advice_for_kind
@@ -43,6 +44,12 @@ class ListOptions(JsonOptions, _ListFilters, SourceOptions):
 async def run(options: ListOptions) -> int:
     async with connect_from(options, find=True) as connection:
         catalog = await connection.catalog.list()
+        try:
+            await connection.reviews.read(version_of)
+        except JournalDamaged as error:
+            output.note(f"warning: no review is shown, since {error}")
+        except BackendError:
+            pass  # No receipts were asked of a store that could not be opened.
         labelled = options.query or not options.json
         labels = await workspace_labels(connection, catalog.sessions) if labelled else {}
         rows = await _chosen(connection, catalog.sessions, labels, options)

@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 
-from coldsnap.blocks import Blocks, block_at, left_out_advice, skipped_advice, stranded_advice
 from coldsnap.cli import output
 from coldsnap.cli.config import argument, flag
 from coldsnap.cli.options import (
@@ -31,12 +30,11 @@ from coldsnap.memory import (
     ReviewNotFound,
     UndoConflict,
 )
-from coldsnap.memory.wire import record_json
+from coldsnap.memory.blocks import block_at, left_out_advice, skipped_advice, stranded_advice
+from coldsnap.memory.results import record_json
 from coldsnap.ports import TargetConflict, Workspace
 from coldsnap.ports._internal.text import visible
 from coldsnap.ports.errors import MissingExtra
-from coldsnap.ports.reviews import ReviewStore
-from coldsnap.runtime.tasks import finish
 
 _REFUSALS = (
     NothingToMove,
@@ -54,46 +52,31 @@ class OpenMemory:
     """The store that the options name, and the Workspace of `--cwd`."""
 
     manager: MemoryManager
-    reviews: ReviewStore
-    blocks: Blocks
     cwd: str
     workspace: Workspace
 
-    @asynccontextmanager
-    async def changing(
-        self, *workspaces: Workspace, everywhere: bool = False
-    ) -> AsyncIterator[None]:
-        """Bring their blocks in step afterwards, also after a Ctrl-C that came too late.
-
-        Unknown blocks are looked for first, while the records still show whose they are.
-        """
-        await self.blocks.adopt(self.workspace, self.cwd)
-        if others := {each.id for each in workspaces} - {self.workspace.id, GLOBAL.id}:
-            for info in await self.manager.workspaces():
-                if info.workspace.id in others and info.directory:
-                    await self.blocks.adopt(info.workspace, info.directory)
-        try:
-            yield
-        finally:
-            everywhere = everywhere or GLOBAL in workspaces
-            await finish(self.blocks.refresh, None if everywhere else workspaces)
-
-    def report(self) -> int:
-        """Say what happened to the blocks. Gives the exit status."""
-        for note in dict.fromkeys([*self.blocks.notes, *self.blocks.warnings]):
-            output.note(note)
-        return output.FAILED if self.blocks.failed else output.DONE
+    @property
+    def status(self) -> int:
+        return output.FAILED if self.manager.notices.failed else output.DONE
 
 
 @asynccontextmanager
-async def opened(options: MemoryOptions, *, create: bool = False) -> AsyncIterator[OpenMemory]:
-    try:
-        async with open_memory_from(options, create=create) as (store, reviews):
-            manager = MemoryManager(store, reviews, global_memory=True)
+async def opened(
+    options: MemoryOptions, *, create: bool = False, changes: bool = False
+) -> AsyncIterator[OpenMemory]:
+    """Afterwards it says what happened along the way, as to the blocks."""
+    async with open_memory_from(options, create=create) as (store, reviews):
+        manager = MemoryManager(store, reviews, global_memory=True)
+        try:
             workspace = await manager.resolve(options.cwd)
-            yield OpenMemory(manager, reviews, Blocks(manager, reviews), options.cwd, workspace)
-    except _REFUSALS as refusal:
-        raise Refused(refusal) from None
+            if changes:  # It may be a worktree or a subfolder, where the manager would not look.
+                await manager.blocks.adopt(workspace, options.cwd)
+            yield OpenMemory(manager, options.cwd, workspace)
+        except _REFUSALS as refusal:
+            raise Refused(refusal) from None
+        finally:
+            for notice in manager.notices.take():
+                output.note(notice)
 
 
 class ShowOptions(BudgetOptions, MemoryOptions):
@@ -114,10 +97,11 @@ async def show(options: ShowOptions) -> int:
                 for file in options.into
             ]
             await _note_state(memory, skipped=False)
-            written = await memory.blocks.write(blocks, options.cwd)
-            if written == len(blocks) and not memory.blocks.notes:
-                memory.blocks.notes += [f"{file} is up to date." for file in options.into]
-            return memory.report()
+            written = await manager.blocks.write(blocks, options.cwd)
+            if written == len(blocks) and not manager.notices.has_notes:
+                for file in options.into:
+                    manager.notices.note(f"{file} is up to date.")
+            return memory.status
         rendered = await manager.render(workspace, query=options.query, max_bytes=budget)
         sys.stdout.buffer.write(rendered.text.encode())
         if rendered.left_out:

@@ -1,4 +1,4 @@
-"""`undo`, and the subcommands of `memory` that change it. Each then refreshes the blocks."""
+"""`undo`, and the subcommands of `memory` that change it."""
 
 import os
 import shlex
@@ -12,7 +12,6 @@ from typing import Protocol, get_args
 import anyio
 import click
 
-from coldsnap.blocks import skipped_advice
 from coldsnap.cli import output
 from coldsnap.cli.config import UsageError, argument, flag
 from coldsnap.cli.memory import OpenMemory, opened
@@ -22,8 +21,8 @@ from coldsnap.cli.sessions import complete
 from coldsnap.consolidation.results import receipt_of
 from coldsnap.journal.changes import inverted
 from coldsnap.journal.review import Review
-from coldsnap.journal.store import Journal
 from coldsnap.memory import GLOBAL, Forgotten, LogEntry, RecordNotFound
+from coldsnap.memory.blocks import skipped_advice
 from coldsnap.ports import (
     BackendError,
     ColdsnapError,
@@ -35,7 +34,6 @@ from coldsnap.ports import (
     Workspace,
 )
 from coldsnap.ports.memory import RecordType
-from coldsnap.runtime.tasks import finish
 from coldsnap.runtime.threads import run_blocking
 
 _TYPES = click.Choice(get_args(RecordType))
@@ -55,20 +53,19 @@ class AddOptions(ScopeOptions):
 async def add(options: AddOptions) -> int:
     """A TEXT of - is read from stdin."""
     text = await _text(options.text)
-    async with opened(options, create=True) as memory:
+    async with opened(options, create=True, changes=True) as memory:
         workspace = GLOBAL if options.is_global else memory.workspace
-        async with memory.changing(workspace):
-            with _usage():
-                entry = await memory.manager.add(
-                    workspace,
-                    text,
-                    name=options.name,
-                    description=options.description,
-                    type=options.type,
-                )
-            _show(entry)
+        with _usage():
+            entry = await memory.manager.add(
+                workspace,
+                text,
+                name=options.name,
+                description=options.description,
+                type=options.type,
+            )
+        _show(entry)
         await _warn_if_missing(options.cwd)
-        return memory.report()
+        return memory.status
 
 
 class RecordOptions(ScopeOptions):
@@ -82,7 +79,7 @@ class EditOptions(RecordOptions):
 
 
 async def edit(options: EditOptions) -> int:
-    async with opened(options) as memory, AsyncExitStack() as stack:
+    async with opened(options, changes=True) as memory, AsyncExitStack() as stack:
         workspace, old = await _find(memory, options)
         text, description, type = (
             options.text and await _text(options.text),
@@ -93,21 +90,20 @@ async def edit(options: EditOptions) -> int:
             new = await stack.enter_async_context(_edited(old, options.limits))
             text, type = new.content, new.type
             description = None if new.description == old.description else new.description
-        async with memory.changing(workspace):
-            with _usage():
-                entry = await memory.manager.edit(
-                    workspace,
-                    old.name,
-                    content=text,
-                    description=description,
-                    type=type,
-                    expected=old,
-                )
-            if entry:
-                _show(entry)
-            else:
-                output.note(f"{old.name} is unchanged.")
-        return memory.report()
+        with _usage():
+            entry = await memory.manager.edit(
+                workspace,
+                old.name,
+                content=text,
+                description=description,
+                type=type,
+                expected=old,
+            )
+        if entry:
+            _show(entry)
+        else:
+            output.note(f"{old.name} is unchanged.")
+        return memory.status
 
 
 @asynccontextmanager
@@ -163,11 +159,10 @@ def _parsed(old: MemoryRecord, data: bytes, limits: Limits) -> MemoryRecord:
 
 
 async def remove(options: RecordOptions) -> int:
-    async with opened(options) as memory:
+    async with opened(options, changes=True) as memory:
         workspace, record = await _find(memory, options)
-        async with memory.changing(workspace):
-            _show(await memory.manager.remove(workspace, record.name))
-        return memory.report()
+        _show(await memory.manager.remove(workspace, record.name))
+        return memory.status
 
 
 class MoveOptions(MemoryOptions):
@@ -176,15 +171,14 @@ class MoveOptions(MemoryOptions):
 
 
 async def move(options: MoveOptions) -> int:
-    async with opened(options) as memory:
+    async with opened(options, changes=True) as memory:
         moved = await memory.manager.move(options.old, options.new)
         output.say(f"Moved {output.counted(len(moved.records), 'record')} to {options.new}.")
         for name, new_name in moved.renamed.items():
             output.say(f"Both had a record named {name}; the moved one is now {new_name}.")
-        memory.blocks.warnings += skipped_advice(moved.skipped)
-        await finish(memory.blocks.move, moved.old, moved.new, options.old, options.new)
+        memory.manager.notices.warn(*skipped_advice(moved.skipped))
         await _warn_if_missing(options.new)
-        return memory.report()
+        return memory.status
 
 
 async def _warn_if_missing(place: str) -> None:
@@ -235,23 +229,22 @@ class UndoOptions(JsonOptions, MemoryOptions):
 
 async def undo(options: UndoOptions) -> int:
     """ID is from `coldsnap memory log`, or any unique start of one."""
-    async with opened(options) as memory:
+    async with opened(options, changes=True) as memory:
         entry_id = complete(options.review_id, await memory.manager.entry_ids(), "change")
         before = await memory.manager.entry(entry_id)
-        async with memory.changing(before.workspace):
-            entry = await memory.manager.undo(entry_id)
-            if options.json:
-                output.print_json(await _receipt(memory, entry))
-            elif before.state == "undone":
-                output.say(f"{entry.id} was already undone.")
-            else:
-                show_changes(inverted(entry.changes))
-                output.say(f"undone  {entry.id}", "green")
-        return memory.report()
+        entry = await memory.manager.undo(entry_id)
+        if options.json:
+            output.print_json(await _receipt(memory, entry))
+        elif before.state == "undone":
+            output.say(f"{entry.id} was already undone.")
+        else:
+            show_changes(inverted(entry.changes))
+            output.say(f"undone  {entry.id}", "green")
+        return memory.status
 
 
 async def _receipt(memory: OpenMemory, entry: LogEntry) -> dict[str, object]:
-    if isinstance(review := await Journal(memory.reviews).get(entry.id), Review):
+    if isinstance(review := await memory.manager.journal.get(entry.id), Review):
         return receipt_json(receipt_of(review))
     return {"reviewId": entry.id, "sessionId": None, "state": entry.state, "attempt": 1}
 
@@ -273,24 +266,17 @@ async def forget(options: ForgetOptions) -> int:
     )
     if not (options.yes or (sys.stdin and sys.stdin.isatty())):
         raise UsageError("there is no terminal to ask on: pass --yes to erase for good")
-    async with opened(options) as memory:
-        try:
-            subject, erase = await _choose(memory, options)
-        except RecordNotFound:
-            await memory.blocks.refresh()  # An earlier run may have been killed just before this.
-            memory.report()
-            raise
+    async with opened(options, changes=True) as memory:
+        subject, erase = await _choose(memory, options)
         planned = await erase(dry_run=True)
         if not options.yes and not await _confirmed(subject, planned):
             output.note("Nothing was forgotten.")
             return output.REFUSED
-        async with memory.changing(*planned.workspaces, everywhere=True):
-            for line in _effects(await erase(dry_run=False)):
-                output.say(line)
-            output.say(f"forgotten  {subject}", "green")
-        status = memory.report()
+        for line in _effects(await erase(dry_run=False)):
+            output.say(line)
+        output.say(f"forgotten  {subject}", "green")
     output.note("The agent's own log, and your backups, are as they were.")
-    return status
+    return memory.status
 
 
 async def _choose(memory: OpenMemory, options: ForgetOptions) -> tuple[str, _Forget]:

@@ -12,16 +12,13 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from coldsnap.blocks import Blocks
 from coldsnap.cli import output
-from coldsnap.cli.memory import OpenMemory
 from coldsnap.cli.model import HOW_TO_NAME_A_MODEL, model_from, reviewer_from
 from coldsnap.cli.options import ServeOptions, connect_from
 from coldsnap.consolidation import Reviewer
 from coldsnap.memory import MemoryManager
 from coldsnap.pipeline import Pipeline
 from coldsnap.ports import MissingExtra, Workspace
-from coldsnap.ports.errors import InstructionFileError
 from coldsnap.web import create_app
 from coldsnap.web.memory import AroundChange
 
@@ -35,21 +32,18 @@ async def run(options: ServeOptions) -> int:
         async with connect_from(options, create_memory=model is not None) as connection:
             hint = None if model else f"To review as well, {HOW_TO_NAME_A_MODEL}."
             reviewer = reviewer_from(options, connection, model)
-            around_change = partial(_refreshing_blocks, reviewer)
+            around_change = partial(_around_change, reviewer.manager)
             await show_page(server, connection, reviewer, around_change=around_change, hint=hint)
     return output.DONE
 
 
 @asynccontextmanager
-async def _refreshing_blocks(reviewer: Reviewer, changed: Workspace) -> AsyncIterator[None]:
-    """All blocks, so that one which an earlier change could not update catches up."""
-    manager = MemoryManager(reviewer.memory, reviewer.reviews, global_memory=True)
-    blocks, cwd = Blocks(manager, reviewer.reviews), os.getcwd()
-    memory = OpenMemory(manager, reviewer.reviews, blocks, cwd, await manager.resolve(cwd))
-    async with memory.changing(changed, everywhere=True):
-        yield
-    if memory.report() != output.DONE:
-        raise InstructionFileError("an instruction file could not be updated")
+async def _around_change(manager: MemoryManager, changed: Workspace) -> AsyncIterator[None]:
+    """As the commands do, look for blocks where we run, and say what became of them."""
+    await manager.blocks.adopt(await manager.resolve(cwd := os.getcwd()), cwd)
+    yield
+    for notice in manager.notices.take():
+        output.note(notice)
 
 
 def listening(port: int) -> "closing[Loopback]":

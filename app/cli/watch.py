@@ -6,7 +6,6 @@ import sys
 
 import anyio
 
-from coldsnap.adapters.sql.reviews import SqlReviews
 from coldsnap.cli import output
 from coldsnap.cli.config import UsageError
 from coldsnap.cli.into import InstructionFiles
@@ -14,6 +13,8 @@ from coldsnap.cli.model import HOW_TO_NAME_A_MODEL, model_from, reviewer_from
 from coldsnap.cli.options import WatchOptions, connect_from
 from coldsnap.cli.sessions import skip_from
 from coldsnap.consolidation import Model, Receipt, open_service
+from coldsnap.journal.tables import version_of
+from coldsnap.memory import MemoryManager
 from coldsnap.ports import ColdsnapError
 from coldsnap.ports._internal.text import printable
 from coldsnap.reasons import CAUSES
@@ -44,10 +45,13 @@ async def run(options: WatchOptions) -> int:
 
 async def _watch(options: WatchOptions, model: Model) -> None:
     async with connect_from(options, create_memory=True) as connection:
-        await _require_usable_memory(connection)
-        follower = _Follower(options, connection)
+        # Waiting mends no store that could not be opened, damaged journal or transaction pooler.
+        async with connection.reviews.try_lock("watch"):
+            await connection.reviews.read(version_of)
+        reviewer = reviewer_from(options, connection, model)
+        follower = _Follower(options, connection, reviewer.manager)
         async with open_service(
-            reviewer_from(options, connection, model),
+            reviewer,
             idle=options.idle,
             interval=options.interval,
             daily_tokens=options.daily_tokens,
@@ -63,22 +67,16 @@ async def _watch(options: WatchOptions, model: Model) -> None:
                 await anyio.sleep(options.interval)
 
 
-async def _require_usable_memory(connection: Connection) -> None:
-    """Waiting mends neither a store that could not be opened, nor a transaction pooler."""
-    await connection.reviews.unfinished()
-    if isinstance(connection.reviews, SqlReviews):
-        async with connection.reviews.try_lock("watch"):
-            pass
-
-
 class _Follower:
     """Keeps the instruction files, and says what to do about a failure. Each thing only once."""
 
-    def __init__(self, options: WatchOptions, connection: Connection) -> None:
-        self._files = None
+    def __init__(
+        self, options: WatchOptions, connection: Connection, manager: MemoryManager
+    ) -> None:
+        self._files, self._notices = None, manager.notices
         if options.into:
             self._files = InstructionFiles(
-                connection, options.into, options.max_memory_bytes, options.exclude
+                connection, manager, options.into, options.max_memory_bytes, options.exclude
             )
         self._turn = anyio.Lock()
         self._advised: str | None = None
@@ -91,23 +89,22 @@ class _Follower:
         if self._files:
             async with self._turn:
                 await self._files.follow(receipt)
-                for note in self._files.take_notes():
-                    _log_note(note)
+        for note in self._notices.take():
+            _log_note(note)
 
     async def catch_up(self) -> None:
         """With edits, undos and other processes' reviews."""
-        if self._files:
-            async with self._turn:
-                try:
-                    async with _FILES:
-                        await self._files.refresh_others()
-                    notes = self._files.take_notes()
-                except ColdsnapError as error:
-                    notes = [f"the instruction files could not be updated ({error.code})"]
-            for note in notes:
-                if note not in self._last_round:
-                    _log_note(note)
-            self._last_round = notes
+        try:
+            if self._files:
+                async with self._turn, _FILES:
+                    await self._files.refresh_others()
+            notes = self._notices.take()
+        except ColdsnapError as error:
+            notes = [f"the instruction files could not be updated ({error.code})"]
+        for note in notes:
+            if note not in self._last_round:
+                _log_note(note)
+        self._last_round = notes
 
 
 def _log_note(note: str) -> None:

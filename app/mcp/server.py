@@ -13,7 +13,7 @@ from pydantic import Field
 
 from coldsnap.memory import Found, MemoryManager
 from coldsnap.memory.render import DEFAULT_MAX_BYTES, MIN_BYTES
-from coldsnap.memory.wire import record_json
+from coldsnap.memory.results import record_json
 from coldsnap.ports import ColdsnapError
 from coldsnap.ports._internal.text import printable, visible
 

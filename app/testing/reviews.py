@@ -1,23 +1,18 @@
 """The rules of `ReviewStore`."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
 
 import anyio
 
-from coldsnap.ports import workspace_for
-from coldsnap.ports.reviews import (
-    ReviewLockAttempt,
-    ReviewLookup,
-    ReviewPruning,
-    ReviewStore,
-    StoredReview,
-    summarize,
-)
+from coldsnap.journal.review import Outcome, Review
+from coldsnap.journal.store import Journal
+from coldsnap.journal.tables import ENTRIES, version_of
+from coldsnap.ports import BackendError, SessionHeader, workspace_for
+from coldsnap.ports.reviews import ReviewStore, Transaction
 from coldsnap.testing.rules import (
     ODD_TEXT,
-    NotApplicable,
     Opener,
     Rules,
     cancel_after,
@@ -26,74 +21,61 @@ from coldsnap.testing.rules import (
     require_equal,
 )
 
-_SHOP, _BLOG = workspace_for("/srv/shop").id, workspace_for("/srv/blog").id
-
-
-def _review(number: int, **changes: object) -> StoredReview:
-    review = StoredReview(
-        review_id=f"review-{number:064x}",
-        session_id="s1",
-        source_revision=f"revision-{number}",
-        workspace_id=_SHOP,
-        state="committed",
-        attempt=1,
-        unfinished=False,
-        updated_at=1_700_000_000_000 + number,
-        completed_at=1_700_000_000_000 + number,
-        document=f'{{"format":1,"number":{number},"text":"\\u0000"}}',
-    )
-    return review.model_copy(update=changes)
-
-
-def _sorted(reviews: Iterable[StoredReview]) -> list[StoredReview]:
-    return sorted(reviews, key=lambda review: review.review_id)
-
-
 RULES = Rules[ReviewStore]("ReviewStore")
 
 
-@RULES.add
-async def reviews_read_back(port: ReviewStore) -> None:
-    """`get` gives the review that was last put under that id, and None for any other text."""
-    first = _review(1, session_id=ODD_TEXT, state=None, completed_at=None)
-    for review in (first, _review(1, session_id=ODD_TEXT, attempt=2, document='{"format":1}')):
-        await port.put(review)
-        require_equal(await port.get(review.review_id), review, "what was read back")
-    for text in (_review(2).review_id, "", "../..", ODD_TEXT):
-        require_equal(await port.get(text), None, f"get({text!r})")
+def _review(number: int) -> Review:
+    return Review(
+        id=f"review-{number}",
+        workspace=workspace_for("/srv/shop"),
+        consolidator_version="1",
+        header=SessionHeader(id=ODD_TEXT, created_at=0, cwd="/srv/shop"),
+        source_revision=f"revision-{number}",
+        outcome=Outcome("cancelled"),
+        updated_at=number,
+    )
 
 
 @RULES.add
-async def finds_by_place(port: ReviewStore) -> None:
-    """`find` gives the reviews of a Workspace, or of one Session in it, each once."""
-    require_equal(list(await port.find(_SHOP)), [], "what a new store finds")
-    reviews = [_review(1), _review(2), _review(3, session_id="s2"), _review(4, workspace_id=_BLOG)]
-    for review in reviews * 2:
-        await port.put(review)
-    require_equal(_sorted(await port.find(_SHOP)), reviews[:3], "a Workspace's list")
-    require_equal(_sorted(await port.find(_SHOP, "s1")), reviews[:2], "a Session's list")
+async def writes_read_back(port: ReviewStore) -> None:
+    """A new store reads as an empty journal, and then shows what was written."""
+    journal = Journal(port)
+    require_equal(await journal.get("review-1"), None, "what a new store holds")
+    await journal.save(_review(1))
+    await port.compact()
+    require_equal(await journal.get("review-1"), _review(1), "what was read back")
+    require_equal(list(await port.problems()), [], "the list of problems")
 
 
 @RULES.add
-async def tracks_unfinished(port: ReviewStore) -> None:
-    """`unfinished` gives the reviews that are unfinished now."""
-    await port.put(_review(1))
-    for unfinished in (False, True, False):
-        await port.put(review := _review(2, unfinished=unfinished))
-        require_equal(list(await port.unfinished()), [review] * unfinished, "the list")
+async def a_failed_write_leaves_nothing(port: ReviewStore) -> None:
+    """If `work` raises, none of its statements count."""
+
+    def work(sql: Transaction) -> None:
+        ENTRIES.put(sql, _review(1))
+        raise BackendError("as planned")
+
+    with suppress(BackendError):
+        await Journal(port).write(work)
+    require_equal(await Journal(port).get("review-1"), None, "what a failed write left")
+
+
+@RULES.add
+async def no_write_is_lost(port: ReviewStore) -> None:
+    """Writes that are made at once each see those before them."""
+    seen = await concurrently(*[partial(Journal(port).write, version_of)] * 8)
+    require_equal(len(set(seen)), 8, "the number of versions that 8 writes saw")
 
 
 @RULES.add
 async def summarizes_receipts(port: ReviewStore) -> None:
-    """`latest_receipts` gives what `summarize` does for the reviews as they are now."""
-    reviews = [_review(1), _review(2), _review(3, session_id="s2"), _review(4, state=None)]
-    for attempt in (1, 2):
-        reviews = [review.model_copy(update={"attempt": attempt}) for review in reviews]
-        for review in reviews:
-            await port.put(review)
-        for revisions in ({"s1": "revision-1", "s3": "x"}, {"s1": "x", "s2": "revision-3"}, {}):
-            found = dict(await port.latest_receipts(revisions))
-            require_equal(found, summarize(reviews, revisions), f"the answer for {revisions}")
+    """`latest_receipts` sees every write so far, and a current receipt beats a newer one."""
+    for number in 1, 2:
+        await Journal(port).save(_review(number))
+        for revision, expected in ("revision-1", 1), ("another", number):
+            found = await port.latest_receipts({ODD_TEXT: revision, "absent": "x"})
+            ids = {session_id: receipt.review_id for session_id, receipt in found.items()}
+            require_equal(ids, {ODD_TEXT: f"review-{expected}"}, f"the answer for {revision}")
 
 
 @RULES.add
@@ -139,8 +121,8 @@ async def locks_leave_the_store_usable(port: ReviewStore) -> None:
         async with port.lock(f"name-{number}"):
             holders.add(number)
             if len(holders) == 32:
-                await port.put(_review(1))
-                require_equal(list(await port.find(_SHOP)), [_review(1)], "what was read back")
+                review = await Journal(port).save(_review(1))
+                require_equal(await Journal(port).get(review.id), review, "what was read back")
                 everybody.set()
             await everybody.wait()
 
@@ -148,41 +130,8 @@ async def locks_leave_the_store_usable(port: ReviewStore) -> None:
 
 
 @RULES.add
-async def finds_by_session(port: ReviewStore) -> None:
-    """`of_session` gives a Session's reviews in every Workspace, each once."""
-    if not isinstance(port, ReviewLookup):
-        raise NotApplicable
-    reviews = [_review(1), _review(2, workspace_id=_BLOG), _review(3, session_id=ODD_TEXT)]
-    for review in [*reviews, *reviews, _review(4, session_id="s10")]:
-        await port.put(review)
-    for session_id, expected in {"s1": reviews[:2], ODD_TEXT: reviews[2:], "s%": []}.items():
-        found = _sorted(await port.of_session(session_id))
-        require_equal(found, expected, f"the list of {session_id!r}")
-
-
-@RULES.add
-async def delete_removes_one(port: ReviewStore) -> None:
-    """`delete` takes that review out of every answer, and does nothing for any other text."""
-    if not isinstance(port, ReviewPruning):
-        raise NotApplicable
-    kept, deleted = _review(1), _review(2, unfinished=True)
-    for review in (kept, deleted):
-        await port.put(review)
-    await port.latest_receipts({"s1": "x"})  # Which a cache must not repeat.
-    for text in (deleted.review_id, deleted.review_id, "", "%", ODD_TEXT):
-        await port.delete(text)
-    require_equal(await port.get(deleted.review_id), None, "the deleted review")
-    require_equal(list(await port.find(_SHOP)), [kept], "the Workspace's list")
-    require_equal(list(await port.unfinished()), [], "the list of unfinished reviews")
-    found = dict(await port.latest_receipts({"s1": "x"}))
-    require_equal(found, summarize([kept], {"s1": "x"}), "the latest receipt")
-
-
-@RULES.add
 async def try_lock_is_the_same_lock(port: ReviewStore) -> None:
     """`try_lock` takes a name that is free, and gives False at once for one that is held."""
-    if not isinstance(port, ReviewLockAttempt):
-        raise NotApplicable
 
     async def attempt() -> bool:
         async with port.try_lock("name") as taken:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from coldsnap.consolidation import Receipt, Reviewer
 from coldsnap.consolidation.standing import workspaces_of
 from coldsnap.evidence.redaction.shapes import REDACTED
-from coldsnap.journal.store import Journal
+from coldsnap.journal.queries import reviews_of
 from coldsnap.memory import (
     GLOBAL,
     Forgotten,
@@ -29,7 +29,7 @@ from coldsnap.memory import (
 from coldsnap.memory.search import Searcher
 from coldsnap.pipeline import Pipeline
 from coldsnap.ports import MemoryRecord, TargetConflict, Workspace
-from coldsnap.ports.errors import ColdsnapError, UnsupportedFormat, WorkspaceUnavailable
+from coldsnap.ports.errors import ColdsnapError, WorkspaceUnavailable
 from coldsnap.ports.memory import RecordType, is_record_name
 from coldsnap.ports.sources import Problem
 from coldsnap.runtime.guard import PortGuard
@@ -63,10 +63,9 @@ class MemoryService:
         around_change: AroundChange | None,
     ) -> None:
         self._pipeline, self.reviewer, self._around_change = pipeline, reviewer, around_change
-        self._journal = Journal(reviewer.reviews)
         # Two, so that nothing global is ever mixed into what one Workspace's viewer gets.
-        self._own = MemoryManager(reviewer.memory, reviewer.reviews)
-        self._global = MemoryManager(reviewer.memory, reviewer.reviews, global_memory=global_memory)
+        self._own = reviewer.manager
+        self._global = self._own.with_global_memory() if global_memory else self._own
         self._has_global = global_memory
         self._searcher = Searcher()
         self._known = {GLOBAL.id: GLOBAL}  # An id is a digest, so it never names another.
@@ -107,14 +106,10 @@ class MemoryService:
         return await run_blocking(search)
 
     async def receipt(self, viewer: Viewer, review_id: str) -> Receipt:
-        try:
-            if _REVIEW_ID.fullmatch(review_id):
-                receipt = await self.reviewer.receipt(review_id)
-                if viewer.sees(receipt.workspace_id):
-                    return receipt
-        except UnsupportedFormat:
-            if viewer.workspaces == "all":  # Nobody can say whose it is.
-                raise
+        if _REVIEW_ID.fullmatch(review_id):
+            receipt = await self.reviewer.receipt(review_id)
+            if viewer.sees(receipt.workspace_id):
+                return receipt
         raise RequestRefused("review-not-found")
 
     async def entry(self, viewer: Viewer, entry_id: str) -> LogEntry:
@@ -124,9 +119,6 @@ class MemoryService:
                 return entry
         except (ReviewNotFound, NothingToUndo, WorkspaceUnavailable):
             pass
-        except UnsupportedFormat:
-            if viewer.workspaces == "all":  # Nobody can say whose it is.
-                raise
         raise RequestRefused("review-not-found")
 
     async def undo(self, viewer: Viewer, entry_id: str) -> LogEntry:
@@ -217,7 +209,7 @@ class MemoryService:
         if name is not None:
             forget = partial(manager.forget_record, workspace, name)
         elif session_id is not None:
-            reviews = await self._journal.with_session_id(workspace, session_id)
+            reviews = await self._own.journal.read(reviews_of, session_id)
             if not any(each.workspace.id == workspace_id for each in reviews):
                 raise RequestRefused("not-found")
             require(all(viewer.sees(each.workspace.id) for each in reviews))
@@ -265,9 +257,10 @@ class MemoryService:
             self._renewed[workspace_id] = renewed
 
     def copies_are_stale(self, viewer: Viewer) -> bool:
-        """Whether `around_change` failed at the latest change that the viewer can see."""
+        """Whether a block failed, or `around_change` at the latest change that the viewer sees."""
         seen = (ok for key, ok in reversed(self._renewed.items()) if self.sees(viewer, key))
-        return not next(seen, True)
+        stale = any(self.sees(viewer, key) for key in self._own.blocks.stale)
+        return stale or not next(seen, True)
 
     async def _open(self, viewer: Viewer, workspace_id: str) -> tuple[MemoryManager, Workspace]:
         if not self.sees(viewer, workspace_id):
@@ -277,17 +270,14 @@ class MemoryService:
         return self._global if workspace_id == GLOBAL.id else self._own, self._known[workspace_id]
 
     async def _find(self, workspace_id: str) -> Workspace:
-        """An id is a one-way digest. An entry, a Session or the store's list leads back."""
-        if entries := await self._journal.of_workspace(workspace_id):
-            return entries[-1].workspace
+        """An id is a one-way digest. The stores or a Session lead back."""
+        if known := await self._own.find(workspace_id):
+            return known
         snapshots = await self._pipeline.consolidator.observe()
-        for found in (await workspaces_of(self.reviewer.memory, snapshots)).values():
+        for found in (await workspaces_of(self._own, snapshots)).values():
             if found.id == workspace_id:
                 return found
-        await self.workspaces(Viewer(workspaces="all"))
-        if workspace_id not in self._known:
-            raise RequestRefused("workspace-not-found")
-        return self._known[workspace_id]
+        raise RequestRefused("workspace-not-found")
 
 
 async def _succeeds(step: Callable[[], Awaitable[object]]) -> bool:

@@ -10,7 +10,6 @@ from hashlib import sha256
 from typing import get_args
 
 from coldsnap.consolidation import Plan, Progress, Receipt, Reviewer, ReviewNotFound, Service
-from coldsnap.consolidation.citations import cited_turns
 from coldsnap.consolidation.standing import DAMAGE, Standing, Standings
 from coldsnap.evidence.values import Turn
 from coldsnap.memory import GLOBAL
@@ -21,7 +20,6 @@ from coldsnap.ports import (
     CatalogRow,
     ColdsnapError,
     SessionRefused,
-    UnsupportedFormat,
 )
 from coldsnap.ports.results import Reason
 from coldsnap.ports.sources import AdviceTable, Source
@@ -85,7 +83,7 @@ class SessionService:
     async def _workspace_of(self, review_id: str) -> str | None:
         """The Workspace of a review, which never changes. None if that cannot be learned."""
         if review_id not in self._review_workspaces and self._memory:
-            with suppress(ReviewNotFound, UnsupportedFormat):
+            with suppress(ReviewNotFound):
                 workspace_id = (await self._reviewer.receipt(review_id)).workspace_id
                 if len(self._review_workspaces) >= _MAX_KNOWN_REVIEWS:
                     self._review_workspaces.clear()
@@ -110,7 +108,7 @@ class SessionService:
             frozen = await self._pipeline.consolidator.prepare(session_id)
         if workspace_id not in (None, frozen.workspace.id):
             raise RequestRefused("not-found")
-        return await cited_turns(self._reviewer, review_id, frozen)
+        return await self._reviewer.cited_turns(review_id, frozen)
 
     async def propose(
         self, viewer: Viewer, session_id: str, redo: bool, on_progress: Callable[[Progress], None]

@@ -237,19 +237,22 @@ class RemembersTooEarly(InMemoryMemory):
         return await self.commit(workspace, records, expected=expected)
 
 
-@breaks("reviews-read-back")
-@breaks("tracks-unfinished")
+@breaks("writes-read-back")
+@breaks("no-write-is-lost")
 @breaks("summarizes-receipts")
-class NeverReplaces(InMemoryReviews):
-    async def put(self, review):
-        if await self.get(review.review_id) is None:
-            await super().put(review)
+class NeverCommits(InMemoryReviews):
+    async def write(self, work):
+        self._journal.execute("BEGIN")
+        try:
+            return work(self._journal)
+        finally:
+            self._journal.execute("ROLLBACK")
 
 
-@breaks("finds-by-place")
-class IgnoresTheSession(InMemoryReviews):
-    async def find(self, workspace_id, session_id=None):
-        return await super().find(workspace_id)
+@breaks("a-failed-write-leaves-nothing")
+class NeverRollsBack(InMemoryReviews):
+    async def write(self, work):
+        return work(self._journal)
 
 
 @breaks("lock-excludes")
@@ -271,18 +274,6 @@ class LeaksASmallPool(InMemoryReviews):
         await self.pool.acquire()
         yield
         self.pool.release()
-
-
-@breaks("finds-by-session")
-class LooksInOneWorkspace(InMemoryReviews):
-    async def of_session(self, session_id):
-        return (await super().of_session(session_id))[:1]
-
-
-@breaks("delete-removes-one")
-class DeletesByPrefix(InMemoryReviews):
-    async def delete(self, review_id):
-        self._reviews = {k: v for k, v in self._reviews.items() if not k.startswith(review_id)}
 
 
 @breaks("try-lock-is-the-same-lock")

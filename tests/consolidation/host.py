@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 from coldsnap.adapters.inmemory import InMemoryAgents, InMemoryReviews, InMemorySessions
 from coldsnap.consolidation import ModelReply, Reviewer, Usage
+from coldsnap.journal import queries
+from coldsnap.journal.store import Journal
 from coldsnap.ports import Generation, MemoryRecord, TargetConflict, workspace_for
 from coldsnap.ports.turns import turn_events
 
@@ -142,6 +144,12 @@ class Host:
         """As the user's editor would."""
         expected = (await self.memory.read(WORKSPACE)).revision
         await self.memory.commit(WORKSPACE, records, expected=expected)
+
+    async def entries(self, workspace=WORKSPACE):
+        return await Journal(self.reviews).entries_of(workspace.id)
+
+    async def unfinished(self):
+        return (await Journal(self.reviews).read(queries.unfinished)).writes
 
     async def latest(self, session_id):
         rows = (await self.pipeline.catalog.list()).sessions

@@ -7,7 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from coldsnap.adapters.instruction_file import update_block
-from coldsnap.consolidation import InstructionFileError, render_memory
+from coldsnap.consolidation import InstructionFileError
+from coldsnap.memory.render import render
+from coldsnap.memory.results import Hit
 from tests.consolidation.host import record
 
 BEGIN = b"<!-- coldsnap:memory begin: generated, so edits up to the end mark are lost -->\n"
@@ -19,19 +21,23 @@ def file(tmp_path):
     return tmp_path / "AGENTS.md"
 
 
+def rendered(records, **options):
+    return render([Hit(record=each) for each in records], **options).text
+
+
 @given(st.lists(st.integers(1, 400), min_size=1, max_size=30), st.integers(512, 4000))
 def test_memory_keeps_to_its_budget_and_counts_what_it_leaves_out(sizes, budget):
     records = [
         record(f"r{n}" + "x" * (size % 90), "见" * size + ".") for n, size in enumerate(sizes)
     ]
-    text = render_memory(records, max_bytes=budget)
+    text = rendered(records, max_bytes=budget)
     assert len(text.encode()) <= budget
     missing = len(records) - text.count("见.\n")
     assert (f"\n{missing} more left out" in text) == (missing > 0)
 
 
 def test_feedback_comes_first_and_controls_are_shown():
-    text = render_memory([record("a", "x"), record("z", "\x1b[2J\u202e\r\n\tok", type="feedback")])
+    text = rendered([record("a", "x"), record("z", "\x1b[2J\u202e\r\n\tok", type="feedback")])
     assert text.index("\\x1b[2J\\u202e\n\tok") < text.index("## a")
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from coldsnap.adapters.inmemory import InMemoryMemory
 from coldsnap.consolidation import UndoConflict
+from coldsnap.journal.store import Journal
 from coldsnap.ports import BackendError
 from coldsnap.runtime import tasks as runtime_tasks
 from tests.consolidation.host import PlainMemory, record
@@ -32,7 +33,7 @@ def before_and_after_each_call(host, monkeypatch, hook):
 
         monkeypatch.setattr(port, name, watched)
 
-    for name in "put", "get", "find", "of_session", "unfinished":
+    for name in "write", "read":
         watch(host.reviews, name)
     watch(host.memory, "read")
     watch(host.memory, "commit")
@@ -74,7 +75,7 @@ async def test_a_cancellation_anywhere_loses_nothing(host, monkeypatch, anyio_ba
         if countdown > 0:
             break
         assert cancelled
-        assert await host.reviews.unfinished() == []
+        assert await host.unfinished() == []
         receipt = await host.review(name)
         assert await host.remembered(cwd) == {"committed": {"a": "1"}, "undone": {}}[receipt.state]
         assert len(host.model.requests) == point
@@ -105,16 +106,17 @@ async def test_a_hung_store_holds_a_cancelled_commit_only_for_the_grace(host, mo
 
 async def crash(host, monkeypatch, step, *, landed):
     """Leave the stores as a process would that died just before or after its swap."""
-    put = host.reviews.put
+    save = Journal.save
 
-    async def dying_put(review):
-        if review.unfinished:
-            await put(review)
-        if review.unfinished != landed:
-            raise OSError("power cut")
+    async def dying_save(journal, entry):
+        if entry.write:
+            await save(journal, entry)
+        if bool(entry.write) != landed:
+            raise BackendError("power cut")
+        return entry
 
     with monkeypatch.context() as patch:
-        patch.setattr(host.reviews, "put", dying_put)
+        patch.setattr(Journal, "save", dying_save)
         with pytest.raises(BackendError):
             await step
 

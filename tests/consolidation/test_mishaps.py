@@ -13,9 +13,10 @@ import pytest
 from coldsnap.adapters.openai import OpenAIModel
 from coldsnap.consolidation import ModelError, ModelRequest, ReviewFailed, StalePlan
 from coldsnap.consolidation.prompt import TOOL
+from coldsnap.ports import BackendError
 from coldsnap.runtime.clock import now
 from tests.consolidation.endpoint import HANG, Raw
-from tests.consolidation.host import obey
+from tests.consolidation.host import obey, record
 
 ALL = ("--all", "--idle", "0")
 REQUEST = ModelRequest(instructions="Review.", data='{"turns":[]}', tool=TOOL)
@@ -41,9 +42,9 @@ async def test_a_models_stray_cancellation_does_not_end_the_batch(host):
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_a_stores_stray_cancellation_is_a_failure_and_not_silence(host, monkeypatch):
     host.start("s", "set a=1;")
-    monkeypatch.setattr(host.reviews, "of_session", await_a_cancelled_future)
-    batch = await host.reviewer().review_all(idle=0)
-    assert [(each.reason, each.failed) for each in batch.skipped] == [("backend-error", True)]
+    monkeypatch.setattr(host.reviews, "read", await_a_cancelled_future)
+    with pytest.raises(BackendError, match="CancelledError"):
+        await host.reviewer().review_all(idle=0)
 
 
 @pytest.mark.anyio
@@ -71,14 +72,14 @@ async def test_a_spell_of_timeouts_condemns_a_session_only_for_a_day(host, monke
 
 @pytest.mark.parametrize("number", [errno.EACCES, errno.EIO])
 def test_a_review_out_of_reach_is_not_paid_for_again(site, endpoint, monkeypatch, number):
-    def refuse(path):
+    def refuse(path, **options):
         raise OSError(number, os.strerror(number), path)
 
     site.say("s", "set a=1;")
     site.consolidate("s")
     site.remembered(replace_with=[])
     site.say("t", "set b=2;")
-    monkeypatch.setattr("coldsnap.adapters.markdown.reviews.open_regular", refuse)
+    monkeypatch.setattr("coldsnap.adapters.markdown.reviews.SqliteJournal", refuse)
     outcome = site.consolidate("s")
     assert (outcome.status, len(endpoint.bodies), site.remembered()) == (1, 1, {})
     assert os.strerror(number) in outcome.err
@@ -92,8 +93,7 @@ def test_a_full_disk_leaves_a_hard_linked_file_as_it_was(site):
     site.run("memory", "--cwd", site.cwd, "--into", file)
     file.write_text(before := file.read_text() + "My own rules.\n" * 20)
     os.link(file, site.cwd / "CLAUDE.md")
-    site.say("s", f"set b={'long ' * 100};")
-    site.consolidate("s")
+    site.remembered(replace_with=[record("b", "long " * 100)])
 
     def little_room():
         resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) + 10, len(before) + 10))

@@ -11,7 +11,7 @@ from coldsnap.adapters.markdown import MarkdownMemory
 from coldsnap.consolidation import ModelError, ReviewFailed, StalePlan, Usage, workflow
 from coldsnap.pipeline import open_pipeline
 from coldsnap.ports import BackendError, workspace_for
-from tests.consolidation.host import WORKSPACE, obey, proposal, put, record
+from tests.consolidation.host import obey, proposal, put, record
 
 pytestmark = pytest.mark.anyio
 
@@ -126,7 +126,7 @@ async def test_new_revisions_spend_no_limit_and_pile_up_no_reviews(host):
         host.start(f"new{run}", "New.")
         await host.reviewer().review_all(idle=0, limit=1)
         assert len(host.model.requests) == 4 + run
-        assert len(await host.reviews.find(WORKSPACE.id, "a")) == 2
+        assert sum(each.header.id == "a" for each in await host.entries()) == 2
 
 
 async def test_a_session_that_moves_to_another_workspace_is_not_paid_for_again(host):

@@ -69,9 +69,9 @@ async def test_a_turn_that_was_reviewed_before_cannot_be_cited(host):
 async def test_a_proposal_is_redacted_before_anything_is_stored(host):
     host.start("s", "Hello.")
     host.model.script = [proposal(put("a", f"Use {SECRET}", TURN, description=SECRET))]
-    receipt = await host.review("s")
+    await host.review("s")
     assert await host.remembered() == {"a": "Use [REDACTED]"}
-    assert SECRET not in (await host.reviews.get(receipt.review_id)).document
+    assert SECRET not in repr(await host.entries())
 
 
 async def test_a_record_given_back_as_shown_is_no_change(host):

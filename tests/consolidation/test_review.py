@@ -14,7 +14,7 @@ from coldsnap.consolidation import (
     StalePlan,
     Usage,
 )
-from coldsnap.ports import BackendError, SessionRefused, WorkspaceUnavailable
+from coldsnap.ports import BackendError, SessionRefused
 from tests.consolidation.host import CWD, WORKSPACE, PlainMemory, obey, record
 
 pytestmark = pytest.mark.anyio
@@ -67,7 +67,7 @@ async def test_neither_the_model_nor_a_browser_sees_what_is_the_hosts(host):
     frozen = await host.pipeline.consolidator.prepare("session-77")
     reviewer = host.reviewer()
     values = [await reviewer.preview("session-77"), await reviewer.propose("session-77")]
-    values += [await reviewer.commit(values[-1]), await reviewer.memory_of(WORKSPACE.id)]
+    values += [await reviewer.commit(values[-1])]
     request = host.model.requests[0].model_dump_json()
     shown = "".join(value.model_dump_json() for value in values)
     for private in CWD, WORKSPACE.key, frozen.source_revision, frozen.generation.revision:
@@ -209,7 +209,7 @@ async def test_a_refusal_costs_nothing_and_leaves_no_receipt(host):
         await host.review("s")
     with pytest.raises(SessionRefused, match="not found"):
         await host.reviewer().propose("s", workspace_id="workspace:other")
-    assert (host.model.requests, await host.reviews.find(WORKSPACE.id)) == ([], [])
+    assert (host.model.requests, await host.entries()) == ([], [])
 
 
 async def test_a_failed_write_is_retried_from_the_stored_plan(host, monkeypatch):
@@ -232,7 +232,7 @@ async def test_a_failed_review_store_is_a_backend_error(host, monkeypatch):
 
     host.start("s", "set a=1;")
     plan = await host.reviewer().propose("s")
-    monkeypatch.setattr(host.reviews, "put", broken)
+    monkeypatch.setattr(host.reviews, "write", broken)
     with pytest.raises(BackendError, match="read-only"):
         await host.reviewer().commit(plan)
     assert await host.remembered() == {}
@@ -245,19 +245,8 @@ async def test_memory_names_its_origins_without_a_model(host):
     reviewer = Reviewer(
         pipeline=host.pipeline, memory=host.memory, model=None, reviews=host.reviews
     )
-    view = await reviewer.memory_of(WORKSPACE.id)
-    assert [each.review_id for each in view.records] == [receipt.review_id, None]
+    view = await reviewer.manager.read(WORKSPACE)
+    assert [each.entry_id for each in view.records] == [receipt.review_id, None]
     assert await reviewer.receipts(WORKSPACE.id) == (await reviewer.receipt(receipt.review_id),)
     with pytest.raises(ModelMissing):
         await reviewer.propose("s")
-
-
-async def test_a_workspace_without_reviews_is_found_through_its_sessions(host):
-    await host.write(record("a", "1"))
-    host.start("s")
-    assert len((await host.reviewer().memory_of(WORKSPACE.id)).records) == 1
-    with host.agents.running("s"):
-        view = await host.reviewer(sessions=host.sessions).memory_of(WORKSPACE.id)
-    assert (view.workspace_name, len(view.records)) == ("shop", 1)
-    with pytest.raises(WorkspaceUnavailable):
-        await host.reviewer().memory_of("workspace:unknown")

@@ -49,11 +49,11 @@ class Reviews(InMemoryReviews):
     writes = 0
     error = None
 
-    async def put(self, review):
+    async def write(self, work):
         if self.error:
             raise self.error
         self.writes += 1
-        await super().put(review)
+        return await super().write(work)
 
     def lock(self, name):
         self.writes += 1
@@ -195,7 +195,7 @@ async def test_a_sweep_with_nothing_to_do_lists_once_and_touches_nothing(clock, 
     host.sessions.inspected.clear()
     async with open_service(host.reviewer(), idle=0):
         await anyio.sleep(HOUR)
-    assert host.sessions.inspected == {"damaged": 1, "failing": 1, "consent": 1}
+    assert host.sessions.inspected == {"damaged": 1, "failing": 1, "consent": 1, "empty": 1}
     assert len(host.model.requests) == before[2]
 
 
@@ -335,7 +335,7 @@ async def test_a_commit_that_was_cut_off_is_finished_though_its_session_is_gone(
     host.sessions.delete("s1")
     async with open_service(host.reviewer(), on_receipt=collect):
         await anyio.sleep(5 * MINUTE)
-    assert (receipts, await host.reviews.unfinished()) == (["committed"], [])
+    assert (receipts, await host.unfinished()) == (["committed"], [])
 
 
 async def test_the_budget_is_shared_survives_a_restart_and_renews_at_midnight(clock, host):
@@ -402,11 +402,7 @@ async def test_a_request_that_is_cut_off_counts(clock, host):
         assert (service.status().paused, len(host.model.requests)) == ("daily-budget", 1)
 
 
-@pytest.mark.parametrize("can_try_a_lock", [True, False])
-async def test_replicas_share_the_work_and_void_no_plan(clock, host, can_try_a_lock):
-    if not can_try_a_lock:
-        released = ("put", "get", "find", "unfinished", "latest_receipts", "lock")
-        host.reviews = SimpleNamespace(**{name: getattr(host.reviews, name) for name in released})
+async def test_replicas_share_the_work_and_void_no_plan(clock, host):
     for n in range(12):
         host.start(f"s{n}", f"set shared={n}; set own{n}=1;", cwd=f"/srv/{n % 3}")
     options = {"idle": 0, "concurrency": 1}

@@ -21,15 +21,13 @@ CALLS = [
     "memory.read",
     "memory.commit_once",
     "memory.landed",
-    "reviews.put",
-    "reviews.get",
-    "reviews.find",
-    "reviews.unfinished",
+    "reviews.write",
+    "reviews.read",
     "reviews.latest_receipts",
     "model.complete",
 ]
 # These give nothing, or yes or no, so no answer of theirs can be told to be nonsense.
-NO_ANSWER = ("put", "commit_once", "landed")
+NO_ANSWER = ("write", "commit_once", "landed")
 # The first is what a port raises when a future that it awaited is cancelled.
 FAULTS = [asyncio.CancelledError(), ExceptionGroup("of its own tasks", [OSError()]), None]
 

@@ -18,7 +18,7 @@ from coldsnap.adapters.inmemory import InMemoryMemory, InMemoryReviews
 from coldsnap.consolidation import ModelError, ModelReply, ReviewFailed, StalePlan, UndoConflict
 from coldsnap.pipeline import open_pipeline
 from coldsnap.ports import BackendError, SessionRefused
-from tests.consolidation.host import WORKSPACE, Host, delete, proposal, put, record
+from tests.consolidation.host import Host, delete, proposal, put, record
 
 SEEDS = range(int(os.environ.get("COLDSNAP_TEST_SEEDS", 4)))
 STEPS = 70
@@ -42,11 +42,11 @@ class Fragile(InMemoryReviews):
 
     puts_left = float("inf")
 
-    async def put(self, review):
+    async def write(self, work):
         self.puts_left -= 1
         if self.puts_left < 0:
             raise OSError("power cut")
-        await super().put(review)
+        return await super().write(work)
 
 
 class World:
@@ -128,9 +128,11 @@ class World:
             receipt = self.receipts.pop(self.random.randrange(len(self.receipts)))
             with suppress(UndoConflict):
                 await self.reviewer().undo(receipt.review_id)
+                # It gives way to any turn that is later than those that the review rested on.
+                [dates] = (e.dates for e in await self.host.entries() if e.id == receipt.review_id)
                 for change in receipt.changes:
                     value = change.before and change.before.content.strip()
-                    self.person[change.name].append((next(self.ticks), value))
+                    self.person[change.name].append((dates[change.name] + 0.5, value))
 
     async def propose(self, session_id=None):
         with suppress(ReviewFailed, SessionRefused):
@@ -217,5 +219,5 @@ async def test_the_newest_statement_wins_and_nothing_is_lost_or_bought_twice(see
     assert world.faults == []
     assert world.sent == set(world.said)
     assert await world.look() == world.newest()
-    assert await host.reviews.unfinished() == []
-    assert not any("filler" in each.document for each in await host.reviews.find(WORKSPACE.id))
+    assert await host.unfinished() == []
+    assert not any("filler" in repr(each) for each in await host.entries())

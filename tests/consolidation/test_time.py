@@ -73,7 +73,7 @@ async def test_a_batch_goes_by_the_dates_of_the_unreviewed_turns(host):
 @pytest.mark.parametrize("unreviewed", [[], ["Thanks."]])
 async def test_a_removed_record_comes_back_only_if_the_user_says_it_again(host, how, unreviewed):
     host.start("s", "set a=1;", at=MARCH)
-    host.start("older", "set a=2; set renamed=1;", at=APRIL)
+    host.start("older", "set a=2;" * (how == "by hand") + "set renamed=1;", at=APRIL)
     reviewer, receipt = host.reviewer(), await host.review("s")
     await (reviewer.undo(receipt.review_id) if how == "undo" else host.write())
     host.say("s", *unreviewed, at=later())
@@ -104,8 +104,8 @@ async def test_a_hand_written_file_is_as_new_as_its_last_save(host, tmp_path):
         host.start(name, f"set tool={name};", at=at)
         await host.review(name)
         assert await host.remembered() == {"tool": kept}
-    [remembered] = (await host.reviewer().memory_of(WORKSPACE.id)).records
-    assert remembered.date == "2025-04-01T00:00:00Z"
+    [remembered] = (await host.reviewer().manager.read(WORKSPACE)).records
+    assert remembered.date == APRIL
 
 
 async def test_a_change_to_an_unreadable_record_waits_for_its_repair(host, tmp_path):

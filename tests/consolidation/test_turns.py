@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from coldsnap import ToolUse, Turn
 from coldsnap.adapters.openai import OpenAIModel
-from coldsnap.consolidation import ModelError, ReviewFailed, pending
+from coldsnap.consolidation import ModelError, ReviewFailed, novelty
 from coldsnap.consolidation.packing import MIN_REQUEST_BYTES, Packer, length, piece
 from coldsnap.ports.turns import turn_events
 from tests.consolidation.host import obey, proposal, put, record
@@ -157,13 +157,13 @@ class TestParts:
         self, host, monkeypatch
     ):
         host.start("s", *["hello"] * 200)
-        project, ended = pending.read_turns, []
+        project, ended = novelty.read_turns, []
 
         def project_once_cancelled(frozen):
             anyio.from_thread.run_sync(scope.cancel)  # Raises unless this is a worker thread.
             ended.append(project(frozen))
 
-        monkeypatch.setattr(pending, "read_turns", project_once_cancelled)
+        monkeypatch.setattr(novelty, "read_turns", project_once_cancelled)
         with anyio.CancelScope() as scope:
             await host.review("s")
         assert (scope.cancelled_caught, ended) == (True, [])

@@ -18,15 +18,6 @@ class PlainMemory:
         self.resolve, self.read, self.commit = full.resolve, full.read, full.commit
 
 
-class PlainReviews:
-    """Only the methods that every review store has."""
-
-    def __init__(self):
-        full = InMemoryReviews()
-        for name in "put", "get", "find", "unfinished", "latest_receipts", "lock":
-            setattr(self, name, getattr(full, name))
-
-
 @pytest.fixture
 def anyio_backend():
     return "asyncio"
@@ -54,7 +45,7 @@ async def host(kind, by, tmp_path, request, monkeypatch):
         elif kind == "in-memory":
             memory, reviews = InMemoryMemory(), InMemoryReviews()
         elif kind == "plain":
-            memory, reviews = PlainMemory(), PlainReviews()
+            memory, reviews = PlainMemory(), InMemoryReviews()
         else:
             url = f"sqlite:///{root}/memory.db"
             if kind == "postgresql":

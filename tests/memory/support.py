@@ -31,7 +31,7 @@ async def traces(host, *cwds):
     found = [path for path in files if SECRET.encode() in path.read_bytes() + bytes(path)]
     for cwd in cwds or (CWD, NEW):
         workspace = await host.memory.store.resolve(cwd)
-        stored = [*await host.reviews.find(workspace.id), await host.memory.read(workspace)]
+        stored = [*await host.entries(workspace), await host.memory.read(workspace)]
         found += [each for each in stored if SECRET in repr(each)]
     return found
 
@@ -60,7 +60,7 @@ def power_cut(host, *, after):
 
         return call
 
-    writes = "put", "compact", "scrub", "commit", "commit_once", "commit_files"
+    writes = "write", "compact", "scrub", "commit", "commit_once", "commit_files"
     with pytest.MonkeyPatch.context() as patch:
         for port in host.reviews, host.memory, host.memory.store:
             for name in writes:

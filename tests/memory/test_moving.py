@@ -3,7 +3,7 @@
 import pytest
 
 from coldsnap.memory import NothingToMove
-from coldsnap.ports import BackendError, workspace_for
+from coldsnap.ports import workspace_for
 from tests.consolidation.host import CWD, WORKSPACE, record
 from tests.memory.support import NEW, every_store
 
@@ -56,13 +56,6 @@ async def test_dates_and_removals_move_too(host):
     assert (await host.manager.get(moved.new, "db")).date == before.records[1].date
     assert (await host.review("older")).held_back == ("ci", "db")
     assert await host.remembered(NEW) == {"by-hand": "Mine", "db": "Postgres", "os": "BSD"}
-
-
-@pytest.mark.parametrize("kind", ["plain"])
-async def test_stores_that_cannot_list_say_so(host):
-    for call in host.manager.workspaces, host.manager.sessions, host.manager.entry_ids:
-        with pytest.raises(BackendError, match="cannot list"):
-            await call()
 
 
 async def test_the_same_records_can_go_back_and_forth(host):

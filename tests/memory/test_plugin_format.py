@@ -17,7 +17,7 @@ NOTES = ["Rule: tabs", "memory", "007", "- a # b", "---\nname: x\n---", "部署\
 
 def as_the_plugin_reads(root):
     """The number of records in each folder. Asserts the rules of its format."""
-    assert {path.name for path in root.iterdir()} == {"workspaces", "coldsnap"}
+    assert {path.name for path in root.iterdir()} == {"workspaces", "coldsnap", "journal.stamp"}
     found = {}
     for folder in (root / "workspaces").iterdir():
         assert re.fullmatch(NAME + "-[0-9a-f]{16}", folder.name)

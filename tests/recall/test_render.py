@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from coldsnap.memory.render import names_in, render
-from coldsnap.memory.search import Hit
+from coldsnap.memory.results import Hit
 from tests.consolidation.host import record
 
 

@@ -58,9 +58,7 @@ class Host:
     def __init__(self, connection, pipeline, memory):
         self.connection, self.pipeline, self.memory = connection, pipeline, memory
         self.model = ObedientModel()
-        self.reviewer = Reviewer(
-            pipeline, memory, self.model, connection.reviews, sessions=connection.sessions
-        )
+        self.reviewer = Reviewer(pipeline, memory, self.model, connection.reviews)
 
     async def review(self, session_id, **options):
         return await self.reviewer.commit(await self.reviewer.propose(session_id, **options))

@@ -278,13 +278,17 @@ async def settle_doubt(story):
     await story.reviewer.propose(story.name)
 
 
-async def repo(story):
-    git = ["git", "-c", "user.name=coldsnap", "-c", "user.email=", "-C", story.cwd]
-    Path(story.cwd, "src").mkdir(parents=True)
+def make_repository(main):
+    git = ["git", "-c", "user.name=coldsnap", "-c", "user.email=", "-C", main]
+    Path(main, "src").mkdir(parents=True)
     subprocess.run([*git, "init", "-q"], check=True)
     subprocess.run([*git, "commit", "-q", "--allow-empty", "-m", "Begin"], check=True)
     for worktree in "+fix", "+unused":
-        subprocess.run([*git, "worktree", "add", "-q", story.cwd + worktree], check=True)
+        subprocess.run([*git, "worktree", "add", "-q", main + worktree], check=True)
+
+
+async def repo(story):
+    make_repository(story.cwd)
     await story.review("set subfolder=1;", cwd="/src")
     await story.review("set worktree=1;", session="+fix", cwd="+fix")
 

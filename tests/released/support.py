@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from coldsnap.consolidation import ModelError, ModelReply, Usage
+from coldsnap.memory import MemoryManager
 
 DATA = Path(__file__).parent / "data"
 
@@ -69,6 +70,21 @@ class ObedientModel:
         return ModelReply(arguments=json.dumps(proposal), usage=usage)
 
 
+async def memory_of(reviewer, workspace):
+    """In the form that 0.1 gave it."""
+    found = (await MemoryManager(reviewer.memory, reviewer.reviews).read(workspace)).records
+    records = [
+        {
+            "record": wire(each.record),
+            "reviewId": each.entry_id,
+            "sessionId": each.session_id,
+            "evidence": list(map(wire, each.evidence)),
+        }
+        for each in found
+    ]
+    return {"workspaceId": workspace.id, "workspaceName": workspace.name, "records": records}
+
+
 async def contents(connection, reviewer):
     """All that a store holds, as JSON. Writes nothing."""
     sessions, workspaces = {}, {}
@@ -80,7 +96,7 @@ async def contents(connection, reviewer):
             receipts = await reviewer.receipts(workspace.id)
             workspaces[header.cwd] = {
                 "workspace": wire(workspace),
-                "memory": wire(await reviewer.memory_of(workspace.id)),
+                "memory": await memory_of(reviewer, workspace),
                 "receipts": [wire(receipt) for receipt in receipts],
             }
     return {"sessions": sessions, "workspaces": workspaces}

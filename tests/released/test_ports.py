@@ -1,15 +1,12 @@
 """A Host's own ports, with the released methods and no others."""
 
 from collections import defaultdict
-from contextlib import asynccontextmanager
 
-import anyio
 import pytest
 
 from coldsnap import (
     Generation,
     Inspection,
-    ReceiptSummary,
     SessionHeader,
     Snapshot,
     TargetConflict,
@@ -17,10 +14,9 @@ from coldsnap import (
     turn_events,
     workspace_for,
 )
-from coldsnap.consolidation import Reviewer, StoredReview
-from tests.released.support import ObedientModel, recorded
-
-REVIEW_FIELDS = set(recorded("surface")["coldsnap.consolidation"]["StoredReview"]["fields"])
+from coldsnap.adapters.inmemory import InMemoryReviews
+from coldsnap.consolidation import Reviewer
+from tests.released.support import ObedientModel
 
 
 class Sessions:
@@ -73,49 +69,11 @@ class MemoryWithLedger(Memory):
         return (workspace.key, token) in self._tokens
 
 
-class Reviews:
-    """Like a table, it has a column for each released field and drops any other."""
-
-    def __init__(self):
-        self._rows = {}
-        self._locks = defaultdict(anyio.Lock)
-
-    async def put(self, review):
-        self._rows[review.review_id] = StoredReview(**review.model_dump(include=REVIEW_FIELDS))
-
-    async def get(self, review_id):
-        return self._rows.get(review_id)
-
-    async def find(self, workspace_id, session_id=None):
-        rows = (row for row in self._rows.values() if row.workspace_id == workspace_id)
-        return [row for row in rows if session_id in (None, row.session_id)]
-
-    async def unfinished(self):
-        return [row for row in self._rows.values() if row.unfinished]
-
-    async def latest_receipts(self, revisions):
-        def current(row):
-            return row.source_revision == revisions[row.session_id]
-
-        rows = (row for row in self._rows.values() if row.state and row.session_id in revisions)
-        return {
-            row.session_id: ReceiptSummary(
-                review_id=row.review_id, state=row.state, attempt=row.attempt, current=current(row)
-            )
-            for row in sorted(rows, key=lambda row: (current(row), row.updated_at))
-        }
-
-    @asynccontextmanager
-    async def lock(self, name):
-        async with self._locks[name]:
-            yield
-
-
 @pytest.mark.anyio
 @pytest.mark.parametrize("anyio_backend", ["trio", "asyncio"])
 @pytest.mark.parametrize("kind", [Memory, MemoryWithLedger])
 async def test_review_and_undo(kind, anyio_backend):
-    sessions, memory, reviews, model = Sessions(), kind(), Reviews(), ObedientModel()
+    sessions, memory, reviews, model = Sessions(), kind(), InMemoryReviews(), ObedientModel()
 
     async def remembered():
         return [each.name for each in (await memory.read(workspace_for("/srv/shop"))).records]

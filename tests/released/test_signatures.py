@@ -1,12 +1,28 @@
 """Each released name takes and gives what it did. Additions are fine."""
 
+from functools import reduce
+
 import pytest
 
 from tests.released import surface
 from tests.released.support import differences, recorded
 
 # Each is named in the changelog, with the step to take.
-REMOVED = ["DshHome.diagnose"]
+REMOVED = [
+    "DshHome.members.diagnose",
+    "Remembered",
+    *(
+        f"{store}.members.{method}"
+        for store in ("InMemoryReviews", "MarkdownReviews", "ReviewStore")
+        for method in ("find", "get", "put", "unfinished")
+    ),
+    "ReviewStore.required",
+    "Reviewer.members.memory_of",
+    "Reviewer.parameters.sessions",
+    "StoredReview",
+    "WorkspaceMemory",
+    "render_memory",
+]
 
 
 def may_grow(description):
@@ -33,9 +49,7 @@ def new_demands(released, present, where, *, protocol=False):
 @pytest.mark.parametrize("module", surface.MODULES)
 def test_nothing_is_removed_or_changed(module):
     released, present = recorded("surface")[module], surface.describe(module)
-    for name, member in (each.split(".") for each in REMOVED):
-        if name in released:
-            del released[name]["members"][member]
-            assert member not in present[name]["members"]
+    for *above, last in (each.split(".") for each in REMOVED):
+        reduce(lambda found, key: found.get(key, {}), above, released).pop(last, None)
     assert differences(may_grow(released), may_grow(present), module) == []
     assert [line for n in released for line in new_demands(released[n], present[n], n)] == []

@@ -15,7 +15,6 @@ from coldsnap.ports import (
     WorkspaceUnavailable,
     workspace_for,
 )
-from coldsnap.ports.reviews import StoredReview
 from tests.sql.databases import CWD, until, write
 
 pytestmark = pytest.mark.anyio
@@ -116,19 +115,6 @@ async def test_any_source_pairs_with_any_memory(store, database, tmp_path):
             frozen = await pipeline.consolidator.prepare("s1")
             found.append([each.content for each in frozen.generation.records])
     assert found == [["Its own.\n"], ["Another's.\n"], []]
-
-
-async def test_a_damaged_review_is_passed_over(store, database):
-    fields = {"session_id": "s\0\ud800", "source_revision": "r", "workspace_id": SHOP.id}
-    fields |= {"state": "committed", "attempt": 1, "unfinished": True, "document": "{}"}
-    await store.reviews.put(StoredReview(review_id="a", updated_at=2, completed_at=2, **fields))
-    database.sql("UPDATE coldsnap_reviews SET head = ?", b"[")
-    whole = StoredReview(review_id="b", updated_at=1, completed_at=1, **fields)
-    await store.reviews.put(whole)
-    assert await store.reviews.get("a") is None
-    assert await store.reviews.unfinished() == [whole]
-    [summary] = (await store.reviews.latest_receipts({whole.session_id: "r"})).values()
-    assert summary.review_id == "b"
 
 
 async def test_waiting_for_a_review_lock_uses_up_no_connection(database):

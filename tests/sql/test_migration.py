@@ -13,6 +13,8 @@ from tests.sql.hosts import TRIAL_STEP, heard, host, start_together
 
 pytestmark = pytest.mark.anyio
 
+CURRENT = len(schema.MIGRATIONS)
+
 
 @pytest.fixture
 def anyio_backend():
@@ -41,7 +43,7 @@ async def test_hosts_that_start_at_once_upgrade_once(store, database, release):
         processes = [stack.enter_context(host("upgrade", database.url)) for _ in range(3)]
         await start_together(processes)
         assert [await heard(process) for process in processes] == ["opened"] * 3
-    assert versions(database) == [(2,)]
+    assert versions(database) == [(CURRENT + 1,)]
     with pytest.raises(UnsupportedFormat, match="newer coldsnap"):
         await write(store)
     release(TRIAL_STEP)
@@ -56,7 +58,7 @@ async def test_a_host_that_dies_half_way_leaves_the_old_version(store, database,
     assert await start(database.url) == ["hello"]
     release(TRIAL_STEP)
     assert await start(database.url) == ["hello"]
-    assert versions(database) == [(2,)]
+    assert versions(database) == [(CURRENT + 1,)]
 
 
 async def test_a_step_that_fails_takes_the_earlier_ones_back(store, database, release):
@@ -64,16 +66,19 @@ async def test_a_step_that_fails_takes_the_earlier_ones_back(store, database, re
     release(TRIAL_STEP, "DROP TABLE absent")
     with pytest.raises(BackendError, match="absent"):
         await start(database.url)
-    assert versions(database) == [(1,)]
+    assert versions(database) == [(CURRENT,)]
     release(TRIAL_STEP)
     assert await start(database.url) == ["hello"]
 
 
-async def test_a_reader_upgrades_nothing(store, database, release):
+async def test_a_reader_upgrades_nothing(store, database, release, monkeypatch):
+    await write(store)
     release(TRIAL_STEP)
+    assert await start(database.url, create=False) == ["hello"]
+    monkeypatch.setattr(schema, "OLDEST_USABLE", CURRENT + 1)
     with pytest.raises(UnsupportedFormat, match="to upgrade it"):
         await start(database.url, create=False)
-    assert versions(database) == [(1,)]
+    assert versions(database) == [(CURRENT,)]
 
 
 async def test_a_role_that_may_only_read_is_told_who_can_upgrade(pg, release):

@@ -133,15 +133,15 @@ async def test_stores_that_open_at_once_make_one_schema(database):
     async with anyio.create_task_group() as tasks:
         for number in range(8):
             tasks.start_soon(start, number)
-    assert database.sql("SELECT version FROM coldsnap_schema") == [(1,)]
+    assert database.sql("SELECT version FROM coldsnap_schema") == [(2,)]
     assert database.sql("SELECT count(*) FROM coldsnap_sessions") == [(8,)]
 
 
 async def test_a_newer_schema_is_refused_also_by_a_store_that_is_open(store, database):
-    database.sql("UPDATE coldsnap_schema SET version = 2")
+    database.sql("UPDATE coldsnap_schema SET version = 3")
     for create in (True, False):
         error = await failure_of(database.url, UnsupportedFormat, create=create)
-        assert "schema version 2" in str(error)
+        assert "schema version 3" in str(error)
     with pytest.raises(UnsupportedFormat):
         await write(store)
 

@@ -112,7 +112,7 @@ class Client:
 @dataclass
 class Site(Host):
     def app(self, **options):
-        reviewer = self.reviewer(sessions=self.sessions)
+        reviewer = self.reviewer()
         return create_app(self.pipeline, **{"authorize": by_cookie, "reviewer": reviewer} | options)
 
     def client(self, user="owner", **options):
@@ -167,8 +167,9 @@ class Gate:
         original = getattr(port, method)
 
         async def watched(*arguments):
-            await original(*arguments)
+            result = await original(*arguments)
             self.left.set()
+            return result
 
         setattr(port, method, watched)
         return self

@@ -38,7 +38,7 @@ def raising(error):
 @pytest.mark.parametrize("error", [OSError(LOCATION), HostsOwn(LOCATION)])
 async def test_a_failed_store_is_a_code_and_its_words_go_to_the_log(site, error, caplog):
     site.sessions.list_snapshots = site.sessions.snapshots_of = raising(error)
-    site.reviews.get = site.reviews.find = raising(error)
+    site.reviews.read = raising(error)
     for route in ROUTES[1:6]:
         reply = await site.client().ask(*route)
         assert refusal(reply) == (503, "backend-error")

@@ -214,7 +214,7 @@ async def test_a_change_made_while_the_model_answers_outlasts_the_approval(site,
         asked = partial(client.change, verb, name="tabs", **fields)
         assert (await (undo(client, review_id) if verb == "undo" else asked())).status_code == 200
 
-    written = Gate().after(site.reviews, "put")
+    written = Gate().after(site.reviews, "write")
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(propose)
         await gate.reached.wait()

@@ -127,7 +127,7 @@ def test_cancel_stops_the_model(page, expect, host):
     button(page, "Review").click()
     expect(page.get_by_text("0 of 1 turn done")).to_be_visible()
     host.do(gate.reached.wait)
-    stored = host.do(Gate).after(host.reviews, "put")
+    stored = host.do(Gate).after(host.reviews, "write")
     button(page, "Cancel").click()
     expect(page.get_by_role("dialog")).to_be_hidden()
     host.do(gate.left.wait)

@@ -191,7 +191,7 @@ def test_a_text_that_is_saved_after_esc_is_no_longer_a_draft(page, expect, dialo
     visit(page, host, view="#memory")
     button(page, "Add a record").click()
     dialog.get_by_label("Text").fill("Be brief.")
-    gate = host.do(Gate).before(host.reviews, "put")
+    gate = host.do(Gate).before(host.reviews, "write")
     button(dialog, "Save").click()
     host.do(gate.reached.wait)
     page.keyboard.press("Escape")

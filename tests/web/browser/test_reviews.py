@@ -142,7 +142,7 @@ def test_leaving_the_dialog_loses_no_refusal(page, expect, dialog, host, way_out
         review(page, "s1")
         expect(button(dialog, "Approve")).to_be_visible()
         host.do(host.say, "s1", "More.")
-        gate = host.do(Gate).before(host.reviews, "get")
+        gate = host.do(Gate).before(host.reviews, "read")
         button(dialog, "Approve").click()
         if answered_first:
             host.do(gate.opened.set)

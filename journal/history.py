@@ -1,0 +1,254 @@
+"""What a Workspace's entries add up to for each record: its date, its origin, who may change it.
+
+Three rules hold whatever a model says:
+
+1. A change that rests only on turns older than a record neither replaces nor deletes it.
+2. A record that a person removed comes back only from a turn later than the removal.
+3. What was undone gives way only to a turn later than those that it rested on. The same text comes
+   back only from a turn later than the decision.
+
+The sums are stored beside the entries, so that nobody has to read those. No I/O here.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, Self
+
+import msgspec
+from msgspec.structs import replace
+
+from coldsnap.journal.changes import Change, inverted
+from coldsnap.journal.entry import Entry, Sighting
+from coldsnap.journal.kinds import Forgetting
+from coldsnap.journal.marks import digest
+from coldsnap.journal.review import Review
+from coldsnap.journal.states import Phase
+from coldsnap.ports.memory import MemoryRecord
+from coldsnap.runtime.clock import now
+
+# How far the clocks of two machines may honestly differ.
+_SKEW_MS = 24 * 3600 * 1000
+
+
+class Support(NamedTuple):
+    """The turns that a change cites: the newest, and the newest in which the user spoke."""
+
+    time: int | None
+    spoken: bool = True
+    spoken_time: int | None = None
+
+
+class Moment(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """When something was last said or done, by clocks that may be wrong.
+
+    One that was far ahead must not make a record immune for that long. So the last few times are
+    kept, and those in the future count only against a turn that is in the future too.
+    """
+
+    claimed: int | None = None
+    times: tuple[int, ...] = ()
+
+    @property
+    def trusted(self) -> int | None:
+        limit = now() + _SKEW_MS
+        return max((time for time in self.times if time <= limit), default=None)
+
+    def again(self, time: int | None, *, known_at: int) -> "Moment":
+        if time is None:
+            return self
+        times, limit = sorted({*self.times, min(time, known_at + _SKEW_MS)}), now() + _SKEW_MS
+        past, future = [t for t in times if t <= limit], [t for t in times if t > limit]
+        return Moment(max(time, self.claimed or time), (*past[-2:], *future[-1:]))
+
+    def is_after(self, time: int | None) -> bool:
+        if time is None:
+            return False
+        own = self.claimed if time > now() + _SKEW_MS else self.trusted
+        return own is not None and time < own
+
+
+class RecordState(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """All that is known of one name. `record` and `content` are digests of its last version.
+
+    `entry_id` wrote that version, if an entry did and still stands. `refused` is the date of the
+    turns behind the last change to it that a person took back.
+    """
+
+    workspace_id: str
+    name: str
+    present: bool = False
+    record: str = ""
+    content: str = ""
+    description: str = ""
+    written_at: int = 0
+    entry_id: str | None = None
+    session_id: str | None = None
+    evidence: tuple[tuple[int, int], ...] = ()
+    said: Moment = Moment()
+    refused: Moment = Moment()
+
+
+class Removal(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """When a person took away, or erased, the name or the content with this digest."""
+
+    workspace_id: str
+    digest: str
+    removed: Moment = Moment()
+    forgotten: Moment = Moment()
+
+
+def fingerprint(record: MemoryRecord) -> str:
+    """Without the name, which a move may change."""
+    return digest(f"{record.type} {record.description}\n{record.content}")
+
+
+def sighting_of(record: MemoryRecord | None, time: int | None) -> Sighting:
+    if record is None:
+        return Sighting(time)
+    return Sighting(time, fingerprint(record), digest(record.content), record.description)
+
+
+def digests_in(changes: Iterable[Change]) -> set[str]:
+    """Those under which a `Removal` could bear on the changes."""
+    versions = (each for change in changes for each in (change.before, change.after) if each)
+    return {digest(text) for each in versions for text in (each.name, each.content)}
+
+
+def has_effect(entry: Entry) -> bool:
+    return entry.settled_at is not None and entry.phase is not Phase.IN_DOUBT
+
+
+class History:
+    """Of some names or of all. It knows only the states and removals that it was given."""
+
+    def __init__(self, workspace_id: str) -> None:
+        self.workspace_id = workspace_id
+        self.states: dict[str, RecordState] = {}
+        self.removals: dict[str, Removal] = {}
+
+    @classmethod
+    def replayed(
+        cls, workspace_id: str, entries: Iterable[Entry], forgettings: Iterable[Forgetting]
+    ) -> Self:
+        history, effective = cls(workspace_id), list(filter(has_effect, entries))
+        steps = [(each.position, False, each) for each in effective]
+        steps += [(e.undo_position, True, e) for e in effective if e.phase is Phase.UNDONE]
+        for _, undoing, entry in sorted(steps, key=lambda step: step[:2]):
+            (history._undo if undoing else history.apply)(entry)
+        for forgetting in forgettings:
+            for removal in map(history._removal, forgetting.erased):
+                moment = removal.forgotten.again(forgetting.time, known_at=forgetting.time)
+                history.removals[removal.digest] = replace(removal, forgotten=moment)
+        return history
+
+    def include(self, other: "History") -> None:
+        """Learn of more names. What is known here already stays."""
+        self.states = other.states | self.states
+        self.removals = other.removals | self.removals
+
+    def apply(self, entry: Entry) -> None:
+        """Take in the newest entry."""
+        assert entry.settled_at is not None
+        at, review = entry.settled_at, entry if isinstance(entry, Review) else None
+        dates = dict(entry.dates)
+        for change in entry.changes:
+            name, seen = change.name, sighting_of(change.after, dates.get(change.name, at))
+            self._write(name, seen, by_person=review is None)
+            if change.before and not review:
+                self._take_away(change.before.content, seen.time, unless=change.after)
+            self._update(
+                name,
+                written_at=at,
+                entry_id=entry.id,
+                session_id=review and review.header.id,
+                evidence=tuple((each.from_seq, each.to_seq) for each in change.evidence),
+            )
+            if not review and (change.after or entry.phase is Phase.UNDONE):
+                dates.setdefault(name, at)
+        undone = {c.name for c in entry.changes} if entry.phase is Phase.UNDONE else ()
+        for name, time in dates.items():
+            if name in undone:
+                self._update(name, refused=self._state(name).refused.again(time, known_at=at))
+            else:
+                self._update(name, said=self._state(name).said.again(time, known_at=at))
+        self.see(entry.seen)
+
+    def _undo(self, entry: Entry) -> None:
+        at = max(entry.completed_at or 0, entry.settled_at or 0)
+        for change in inverted(entry.changes):
+            self._write(change.name, sighting_of(change.after, at), by_person=False)
+            self._update(change.name, written_at=at)
+            if change.before:
+                self._take_away(change.before.content, at, unless=change.after)
+
+    def unexplained(self, records: Iterable[MemoryRecord]) -> set[str]:
+        """The names of the records that are not as the journal has them, or are gone."""
+        known = {(name, state.record) for name, state in self.states.items() if state.present}
+        return {name for name, _ in known ^ {(each.name, fingerprint(each)) for each in records}}
+
+    def see(self, sightings: Mapping[str, Sighting]) -> None:
+        """Take in a person's edits. Each is at least as new as the write that it followed."""
+        for name, seen in sightings.items():
+            state = self._state(name)
+            time = max(seen.time or 0, state.written_at) or None
+            if state.present and state.content != seen.content:
+                self._remove(state.content, time)
+            self._write(name, Sighting(time, seen.record, seen.content, seen.description), True)
+            if seen.record not in (None, state.record):  # A text that is put back keeps its date.
+                self._update(name, said=state.said.again(time, known_at=time or 0))
+
+    def time_of(self, name: str) -> int | None:
+        """That of the newest turn that the record rests on, or of a person's edit."""
+        return self._state(name).said.trusted
+
+    def forbids(self, change: Change, support: Support, *, redo: bool = False) -> bool:
+        """With `redo`, a person has asked for these very turns, whatever they took away before."""
+        state = self._state(change.name)
+        if state.said.is_after(support.time):
+            return True
+        if change.after == change.before:
+            return False
+        if not redo and support.time is not None and state.refused.is_after(support.time - 1):
+            return True
+        removals = self._removals_against(change)
+        moments = [each.forgotten for each in removals]
+        moments += [] if redo else [each.removed for each in removals]
+        return any(
+            each.claimed is not None and (not support.spoken or each.is_after(support.spoken_time))
+            for each in moments
+        )
+
+    def is_forgotten(self, change: Change) -> bool:
+        """Whether it holds a name or a content that was erased, and so must not be stored."""
+        return any(each.forgotten.claimed is not None for each in self._removals_against(change))
+
+    def _removals_against(self, change: Change) -> list[Removal]:
+        texts = (change.name, change.after.content) if change.after else ()
+        return [self._removal(digest(text)) for text in texts]
+
+    def _state(self, name: str) -> RecordState:
+        return self.states.get(name) or RecordState(self.workspace_id, name)
+
+    def _removal(self, key: str) -> Removal:
+        return self.removals.get(key) or Removal(self.workspace_id, key)
+
+    def _update(self, name: str, **fields: object) -> None:
+        self.states[name] = replace(self._state(name), **fields)
+
+    def _write(self, name: str, new: Sighting, by_person: bool) -> None:
+        self._update(name, present=bool(new.record), entry_id=None, session_id=None, evidence=())
+        if new.record:
+            self._update(name, record=new.record, content=new.content, description=new.description)
+            for key in self.removals.keys() & {digest(name), new.content}:
+                self.removals[key] = replace(self.removals[key], removed=Moment())
+        elif by_person:
+            self._remove(digest(name), new.time)
+
+    def _take_away(self, content: str, time: int | None, *, unless: MemoryRecord | None) -> None:
+        """By content too, so that a model cannot bring it back under another name."""
+        if not (unless and unless.content == content):
+            self._remove(digest(content), time)
+
+    def _remove(self, key: str, time: int | None) -> None:
+        removal = self._removal(key)
+        moment = removal.removed.again(time or 0, known_at=time or 0)
+        self.removals[key] = replace(removal, removed=moment)
