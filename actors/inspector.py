@@ -1,7 +1,7 @@
 """The inspector: reads a whole log, and takes it out of the Host's reach."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import anyio.lowlevel
 
@@ -11,23 +11,16 @@ from coldsnap.ports import (
     EventLog,
     Inspection,
     Limits,
-    SessionHeader,
     SessionPersistence,
 )
 from coldsnap.ports.events import bounded_event_json
 from coldsnap.ports.limits import limit_exceeded
+from coldsnap.ports.sessions import Inspected
 from coldsnap.runtime.guard import PortGuard, expect
 
 # About a millisecond of cloning between two checkpoints.
 _SLICE_EVENTS = 128
 _SLICE_BYTES = 128 << 10
-
-
-class Inspected(NamedTuple):
-    header: SessionHeader
-    events: EventLog
-    inherited: int
-    revision: str | None
 
 
 async def inspect(sessions: SessionPersistence, limits: Limits, session_id: str) -> Inspected:

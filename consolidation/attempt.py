@@ -17,7 +17,8 @@ from coldsnap.ports.results import CatalogRow, ReceiptSummary
 from coldsnap.runtime.clock import now
 
 Skip = Callable[[CatalogRow], str | Awaitable[str | None] | None]
-Approve = Callable[[Plan], Awaitable[bool]]
+# Yes, no, the names of the approved changes, or None for later.
+Approve = Callable[[Plan], Awaitable[bool | Collection[str] | None]]
 
 _OUTAGES = ("key-refused", "rate-limited", "unreachable", "timed-out")
 
@@ -48,7 +49,8 @@ def require_at_least(least: int, **options: int) -> None:
 class ReviewRules:
     """Which Sessions are reviewed. `Reviewer.review_all` documents each.
 
-    With `outlasts_outages`, as in a service, a model that did not answer never sets one aside.
+    If it `asks`, a person is there to answer. With `outlasts_outages`, as in a service, a model
+    that did not answer never sets a Session aside.
     """
 
     idle: float
@@ -57,6 +59,8 @@ class ReviewRules:
     workspaces: Collection[str] | None
     since: datetime | timedelta | None
     skip: Skip | None
+    hold: bool = False
+    asks: bool = False
     outlasts_outages: bool = False
 
     def __post_init__(self) -> None:
@@ -104,6 +108,9 @@ class ReviewRules:
         last = pending.latest.outcome if pending.latest else None
         if is_settled(review.phase):
             return Skipped(session_id=session_id, reason=TABLE[review.phase].batch)
+        # With `hold`, a plan is brought up to date, so that its person need not wait for the model.
+        if review.waiting and not self.asks and (review.phase is Phase.PLANNED or not self.hold):
+            return Skipped(session_id=session_id, reason="waiting")
         excused = self.outlasts_outages and last is not None and last.cause in _OUTAGES
         if (
             review.phase is Phase.DRAFTING
@@ -147,10 +154,11 @@ async def attempt(
 
     Raises the errors of the freeze and the stores, and unless it may `wait` for a lock, Busy.
     """
+    asks = rules.hold or approve is not None
     frozen = await workflow.freeze(session_id, workspace_id)
     if frozen.source_revision != revision:
         return Skipped(session_id=session_id, reason="not-idle")
-    async with workflow.holding(frozen, wait=wait) as pending:
+    async with workflow.holding(frozen, asks=asks, wait=wait) as pending:
         if skipped := rules.against_reviews(pending):
             return skipped
         if rules.since is not None and (
@@ -161,9 +169,10 @@ async def attempt(
             plan = await workflow.draft(pending, on_progress)
         except ReviewFailed as failure:
             return failure.receipt
-        if not (approve and plan.changes):
+        if not (asks and plan.changes):
             return await workflow.apply(plan, allow_empty=rules.allow_empty)
     del frozen, pending  # Or its whole log would stay in memory while a person decides.
-    if await approve(plan):
-        return await workflow.commit(plan, allow_empty=rules.allow_empty)
-    return await workflow.discard(plan)
+    if (answer := await approve(plan) if approve else None) is None:
+        return Skipped(session_id=session_id, reason="waiting")
+    only = None if answer is True else answer or ()
+    return await workflow.commit(plan, allow_empty=rules.allow_empty, only=only)

@@ -1,7 +1,7 @@
 """Many reviews: in order within a Workspace, side by side across Workspaces."""
 
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -260,10 +260,12 @@ class BatchRun:
         await self._record_recovered()
         if isinstance(ended, Receipt):
             return ended
+        if ended.reason == "waiting":
+            self._failures = 0  # The model has answered.
         self._skipped.append(ended)
         return None
 
-    async def _approved(self, plan: Plan) -> bool:
+    async def _approved(self, plan: Plan) -> bool | Collection[str] | None:
         assert self.approve is not None
         async with self._asking:
             return await self.approve(plan)

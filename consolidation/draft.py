@@ -15,13 +15,15 @@ from coldsnap.consolidation.packing import Packer, Part, length, piece
 from coldsnap.evidence.projection import Text
 from coldsnap.evidence.values import Turn
 from coldsnap.journal.changes import Change, Citation, merged
-from coldsnap.journal.history import History, Support
+from coldsnap.journal.history import History, RecordState, Support
 from coldsnap.journal.marks import pack
-from coldsnap.journal.review import Cause, Draft, Reply
+from coldsnap.journal.review import Cause, Draft, Redo, Reply, Withheld
 from coldsnap.memory.terms import FUNCTION_WORDS, terms
 from coldsnap.ports._internal.dates import to_date, to_time
 from coldsnap.ports.memory import MemoryRecord
 from coldsnap.runtime.clock import now
+
+_LONGEST_VALUE = 16
 
 
 class DraftBuilder:
@@ -32,9 +34,10 @@ class DraftBuilder:
         turns: Sequence[MarkedTurn],
         records: Iterable[MemoryRecord],
         history: History,
-        redo: bool,
+        removed: Sequence[RecordState],
+        redo: Redo,
     ) -> None:
-        self._redo = redo
+        self._redo, self._removed = redo, removed
         self._turns = turns
         self._history = history
         self._starts = [0, *accumulate(length(each.turn) for each in turns)]
@@ -46,7 +49,8 @@ class DraftBuilder:
         self._stored: dict[int, tuple[int, Reply]] = {}  # By where each starts, with its end.
         self._changes: tuple[Change, ...] = ()
         self._dates: dict[str, int] = {}
-        self._held_back: set[str] = set()
+        self._withheld: dict[str, Withheld] = {}
+        self._dropped = False  # Something was held back that may not even be shown.
 
     @property
     def complete(self) -> bool:
@@ -91,7 +95,17 @@ class DraftBuilder:
         return turns
 
     def next_part(self, packer: Packer) -> Part:
-        return packer.next_part(self.unsent(), self.records, self._date_of)
+        turns = self.unsent()
+        # A turn that is later than a removal may bring the record back.
+        oldest = min((to_time(turn.date) if turn.date else 0 for turn in turns), default=0)
+        removed = [
+            state
+            for state in self._removed
+            if state.gone_at >= max(oldest, 1)
+            and state.name not in self._records
+            and not self._redo
+        ]
+        return packer.next_part(turns, self.records, self._date_of, removed)
 
     def add(self, turns: Iterable[Turn], changes: Iterable[Change]) -> None:
         """Take the reply about the first of the `unsent` turns, and the stored ones that follow."""
@@ -106,7 +120,9 @@ class DraftBuilder:
         self._take(end, reply)
         self._catch_up()
 
-    def draft(self, plan_id: str, expected: str, *, cause: Cause | None, redo: bool) -> Draft:
+    def draft(
+        self, plan_id: str, expected: str, *, cause: Cause | None, redo: Redo, asks: bool
+    ) -> Draft:
         return Draft(
             plan_id=plan_id,
             turns=pack(each.mark for each in self._turns),
@@ -116,8 +132,10 @@ class DraftBuilder:
             replies=(*self._taken, *(reply for _, reply in self._stored.values())),
             changes=self._changes,
             dates=dict(self._dates),
-            held_back=tuple(sorted(self._held_back)),
-            cause=cause,
+            held_back=tuple(sorted(self._withheld)),
+            withheld=tuple(self._withheld[name] for name in sorted(self._withheld)),
+            cause=cause or ("held-back" if self._withheld or self._dropped else None),
+            asks=asks,
             redo=redo,
         )
 
@@ -146,7 +164,8 @@ class DraftBuilder:
 
     def _take(self, end: int, reply: Reply) -> None:
         allowed, stored = [], list(reply.changes)
-        for proposed in reply.changes:
+        # Deletions first, so that a record's text can go to another name.
+        for proposed in sorted(reply.changes, key=lambda change: change.after is not None):
             name, support = proposed.name, self._support.of(proposed)
             cited = tuple(map(self._as_it_is_now, proposed.evidence))
             change = Change(
@@ -155,20 +174,42 @@ class DraftBuilder:
             if self._forbids(change, support):
                 if self._history.is_forgotten(change):
                     stored.remove(proposed)
+                    self._dropped = True
                 elif change.before != change.after:
-                    self._held_back.add(name)
+                    self._withheld[name] = Withheld(change, support.time)
                 continue
+            if twin := self._twin_of(change):
+                if change.before:  # Its old text would be lost, and nothing gained.
+                    self._withheld[name] = Withheld(change, support.time)
+                    continue
+                name, change = (
+                    twin.name,
+                    Change(name=twin.name, before=twin, after=twin, evidence=()),
+                )
             # To say again what a record says changes only its date.
             if support.time is not None:
                 self._dates[name] = max(support.time, self._dates.get(name, support.time))
             if change.before != change.after:
                 allowed.append(change)
-                self._held_back.discard(name)
+                self._withheld.pop(name, None)
                 self._records.pop(name, None)
                 self._records.update({name: change.after} if change.after else {})
         self._changes = merged(self._changes, allowed)
         self._taken.append(replace(reply, changes=tuple(stored)))
         self._place = end
+
+    def _twin_of(self, change: Change) -> MemoryRecord | None:
+        """Another record that says the same. A bare value, such as a port, says little alone."""
+        before, after = change.before, change.after
+        if after is None or (before and before.content == after.content):
+            return None
+        words = after.content.casefold().split()
+        bare = len(words) == 1 and len(after.content.encode()) <= _LONGEST_VALUE
+        for other in self._records.values():
+            same = other.name != after.name and other.content.casefold().split() == words
+            if same and (not bare or other.description == after.description):
+                return other
+        return None
 
     def _as_it_is_now(self, cited: Citation) -> Citation:
         """A turn can gain events without gaining a text."""

@@ -4,21 +4,20 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from anyio.from_thread import check_cancelled
 
 from coldsnap.evidence.projection import Text, TurnTexts, read_turns
 from coldsnap.evidence.values import Turn
-from coldsnap.journal.marks import Mark, digest, unpack
-from coldsnap.journal.review import Review
+from coldsnap.journal.kinds import ForgottenSession
+from coldsnap.journal.marks import Mark, digest, text_digest, unpack
+from coldsnap.journal.review import Redo, Review
 from coldsnap.journal.states import Phase
+from coldsnap.memory.forgotten_turns import barred
 from coldsnap.ports._internal.dates import to_time
 from coldsnap.ports.events import Event, EventLog
 from coldsnap.ports.results import FrozenInput
-
-# True: the turns of undone reviews, if no turn is new. "all": every turn.
-Redo = bool | Literal["all"]
 
 
 class MarkedTurn(NamedTuple):
@@ -36,7 +35,7 @@ class Conversation:
     """A Session's turns as they are now, to be compared with the marks of its reviews."""
 
     def __init__(self, turns: Sequence[TurnTexts], events: Sequence[Event]) -> None:
-        self._turns = turns
+        self.turns = turns
         self._marks = [_mark(each.turn, each.texts, _start(each.turn, events)) for each in turns]
         self._compacted = any(each.turn.summaries for each in turns)
         self._by_place = {(m.from_seq, m.time): at for at, m in enumerate(self._marks)}
@@ -44,7 +43,7 @@ class Conversation:
         self._by_time = {m.time: at for at, m in enumerate(self._marks) if times[m.time] == 1}
 
     def __len__(self) -> int:
-        return len(self._turns)
+        return len(self.turns)
 
     def marks_in(self, packed: str) -> list[Mark]:
         """Stored marks, with those of format 1 made exact as far as their turns are still here."""
@@ -59,7 +58,7 @@ class Conversation:
         """The new turns and those at the positions `again`, less each summary of reviewed turns."""
         marks = self.marks_in(reviewed)
         known = {each for mark in (*marks, *unpack(reviewed)) for each in mark.digests}
-        pairs = zip(self._turns, self._marks, strict=True)
+        pairs = zip(self.turns, self._marks, strict=True)
         end = max((mark.to_seq for mark in marks), default=-1)
         present = [_without_old_summaries(*pair, known, end) for pair in pairs]
         new = _unreviewed([each.mark for each in present], marks, compacted=self._compacted)
@@ -72,17 +71,17 @@ class Conversation:
             at = self._by_time.get(mark.time)
         if at is None:
             return mark
-        texts = [text for text in self._turns[at].texts if text.role != "answer"]
+        texts = [text for text in self.turns[at].texts if text.role != "answer"]
         unaltered = [_digest(text) for text in texts if text.sent == text.written]
         if len(texts) > len(mark.digests) or not set(unaltered) <= set(mark.digests):
             return mark
-        if not self._turns[at].texts:  # Only tools, whose names were always marked as sent.
+        if not self.turns[at].texts:  # Only tools, whose names were always marked as sent.
             return mark
         return mark._replace(digests=self._marks[at].digests)
 
 
 def _digest(text: Text) -> str:
-    return digest(f"{text.role}:{text.written}")
+    return text_digest(text.role, text.written)
 
 
 def _start(turn: Turn, events: Sequence[Event]) -> str:
@@ -115,7 +114,7 @@ def _retells_only(text: Text, known: Set[str], end: int) -> bool:
     while pending:  # Not by recursion: each of a thousand summaries may retell the one before.
         retold = pending.pop()
         if retold.turn_seq <= end and (
-            _digest(retold) in known or digest(f"{retold.role}:{retold.sent}") in known
+            _digest(retold) in known or text_digest(retold.role, retold.sent) in known
         ):
             continue
         if retold.retells is None:
@@ -173,7 +172,7 @@ class NewTurns:
     turns: Sequence[MarkedTurn]
     reviews: Sequence[Review]
     own: Sequence[Review]
-    redo: bool
+    redo: Redo
 
     @property
     def settled(self) -> Review | None:
@@ -181,14 +180,20 @@ class NewTurns:
         closed = [review for review in self.own if not review.is_open]
         return closed[-1] if closed and not self.turns else None
 
-    def said_after(self, forgotten_until: int | None) -> "NewTurns":
-        """Without turns that may be older, and without summaries, which may retell them."""
-        if forgotten_until is None:
+    def not_forgotten(self, session: ForgottenSession | None, until: int | None) -> "NewTurns":
+        """Without the Session's barred turns, and those that may have been said `until` then.
+
+        Summaries go too, since they may retell those.
+        """
+        if session is None and until is None:
             return self
+        every = self.conversation.turns
+        seqs = {every[at].turn.from_seq for at in barred(session, every)} if session else set()
         later = [
             each.keeping([text for text in each.texts if text.role != "summary"])
             for each in self.turns
-            if (turn := each.turn).date and to_time(turn.date) > forgotten_until
+            if (turn := each.turn).from_seq not in seqs
+            if until is None or (turn.date and to_time(turn.date) > until)
             if turn.user or turn.answers or turn.assistant_final or not turn.summaries
         ]
         return replace(self, turns=later)
@@ -220,7 +225,7 @@ def find_new_turns(frozen: FrozenInput, reviews: Sequence[Review], redo: Redo) -
         for review in reviews
         if (review.source_revision, review.consolidator_version, review.workspace.id) == this
     ]
-    return NewTurns(frozen, conversation, turns, reviews, own, redo=bool(again))
+    return NewTurns(frozen, conversation, turns, reviews, own, redo=bool(again) and redo)
 
 
 class _Interruptible(EventLog):

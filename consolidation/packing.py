@@ -2,14 +2,16 @@
 
 import json
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from coldsnap.consolidation.prompt import INSTRUCTIONS, NOTICE, TOOL
-from coldsnap.evidence.redaction import redact
+from coldsnap.evidence.redaction import harmless_name, redact
 from coldsnap.evidence.values import Answer, Turn
+from coldsnap.journal.history import RecordState
 from coldsnap.memory.ranking import Index
+from coldsnap.ports._internal.dates import to_date
 from coldsnap.ports._internal.text import well_formed
 from coldsnap.ports.memory import MemoryRecord
 from coldsnap.ports.model import Correction, ModelRequest
@@ -31,24 +33,29 @@ def _cost(value: object) -> int:
     return _size(_json(value))
 
 
-def _data(turns: list[Any], records: list[Any], abridged: list[Any], hidden: int) -> str:
-    rest = {"abridgedRecords": abridged, "recordsNotListed": hidden} if abridged or hidden else {}
+def _data(
+    turns: list[Any], records: list[Any], abridged: list[Any], hidden: int, removed: list[Any]
+) -> str:
+    rest: dict[str, object] = (
+        {"abridgedRecords": abridged, "recordsNotListed": hidden} if abridged or hidden else {}
+    )
+    rest |= {"removedRecords": removed} if removed else {}
     return _json({"notice": NOTICE, "workspaceRecords": records, **rest, "turns": turns})
 
 
 _FIXED = _ENVELOPE + _size(INSTRUCTIONS) + _size(TOOL.model_dump())
-_RESERVED = _FIXED + _CORRECTION + _size(_data([], [], [], 10**9))
+_RESERVED = _FIXED + _CORRECTION + _size(_data([], [], [], 10**9, [0]))
 MIN_REQUEST_BYTES = 8192 + 1024
 
 
 @dataclass(frozen=True)
 class Part:
-    """One request. `shown` names the records that it holds whole."""
+    """One request. `shown` has the name of each record that it holds whole, by the name shown."""
 
     request: ModelRequest
     size: int
     turns: tuple[Turn, ...]
-    shown: frozenset[str]
+    shown: Mapping[str, str]
 
     @property
     def budget(self) -> int:
@@ -85,11 +92,17 @@ class Packer:
         turns: Sequence[Turn],
         records: Sequence[MemoryRecord],
         date_of: Callable[[str], str | None],
+        removed: Sequence[RecordState] = (),
     ) -> Part:
         """As many leading turns as fit. Memory may take half the room, and what turns leave."""
         views = {each.name: self._view(each, date_of(each.name)) for each in records}
         memory_cost = sum(cost for _, cost in views.values())
-        left = self._room - min(memory_cost, self._room // 2)
+        gone, room = [], self._room
+        for view in map(_removed_view, removed):  # The latest first, in an eighth of the room.
+            if room - (cost := _cost(view)) >= self._room * 7 // 8:
+                gone.append(view)
+                room -= cost
+        left = room - min(memory_cost, room // 2)
         taken: list[Turn] = []
         for turn in turns:
             if length(turn) > left or (cost := _cost(_wire(turn))) > left:
@@ -98,22 +111,24 @@ class Packer:
             left -= cost
         taken = taken or [_first_piece(turns[0], left)]
         sent = [_wire(turn) for turn in taken]
-        room = self._room - sum(map(_cost, sent))
+        room -= sum(map(_cost, sent))
         shown = [view for view, _ in views.values()]
         abridged: list[dict[str, str]] = []
         if memory_cost > room:
             shown, abridged = self._abridge(records, views, _said(taken), room)
-        data = _data(sent, shown, abridged, len(records) - len(shown) - len(abridged))
+        data = _data(sent, shown, abridged, len(records) - len(shown) - len(abridged), gone)
+        names = {view["name"]: name for name, (view, _) in views.items()}
         return Part(
             request=ModelRequest(instructions=INSTRUCTIONS, data=data, tool=TOOL),
             size=_FIXED + _size(data),
             turns=tuple(taken),
-            shown=frozenset(view["name"] for view in shown),
+            shown={view["name"]: names[view["name"]] for view in shown},
         )
 
     def _view(self, record: MemoryRecord, date: str | None) -> tuple[dict[str, str], int]:
         if (known := self._views.get((record, date))) is None:
-            view = as_shown(record) | ({"date": date} if date else {})
+            name = harmless_name(record.name, f"{record.description}\n{record.content}")
+            view = as_shown(record) | {"name": name} | ({"date": date} if date else {})
             known = self._views[record, date] = view, _cost(view)
         return known
 
@@ -133,7 +148,7 @@ class Packer:
                 shown.append(view)
                 room -= cost
             else:
-                lines.append({"name": record.name, "description": view["description"][:160]})
+                lines.append({"name": view["name"], "description": view["description"][:160]})
         abridged = []
         for line in lines:
             if (cost := _cost(line)) <= room:
@@ -148,6 +163,14 @@ def as_shown(record: MemoryRecord) -> dict[str, str]:
         "description": redact(record.description),
         "type": record.type,
         "content": redact(record.content),
+    }
+
+
+def _removed_view(state: RecordState) -> dict[str, str | None]:
+    return {
+        "name": harmless_name(state.name, state.description),
+        "description": redact(state.description)[:160],
+        "date": to_date(state.gone_at),
     }
 
 

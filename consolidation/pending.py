@@ -1,6 +1,7 @@
 """What there is to do for a frozen Session, given its earlier reviews. No I/O."""
 
 import secrets
+from collections.abc import Sequence
 from dataclasses import replace
 from hashlib import sha256
 
@@ -9,9 +10,9 @@ from anyio.from_thread import check_cancelled
 from coldsnap.consolidation.draft import DraftBuilder, newest
 from coldsnap.consolidation.novelty import NewTurns
 from coldsnap.consolidation.packing import Packer
-from coldsnap.consolidation.results import Plan, Preview, receipt_of
+from coldsnap.consolidation.results import Plan, Preview, plan_of
 from coldsnap.journal.changes import deletes_everything
-from coldsnap.journal.history import History
+from coldsnap.journal.history import History, RecordState
 from coldsnap.journal.queries import Barriers
 from coldsnap.journal.review import Cause, Draft, Review
 from coldsnap.journal.states import Phase
@@ -25,10 +26,20 @@ _FAILURES_COUNT_FOR_MS = 24 * 3600 * 1000
 class PendingWork:
     """A review with the draft that stored replies give it. Making one may take long."""
 
-    def __init__(self, new: NewTurns, history: History, barriers: Barriers) -> None:
-        self._new = new
+    def __init__(
+        self,
+        new: NewTurns,
+        history: History,
+        barriers: Barriers,
+        removed: Sequence[RecordState],
+        *,
+        asks: bool,
+    ) -> None:
+        self._new, self._removed, self._asks = new, removed, asks
         self.history, self.barriers = history, barriers
-        self._records = new.frozen.generation.records
+        self._records = [
+            r for r in new.frozen.generation.records if r.name not in history.resurrected
+        ]
         self.latest = new.reviews[-1] if new.reviews else None
         self._earlier = self.latest.draft if self.latest else None
         self._plan_id = f"plan-{secrets.token_hex(16)}"
@@ -43,6 +54,7 @@ class PendingWork:
             new.frozen.generation.revision,
             cause=None if new.turns else cause,
             redo=new.redo,
+            asks=self._asks,
         )
         # The same answer to the same question is the same plan, for whoever still holds it.
         if earlier and (earlier.turns, earlier.changes) == (draft.turns, draft.changes):
@@ -85,23 +97,12 @@ class PendingWork:
 
     def plan(self, review: Review) -> Plan:
         """Of the review once it is settled, or its draft is complete."""
-        draft = review.draft if review.is_open else None
-        changes = draft.changes if draft else ()
+        plan = plan_of(review)
+        changes = (*plan.changes, *plan.held_back_changes)
         cited = {turn.from_seq for change in changes for turn in change.evidence}
-        return Plan(
-            plan_id=draft.plan_id if draft else str(review.token),
-            review_id=review.id,
-            session_id=review.header.id,
-            workspace_id=review.workspace.id,
-            workspace_name=review.workspace.name,
-            changes=changes,
-            held_back=draft.held_back if draft else (),
-            turns=tuple(each.turn for each in self._new.turns if each.turn.from_seq in cited),
-            empties_workspace=deletes_everything(self._records, changes),
-            cause=draft.no_change_cause if draft else receipt_of(review).cause,
-            usage=review.usage,
-            receipt=None if draft else receipt_of(review),
-        )
+        turns = tuple(each.turn for each in self._new.turns if each.turn.from_seq in cited)
+        empties = deletes_everything(self._records, plan.changes)
+        return plan.model_copy(update={"turns": turns, "empties_workspace": empties})
 
     def superseded(self) -> list[Review]:
         """The reviews that say nothing once this one is stored. The last plan may still be held."""
@@ -111,7 +112,9 @@ class PendingWork:
         return [each for each in others if not (each.reviewed or each.write or each in plans[-1:])]
 
     def _new_builder(self) -> DraftBuilder:
-        builder = DraftBuilder(self._new.turns, self._records, self.history, self._new.redo)
+        builder = DraftBuilder(
+            self._new.turns, self._records, self.history, self._removed, self._new.redo
+        )
         builder.reuse(self._earlier.replies if self._earlier else (), self._new.conversation)
         return builder
 
@@ -140,4 +143,5 @@ class PendingWork:
             if abs(now() - latest.updated_at) < _FAILURES_COUNT_FOR_MS:  # A clock can go back.
                 failures = latest.paid_failures
         review = replace(review, paid_failures=failures, furthest=furthest, ordinal=ordinal)
+        review = replace(review, waiting=bool(latest and latest.waiting))
         return review.drafted(draft)

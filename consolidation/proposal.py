@@ -16,7 +16,7 @@ from coldsnap.evidence.redaction import redact
 from coldsnap.evidence.redaction.shapes import REDACTED
 from coldsnap.journal.changes import Change, Citation
 from coldsnap.ports._internal.text import shared_start, well_formed
-from coldsnap.ports.memory import MemoryRecord, RecordType
+from coldsnap.ports.memory import MemoryRecord, RecordType, is_record_name
 
 _MAX_PROBLEMS = 5
 _NESTED = ("changes", "record", "evidence")
@@ -65,6 +65,7 @@ def validate(arguments: str, part: Part, records: Sequence[MemoryRecord]) -> lis
     """The proposal's changes to `records`, redacted. Raises InvalidProposal.
 
     A record that is given back as it was shown comes as a change whose two sides are the same.
+    So does the withdrawal of one that is not there.
     """
     arguments = _unwrapped(arguments)
     if arguments.lstrip().startswith("["):
@@ -84,6 +85,7 @@ def validate(arguments: str, part: Part, records: Sequence[MemoryRecord]) -> lis
     problems: list[str] = []
     for index, proposed in enumerate(proposal.changes):
         name = proposed.record.name if isinstance(proposed, _Put) else proposed.name
+        name = part.shown.get(name, name)
         cited = sorted({(turn.from_seq, turn.to_seq) for turn in proposed.evidence})
         faults = [
             f"{a} to {b} is not a turn you were given" for a, b in cited if (a, b) not in given
@@ -91,14 +93,14 @@ def validate(arguments: str, part: Part, records: Sequence[MemoryRecord]) -> lis
         if name in named:
             faults.append("an earlier change is to the same record")
         named.add(name)
-        if name in existing and name not in part.shown:
+        if name in existing and name not in part.shown.values():
             faults.append("that record was not shown in full; leave it, and use another name")
-        elif name not in existing and isinstance(proposed, _Delete):
-            faults.append("no record has that name, so it cannot be deleted")
+        elif name not in existing and isinstance(proposed, _Delete) and not is_record_name(name):
+            faults.append("no record can have that name")
         elif name not in existing and redact(name) != name:
             faults.append("the name looks like a credential; choose another")
         try:
-            after = _redacted(proposed.record) if isinstance(proposed, _Put) else None
+            after = _redacted(proposed.record, name) if isinstance(proposed, _Put) else None
         except ValidationError as error:
             faults += _problems(error)
         problems += (f"changes.{index}: {fault}" for fault in faults)
@@ -137,7 +139,9 @@ def _with_secrets_restored(changes: list[Change]) -> list[Change]:
         for change in changes
         if change.before
     }
-    moved = [each for change in changes if change.after is None for each in hidden[change.name]]
+    moved = [
+        each for change in changes if change.after is None for each in hidden.get(change.name, ())
+    ]
     result, unfilled = [], []
     for change in changes:
         before, after = change.before, change.after
@@ -163,9 +167,9 @@ def _with_secrets_restored(changes: list[Change]) -> list[Change]:
     return result
 
 
-def _redacted(record: _ProposedRecord) -> MemoryRecord:
+def _redacted(record: _ProposedRecord, name: str) -> MemoryRecord:
     return MemoryRecord(
-        name=record.name,
+        name=name,
         description=redact(record.description),
         type=record.type,
         content=redact(record.content),

@@ -14,7 +14,8 @@ class Receipt(WireValue):
     """How a review's latest attempt ended.
 
     `changes` are those that landed, and `usage` adds up all attempts. `cause` refines `state`.
-    `held_back` names the records that were not changed as proposed, because they are newer.
+    `held_back` names the records that were not changed as proposed, because they are newer, and
+    `held_back_changes` has what was proposed. `declined` names those that a person declined.
     `detail` explains it in words, which may name an endpoint or a path: it has no wire form.
     """
 
@@ -27,6 +28,8 @@ class Receipt(WireValue):
     detail: str = Field(default="", exclude=True)
     changes: tuple[Change, ...] = ()
     held_back: tuple[str, ...] = ()
+    held_back_changes: tuple[Change, ...] = ()
+    declined: tuple[str, ...] = ()
     usage: Usage = Usage()
     completed_at: int | None = None
 
@@ -44,13 +47,15 @@ def receipt_of(review: Review) -> Receipt:
         detail=outcome.detail,
         changes=review.changes if outcome.state in ("committed", "undone") else (),
         held_back=review.held_back,
+        held_back_changes=tuple(each.change for each in review.withheld),
+        declined=tuple(each.change.name for each in review.declined),
         usage=review.usage,
         completed_at=review.completed_at,
     )
 
 
 class Plan(WireValue):
-    """Changes that await `commit` or `discard`. Holding one blocks nobody.
+    """Changes that await `commit` or `discard`. Unattended runs leave it waiting.
 
     `turns` are those that the changes cite, and `cause` says why there are no changes.
     `receipt` is set if this revision of the Session was settled before: `commit` returns it.
@@ -63,6 +68,7 @@ class Plan(WireValue):
     workspace_name: str
     changes: tuple[Change, ...] = ()
     held_back: tuple[str, ...] = ()
+    held_back_changes: tuple[Change, ...] = ()
     turns: tuple[Turn, ...] = ()
     empties_workspace: bool = False
     cause: Cause | None = None
@@ -73,6 +79,25 @@ class Plan(WireValue):
         """The turns that one change came from."""
         cited = {(citation.from_seq, citation.to_seq) for citation in change.evidence}
         return tuple(turn for turn in self.turns if (turn.from_seq, turn.to_seq) in cited)
+
+
+def plan_of(review: Review) -> Plan:
+    """Without its `turns`, or whether it `empties_workspace`."""
+    draft = review.draft if review.is_open else None
+    receipt = None if review.is_open else receipt_of(review)
+    return Plan(
+        plan_id=draft.plan_id if draft else str(review.token),
+        review_id=review.id,
+        session_id=review.header.id,
+        workspace_id=review.workspace.id,
+        workspace_name=review.workspace.name,
+        changes=draft.changes if draft else (),
+        held_back=draft.held_back if draft else (),
+        held_back_changes=tuple(each.change for each in draft.withheld) if draft else (),
+        cause=draft.no_change_cause if draft else receipt.cause if receipt else None,
+        usage=review.usage,
+        receipt=receipt,
+    )
 
 
 class Preview(WireValue):

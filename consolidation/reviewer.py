@@ -1,17 +1,26 @@
 """The public face of consolidation."""
 
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from datetime import datetime, timedelta
 from typing import Literal
 
-from coldsnap.consolidation.attempt import ReviewRules, Skip, require_at_least, seconds_of
+from coldsnap.consolidation.attempt import Approve, ReviewRules, Skip, require_at_least, seconds_of
 from coldsnap.consolidation.batch import BatchRun, Selection
 from coldsnap.consolidation.budget import RequestBudget
 from coldsnap.consolidation.novelty import cited_turns
 from coldsnap.consolidation.packing import MIN_REQUEST_BYTES
-from coldsnap.consolidation.results import Batch, Plan, Preview, Progress, Receipt, receipt_of
+from coldsnap.consolidation.results import (
+    Batch,
+    Plan,
+    Preview,
+    Progress,
+    Receipt,
+    plan_of,
+    receipt_of,
+)
 from coldsnap.consolidation.workflow import Workflow
 from coldsnap.evidence.values import Turn
+from coldsnap.journal.queries import waiting_reviews
 from coldsnap.journal.review import Review
 from coldsnap.memory.manager import MemoryManager
 from coldsnap.pipeline import Pipeline
@@ -19,6 +28,7 @@ from coldsnap.ports.memory import MemoryStore
 from coldsnap.ports.model import Model
 from coldsnap.ports.results import FrozenInput
 from coldsnap.ports.reviews import ReviewStore
+from coldsnap.ports.sessions import Inspection, Snapshot
 from coldsnap.runtime.threads import run_blocking
 
 
@@ -51,7 +61,8 @@ class Reviewer:
         require_at_least(MIN_REQUEST_BYTES, max_request_bytes=max_request_bytes)
         require_at_least(1, max_parts=max_parts)
         self.memory, self.reviews = memory, reviews
-        self.manager = MemoryManager(memory, reviews)
+        sessions = getattr(pipeline, "sessions", None) or _IdleSessions(pipeline)
+        self.manager = MemoryManager(memory, reviews, sessions=sessions)
         budget = RequestBudget(max_request_bytes, model, self.manager.journal)
         self._workflow = Workflow(pipeline, self.manager, model, budget, max_parts)
 
@@ -77,11 +88,12 @@ class Reviewer:
         Each answer is stored as it arrives. Another call, in any process, reuses each one whose
         turns and touched records are still the same, and pays only for the rest.
         Cancelling ends the model call at once, and leaves a `cancelled` receipt.
+        A plan with changes then waits for `commit` or `discard`: no batch or service commits it.
 
         Args:
             workspace_id: Refuse, as `not-found`, a Session of any other Workspace.
             redo: If no turn is new, review those of undone reviews again. With "all", review every
-                turn again.
+                turn again, whatever was declined, undone or removed.
             on_progress: Called on the loop, with turns done, before and after each request.
 
         Raises:
@@ -93,10 +105,12 @@ class Reviewer:
         self._workflow.require_model()
         await self._workflow.recover_session(session_id)
         frozen = await self._workflow.freeze(session_id, workspace_id)
-        async with self._workflow.holding(frozen, redo=redo) as pending:
+        async with self._workflow.holding(frozen, redo=redo, asks=True) as pending:
             return await self._workflow.draft(pending, on_progress)
 
-    async def commit(self, plan: Plan, *, allow_empty: bool = False) -> Receipt:
+    async def commit(
+        self, plan: Plan, *, allow_empty: bool = False, only: Collection[str] | None = None
+    ) -> Receipt:
         """Apply a plan, if its Session and its Workspace are as they were. Check the `state`.
 
         Only the stored plan is ever applied, and only once: a repeated call returns the receipt.
@@ -105,15 +119,24 @@ class Reviewer:
 
         Args:
             allow_empty: Permit a plan that deletes every record of a Workspace of three or more.
+            only: The names of the changes to make, held-back ones too. The others are declined.
         """
-        return await self._workflow.commit(plan, allow_empty=allow_empty)
+        return await self._workflow.commit(plan, allow_empty=allow_empty, only=only)
 
     async def discard(self, plan: Plan) -> Receipt:
-        """Forget a plan, so that the next `propose` asks afresh. Raises StalePlan.
+        """Decline a plan. Its turns are settled, and later ones are reviewed. Raises StalePlan.
 
-        The receipt is `cancelled`, unless the plan has been committed in the meantime.
+        The receipt is `declined`, unless the plan has been committed in the meantime.
         """
-        return await self._workflow.discard(plan)
+        return await self._workflow.commit(plan, only=())
+
+    async def waiting(self, workspace_id: str | None = None) -> tuple[Plan, ...]:
+        """The plans that await an answer, oldest first, as they were stored. Writes nothing.
+
+        `propose` gives one with its turns, and brings it up to date if it has to be.
+        """
+        reviews = await self.manager.journal.read(waiting_reviews)
+        return tuple(plan_of(r) for r in reviews if workspace_id in (None, r.workspace.id))
 
     async def undo(self, review_id: str) -> Receipt:
         """Take back all of a review's changes or none, and keep later ones to other records.
@@ -133,11 +156,12 @@ class Reviewer:
         concurrency: int = 4,
         max_failures: int = 3,
         allow_empty: bool = False,
+        hold: bool = False,
         dry_run: bool = False,
         workspaces: Collection[str] | None = None,
         since: datetime | timedelta | None = None,
         skip: Skip | None = None,
-        approve: Callable[[Plan], Awaitable[bool]] | None = None,
+        approve: Approve | None = None,
         on_progress: Callable[[Progress], object] | None = None,
         on_receipt: Callable[[Receipt], Awaitable[object]] | None = None,
     ) -> Batch:
@@ -151,16 +175,20 @@ class Reviewer:
             limit: Ask the model about at most this many Sessions, the oldest turns first.
             concurrency: How many Workspaces are worked on side by side.
             max_failures: Skip for a day a Session that failed this often after the model answered.
+            hold: Ask the model, and leave each plan with changes waiting.
             dry_run: Give `previews`, write nothing, and need no model.
             workspaces: Only the Sessions of these Workspaces, by id. Others are not mentioned.
             since: Skip, as `too-old`, a Session with no unreviewed turn that is this recent.
             skip: Gives the reason to leave a Session out, or None. It may be async.
-            approve: Asked about each plan that has changes, one at a time. False discards it.
+            approve: Asked about each plan that has changes, waiting ones too, one at a time. True
+                commits it, names commit that part, False declines it, and None leaves it waiting.
             on_progress: Called on the loop, with Sessions done.
             on_receipt: Awaited as each review ends, before the next of its Workspace begins.
         """
         seconds = seconds_of("idle", idle)
-        rules = ReviewRules(seconds, max_failures, allow_empty, workspaces, since, skip)
+        rules = ReviewRules(
+            seconds, max_failures, allow_empty, workspaces, since, skip, hold, approve is not None
+        )
         require_at_least(0, limit=limit or 0)
         require_at_least(1, concurrency=concurrency)
         if not dry_run:
@@ -183,3 +211,17 @@ class Reviewer:
     async def cited_turns(self, review_id: str, frozen: FrozenInput) -> list[Turn]:
         """Those behind a review's changes, as far as its frozen Session still holds them."""
         return await run_blocking(cited_turns, await self._workflow.reviewed(review_id), frozen)
+
+
+class _IdleSessions:
+    """A pipeline as a `SessionPersistence`. It cannot read a Session that is live."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+
+    async def list_snapshots(self) -> Sequence[Snapshot]:
+        return await self._pipeline.consolidator.observe()
+
+    async def inspect(self, session_id: str) -> Inspection:
+        frozen = await self._pipeline.consolidator.prepare(session_id)
+        return Inspection(header=frozen.header, events=frozen.events, inherited=frozen.inherited)

@@ -183,6 +183,10 @@ class Scheduler:
             case Verdict.SETTLED:
                 self.done += result.receipt is not None
                 session.settle()
+            case Verdict.WAITING:  # The answer may leave later turns, with no write to the Session.
+                if attempt.requests:
+                    _log.info("Session %r: its plan is waiting", session.session_id)
+                session.put_off(anyio.current_time() + self.pauses.longest)
             case Verdict.HELD:
                 again = anyio.current_time() + self.pauses.shortest
                 self.backlog.shuffle()

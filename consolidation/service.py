@@ -93,6 +93,7 @@ async def open_service(
     concurrency: int = 4,
     max_failures: int = 3,
     allow_empty: bool = False,
+    hold: bool = False,
     workspaces: Collection[str] | None = None,
     since: datetime | timedelta | None = None,
     skip: Skip | None = None,
@@ -122,6 +123,7 @@ async def open_service(
         workspaces,
         since,
         skip,
+        hold=hold,
         outlasts_outages=True,
     )
     if not (seconds := seconds_of("interval", interval)):

@@ -189,7 +189,7 @@ def _receipt_tells_all(heads: Sequence[Head], revision: str) -> bool:
 def _most_telling(reviews: Sequence[Review]) -> Review | None:
     """One with turns in hand, else the last to be settled or undone that was about any turn."""
     last = max(reviews, key=lambda each: (each.ordinal, each.updated_at), default=None)
-    if last and last.is_open and last.draft and last.draft.total:
+    if last and last.is_open and (last.waiting or (last.draft and last.draft.total)):
         return last
     ended = [each for each in reviews if each.outcome]
     return max(ended, key=lambda each: (_settled_turns(each), each.updated_at), default=None)
@@ -203,7 +203,7 @@ def _state_of(review: Review) -> ReviewState:
     """A retry keeps the outcome of the attempt before it until it has one of its own."""
     outcome, draft = review.outcome, review.draft
     state = ReviewState(review_id=review.id, workspace_id=review.workspace.id, state="unfinished")
-    if review.phase is Phase.PLANNED and draft and draft.total:
+    if review.waiting or (review.phase is Phase.PLANNED and draft and draft.total):
         return state.model_copy(update={"state": "plan-waiting"})
     retried = review.phase is Phase.DRAFTING and review.updated_at > (review.completed_at or 0)
     if outcome is None or retried:

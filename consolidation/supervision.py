@@ -43,6 +43,7 @@ class Verdict(Enum):
     SETTLED = auto()  # Nothing is left to do for this revision.
     UNFINISHED = auto()  # It goes on at the Workspace's next turn.
     HELD = auto()  # Another service is working in the Workspace.
+    WAITING = auto()  # Its plan is for a person to answer.
     DISTURBED = auto()  # The Session or the memory changed, or somebody else is reviewing it.
     BAD_REPLY = auto()
     MODEL_DOWN = auto()
@@ -138,6 +139,8 @@ class Attempt:
             return AttemptResult(Verdict.SET_ASIDE, code_of(error), str(error))
         if isinstance(ended, Receipt):
             return self._result_of(ended)
+        if ended.reason == "waiting":
+            return AttemptResult(Verdict.WAITING)
         if ended.reason in ("keeps-failing", "empties-workspace"):
             return AttemptResult(Verdict.SET_ASIDE, ended.reason, ended.detail)
         return AttemptResult(Verdict.DISTURBED if ended.reason == "not-idle" else Verdict.SETTLED)

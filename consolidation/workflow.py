@@ -1,14 +1,14 @@
 """The steps of one review in their order, under their locks. `Reviewer` documents each."""
 
 import logging
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from coldsnap.consolidation.budget import RequestBudget
 from coldsnap.consolidation.drafting import Drafter, OnProgress, Supervisor
-from coldsnap.consolidation.novelty import Redo, find_new_turns
+from coldsnap.consolidation.novelty import find_new_turns
 from coldsnap.consolidation.pending import PendingWork
 from coldsnap.consolidation.results import (
     ModelMissing,
@@ -20,13 +20,14 @@ from coldsnap.consolidation.results import (
     receipt_of,
 )
 from coldsnap.journal import queries
-from coldsnap.journal.changes import deletes_everything
+from coldsnap.journal.changes import Change, deletes_everything
 from coldsnap.journal.entry import Entry, Write
 from coldsnap.journal.history import History, Support
-from coldsnap.journal.review import MEMORY_MOVED, Draft, Outcome, Review
+from coldsnap.journal.review import MEMORY_MOVED, Draft, Outcome, Redo, Review
 from coldsnap.journal.states import Phase
 from coldsnap.journal.store import Journal
-from coldsnap.journal.tables import ENTRIES, require_every_entry
+from coldsnap.journal.tables import ENTRIES, FORGOTTEN_SESSIONS, require_every_row
+from coldsnap.memory.forgotten_turns import made_exact
 from coldsnap.memory.manager import MemoryManager
 from coldsnap.memory.results import ReviewNotFound
 from coldsnap.pipeline import Pipeline
@@ -40,6 +41,7 @@ from coldsnap.runtime.telemetry import count, logger, span
 from coldsnap.runtime.threads import run_blocking
 
 _MEMORY_MOVED = Outcome("target-conflict", detail=MEMORY_MOVED)
+_REMOVED_SHOWN = 40
 _FAILURES = ("provider-failed", "invalid-proposal", "internal-error")
 _log = logger("review")
 
@@ -93,9 +95,12 @@ class Workflow:
 
     @asynccontextmanager
     async def holding(
-        self, frozen: FrozenInput, *, redo: Redo = False, wait: bool = True
+        self, frozen: FrozenInput, *, redo: Redo = False, asks: bool = False, wait: bool = True
     ) -> AsyncIterator[PendingWork]:
-        """The Session's lock, and what there is to do. Unless it may `wait`, raises Busy."""
+        """The Session's lock, and what there is to do. Unless it may `wait`, raises Busy.
+
+        If it `asks`, a plan with changes waits for a person from the moment that it is stored.
+        """
         workspace = frozen.workspace
         while True:
             await self.recover(workspace.id, wait=wait)
@@ -107,24 +112,34 @@ class Workflow:
                     await self.pipeline.consolidator.recheck(frozen)
                     generation = await self.manager.writer.read(workspace)
                     now = {"workspace": workspace, "generation": generation}
-                    yield await self.assess(frozen.model_copy(update=now), redo=redo)
+                    yield await self.assess(frozen.model_copy(update=now), redo=redo, asks=asks)
                     return
 
-    async def assess(self, frozen: FrozenInput, *, redo: Redo) -> PendingWork:
+    async def assess(self, frozen: FrozenInput, *, redo: Redo, asks: bool = False) -> PendingWork:
         workspace = frozen.workspace
-        reviews, barriers = await self.journal.read(_past_of, frozen)
+        unmoved = await self.manager.unmoved(frozen.header.cwd)
+        reviews, barriers = await self.journal.read(_past_of, frozen, unmoved)
         new = await run_blocking(find_new_turns, frozen, reviews, redo)
-        history = History(workspace.id)
+        if (session := barriers.session) and not session.exact:
+            listed = (
+                s for s in await self.pipeline.consolidator.observe() if s.header == frozen.header
+            )
+            written = next(
+                (s.modified_at for s in listed if s.revision == frozen.source_revision), None
+            )
+            session = await run_blocking(made_exact, session, new.conversation.turns, written)
+            barriers = barriers._replace(session=session)
+        history, removed = History(workspace.id), []
         if new.turns:
             history = await self.manager.writer.history(workspace, frozen.generation.records)
+            removed = await self.journal.read(queries.removed_records, workspace.id, _REMOVED_SHOWN)
             if (draft := reviews[-1].draft if reviews else None) and draft.replies:
                 changes = [change for reply in draft.replies for change in reply.changes]
                 history.include(
                     await self.journal.read(queries.history_of_changes, workspace.id, changes)
                 )
-        return await run_blocking(
-            lambda: PendingWork(new.said_after(barriers.forgotten_until), history, barriers)
-        )
+        new = await run_blocking(new.not_forgotten, session, barriers.forgotten_until)
+        return await run_blocking(lambda: PendingWork(new, history, barriers, removed, asks=asks))
 
     async def preview(self, pending: PendingWork) -> Preview:
         return await run_blocking(pending.preview, await self.budget.current(), self.max_parts)
@@ -137,7 +152,7 @@ class Workflow:
         with span("propose", session_id=review.header.id, workspace_id=review.workspace.id):
             if review.phase is Phase.DRAFTING:  # No model is paid for what could not be kept.
                 await self.manager.writer.check(review.workspace)
-            await self.journal.write(_begin, review, pending.superseded())
+            await self.journal.write(_begin, pending)
             if review.phase is Phase.PLANNED:
                 return pending.plan(review)
             drafter = Drafter(
@@ -168,55 +183,72 @@ class Workflow:
         if asked and (drifted := await self._drift(review)):
             return drifted
         barriers = await self.journal.read(queries.barriers, workspace.id, review.header.id)
-        if barriers.blocked or barriers != pending.barriers:
+        if barriers.have_risen_since(pending.barriers):
             return _MEMORY_MOVED
         if barriers.forgettings:  # The records may have been read just before one was done.
             revision = (await self.manager.writer.read(workspace)).revision
             return _MEMORY_MOVED if revision != review.draft.expected else None
         return None
 
-    async def commit(self, plan: Plan, *, allow_empty: bool) -> Receipt:
+    async def commit(
+        self, plan: Plan, *, allow_empty: bool = False, only: Collection[str] | None = None
+    ) -> Receipt:
+        """`only` names the changes that a person approves. With none, the plan is declined."""
         await self._planned(plan)  # So that a forged plan takes no lock.
+        if isinstance(only, str):
+            raise TypeError("only takes a list of names; put a single one in a list")
+        offered = {change.name for change in (*plan.changes, *plan.held_back_changes)}
+        if not plan.receipt and (unknown := set(only or ()) - offered):
+            raise ValueError(f"the plan has no change to {min(unknown)!r}")
         await self.recover(plan.workspace_id)
         async with self.journal.session_lock(plan.session_id):
-            return await self.apply(plan, allow_empty=allow_empty)
+            return await self.apply(plan, allow_empty=allow_empty, only=only)
 
-    async def apply(self, plan: Plan, *, allow_empty: bool) -> Receipt:
+    async def apply(
+        self, plan: Plan, *, allow_empty: bool, only: Collection[str] | None = None
+    ) -> Receipt:
         """The caller holds the Session's lock."""
         with span("commit", review_id=plan.review_id, workspace_id=plan.workspace_id) as annotate:
             async with self.manager.changing((await self._planned(plan))[0].workspace):
                 review, draft = await self._planned(plan)
                 if draft is None:
                     return receipt_of(review)
-                ended = await self._without_a_write(review, draft, allow_empty)
+                review = await self._decided(review, draft, allow_empty, only)
                 # If the locks were lost during those checks, another process's outcome stands.
                 stored, _ = await self._planned(plan)
                 if not stored.is_open:
                     return receipt_of(stored)
-                if ended:
-                    review = await self.journal.save(ended)
+                if review.phase is Phase.COMMITTING:
+                    review, _ = await self.manager.writer.commit(review)
                 else:
-                    write = Write(draft.plan_id, draft.expected, draft.changes)
-                    review, _ = await self.manager.writer.commit(review, write)
+                    review = await self.journal.save(review)
             _record(receipt := receipt_of(review))
             annotate(state=receipt.state, cause=receipt.cause, changes=len(receipt.changes))
             return receipt
 
-    async def _without_a_write(
-        self, review: Review, draft: Draft, allow_empty: bool
-    ) -> Review | None:
-        """How the review ends, unless memory is to be written."""
+    async def _decided(
+        self, review: Review, draft: Draft, allow_empty: bool, only: Collection[str] | None
+    ) -> Review:
+        """The review as it ends, or with the write that is to be made."""
+        order = await self.journal.read(queries.next_order, review.workspace.id)
+        if only is not None and not only:  # That holds whatever has changed since.
+            return replace(review.refused(), order=order)
+        # What was approved whole may be tried again unattended. A part may not.
+        review = replace(review, waiting=only is not None)
         if drifted := await self._drift(review):
             return review.failed(drifted)
-        generation = await self.manager.writer.read(review.workspace)
-        moved = draft.total and generation.revision != draft.expected
-        if moved or await self._is_overtaken(review, draft):
+        records, revision = await self.manager.writer.current(review.workspace)
+        chosen = [change for change in draft.changes if only is None or change.name in only]
+        moved = draft.total and revision != draft.expected
+        if moved or await self._is_overtaken(review, draft, chosen):
             return review.failed(_MEMORY_MOVED)
-        if not draft.changes:
-            return review.kept_nothing()
-        if deletes_everything(generation.records, draft.changes) and not allow_empty:
+        approved = review if only is None else review.approved(set(only), records)
+        assert approved.draft is not None
+        if not (changes := approved.draft.changes):
+            return replace(approved.kept_nothing(), order=order)
+        if deletes_everything(list(records.values()), changes) and not allow_empty:
             return review.failed(Outcome("invalid-proposal", "empties-workspace"), paid=True)
-        return None
+        return approved.committing(Write(draft.plan_id, draft.expected, changes))
 
     async def _drift(self, review: Review) -> Outcome | None:
         try:
@@ -226,23 +258,13 @@ class Workflow:
             return Outcome("source-changed", detail=f"the Session {what}")
         return None
 
-    async def _is_overtaken(self, review: Review, draft: Draft) -> bool:
+    async def _is_overtaken(self, review: Review, draft: Draft, changes: Sequence[Change]) -> bool:
         """The same records can have newer dates: said again, or changed and changed back."""
-        changes = draft.changes
         history = await self.journal.read(queries.history_of_changes, review.workspace.id, changes)
         return any(
             history.forbids(change, Support(time, True, time), redo=draft.redo)
             for change, time in ((each, draft.dates.get(each.name)) for each in changes)
         )
-
-    async def discard(self, plan: Plan) -> Receipt:
-        await self._planned(plan)
-        async with self.journal.session_lock(plan.session_id):
-            await self.recover_session(plan.session_id)
-            review, draft = await self._planned(plan)
-            if draft:
-                review = await self.journal.save(review.discarded())
-            return receipt_of(review)
 
     async def _planned(self, plan: Plan) -> tuple[Review, Draft | None]:
         """The stored review of a plan, and its draft unless it is settled. Raises StalePlan."""
@@ -259,7 +281,9 @@ class Workflow:
             if (
                 draft
                 and review.phase in (Phase.PLANNED, Phase.COMMITTING)
-                and (draft.plan_id, draft.changes) == (plan.plan_id, plan.changes)
+                and draft.plan_id == plan.plan_id
+                # Half-way through the commit of a part, the draft holds only that.
+                and (draft.changes == plan.changes or review.phase is Phase.COMMITTING)
             ):
                 return review, draft
         raise StalePlan("the plan was altered, discarded or replaced by a newer one; propose again")
@@ -271,8 +295,10 @@ class Workflow:
         return review
 
 
-def _past_of(sql: Transaction, frozen: FrozenInput) -> tuple[list[Review], queries.Barriers]:
-    require_every_entry(sql)
+def _past_of(
+    sql: Transaction, frozen: FrozenInput, unmoved: Collection[str]
+) -> tuple[list[Review], queries.Barriers]:
+    require_every_row(sql)
     reviews = [
         each
         for each in queries.reviews_of(sql, frozen.session_id)
@@ -280,13 +306,19 @@ def _past_of(sql: Transaction, frozen: FrozenInput) -> tuple[list[Review], queri
         if each.workspace.id == frozen.workspace.id
         or each.header.created_at == frozen.header.created_at
     ]
-    return reviews, queries.barriers(sql, frozen.workspace.id, frozen.session_id)
+    return reviews, queries.barriers(sql, frozen.workspace.id, frozen.session_id, unmoved)
 
 
-def _begin(sql: Transaction, review: Review, superseded: Sequence[Review]) -> None:
-    queries.save_entry(sql, review)
-    for each in superseded:
+def _begin(sql: Transaction, pending: PendingWork) -> None:
+    if (latest := pending.latest) and latest.waiting:  # The new review waits in its place.
+        queries.save_entry(sql, replace(latest, waiting=False))
+    queries.save_entry(sql, pending.review)
+    for each in pending.superseded():
         ENTRIES.delete(sql, id=each.id)
+    if session := pending.barriers.session:
+        stored = FORGOTTEN_SESSIONS.get(sql, session.session_id)
+        if stored and stored.at == session.at and not stored.exact:
+            FORGOTTEN_SESSIONS.put(sql, session)
 
 
 def _record(receipt: Receipt) -> None:

@@ -13,6 +13,7 @@ from coldsnap.evidence.values import Answer, Evidence, Turn
 from coldsnap.ports._internal.dates import to_date
 from coldsnap.ports._internal.text import well_formed
 from coldsnap.ports.results import FrozenInput
+from coldsnap.ports.sessions import Inspected
 from coldsnap.ports.turns import ToolUse
 
 _MAX_CODE_BYTES = 4096
@@ -61,7 +62,7 @@ class TurnTexts(NamedTuple):
     texts: list[Text]
 
 
-def read_turns(frozen: FrozenInput) -> list[TurnTexts]:
+def read_turns(frozen: FrozenInput | Inspected) -> list[TurnTexts]:
     """The turns of `project_evidence`, with the texts that identify them. For the Host only."""
     # A subagent's prompts are marked as a human's, but a model wrote them.
     reader = _TurnReader(has_human=not frozen.header.subagent)

@@ -61,7 +61,9 @@ class Heads:
             return
         if version.id == self._version.id and version.serial > self._version.serial:
             self._take(ENTRIES.heads_after(sql, self._version.serial))
-        if version.id != self._version.id or sum(self._serials.values()) != version.total:
+        if version.id != self._version.id or sum(self._serials.values()) != ENTRIES.sum_of_serials(
+            sql
+        ):
             self._start_afresh()  # Some were deleted, or this is another journal.
             self._take(ENTRIES.heads_after(sql, 0))
         self._version = version

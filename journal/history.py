@@ -4,14 +4,15 @@ Three rules hold whatever a model says:
 
 1. A change that rests only on turns older than a record neither replaces nor deletes it.
 2. A record that a person removed comes back only from a turn later than the removal.
-3. What was undone gives way only to a turn later than those that it rested on. The same text comes
-   back only from a turn later than the decision.
+3. What was undone or declined gives way only to a turn later than those that it rested on. The same
+   text comes back only from a turn later than the decision.
 
 The sums are stored beside the entries, so that nobody has to read those. No I/O here.
 """
 
+import dataclasses
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import msgspec
 from msgspec.structs import replace
@@ -27,6 +28,8 @@ from coldsnap.runtime.clock import now
 
 # How far the clocks of two machines may honestly differ.
 _SKEW_MS = 24 * 3600 * 1000
+
+_How = Literal["removed", "refused"]
 
 
 class Support(NamedTuple):
@@ -70,7 +73,8 @@ class RecordState(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """All that is known of one name. `record` and `content` are digests of its last version.
 
     `entry_id` wrote that version, if an entry did and still stands. `refused` is the date of the
-    turns behind the last change to it that a person took back.
+    turns behind the last change to it that a person undid or declined. `gone_at` is the date that
+    a model is shown for a record that is not there.
     """
 
     workspace_id: str
@@ -80,6 +84,7 @@ class RecordState(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     content: str = ""
     description: str = ""
     written_at: int = 0
+    gone_at: int = 0
     entry_id: str | None = None
     session_id: str | None = None
     evidence: tuple[tuple[int, int], ...] = ()
@@ -88,11 +93,12 @@ class RecordState(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Removal(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    """When a person took away, or erased, the name or the content with this digest."""
+    """When the name or the content with this digest was removed, undone or declined, and erased."""
 
     workspace_id: str
     digest: str
     removed: Moment = Moment()
+    refused: Moment = Moment()
     forgotten: Moment = Moment()
 
 
@@ -124,6 +130,8 @@ class History:
         self.workspace_id = workspace_id
         self.states: dict[str, RecordState] = {}
         self.removals: dict[str, Removal] = {}
+        self.resurrected: set[str] = set()
+        """The names of the records whose forgotten text has come back, and that nobody is given."""
 
     @classmethod
     def replayed(
@@ -149,12 +157,13 @@ class History:
         """Take in the newest entry."""
         assert entry.settled_at is not None
         at, review = entry.settled_at, entry if isinstance(entry, Review) else None
-        dates = dict(entry.dates)
+        dates, undone = dict(entry.dates), entry.phase is Phase.UNDONE
+        for change in entry.changes:  # First, since a record may take over another's text.
+            if change.before and not (review and change.after):
+                self._take_away(change, "removed", dates.get(change.name) if review else at)
         for change in entry.changes:
-            name, seen = change.name, sighting_of(change.after, dates.get(change.name, at))
-            self._write(name, seen, by_person=review is None)
-            if change.before and not review:
-                self._take_away(change.before.content, seen.time, unless=change.after)
+            name = change.name
+            self._write(name, sighting_of(change.after, dates.get(name, at)), by_person=not review)
             self._update(
                 name,
                 written_at=at,
@@ -162,23 +171,27 @@ class History:
                 session_id=review and review.header.id,
                 evidence=tuple((each.from_seq, each.to_seq) for each in change.evidence),
             )
-            if not review and (change.after or entry.phase is Phase.UNDONE):
+            if not review and (change.after or undone):
                 dates.setdefault(name, at)
-        undone = {c.name for c in entry.changes} if entry.phase is Phase.UNDONE else ()
+        refused = {change.name for change in entry.changes} if undone else ()
         for name, time in dates.items():
-            if name in undone:
-                self._update(name, refused=self._state(name).refused.again(time, known_at=at))
-            else:
-                self._update(name, said=self._state(name).said.again(time, known_at=at))
+            self._date(name, "refused" if name in refused else "said", time, at)
+        for each in review.declined if review else ():
+            change = each.change
+            self._date(change.name, "refused", each.time, at)
+            self._take_away(inverted([change])[0], "refused", at)
+            if change.after and not self._state(change.name).present:
+                self._update(change.name, description=change.after.description)
         self.see(entry.seen)
 
     def _undo(self, entry: Entry) -> None:
-        at = max(entry.completed_at or 0, entry.settled_at or 0)
-        for change in inverted(entry.changes):
-            self._write(change.name, sighting_of(change.after, at), by_person=False)
+        at, changes = max(entry.completed_at or 0, entry.settled_at or 0), inverted(entry.changes)
+        for change in changes:
+            self._take_away(change, "refused", at)
+        for change in changes:
+            seen = sighting_of(change.after, entry.dates.get(change.name, entry.settled_at))
+            self._write(change.name, seen, by_person=False)
             self._update(change.name, written_at=at)
-            if change.before:
-                self._take_away(change.before.content, at, unless=change.after)
 
     def unexplained(self, records: Iterable[MemoryRecord]) -> set[str]:
         """The names of the records that are not as the journal has them, or are gone."""
@@ -191,8 +204,8 @@ class History:
             state = self._state(name)
             time = max(seen.time or 0, state.written_at) or None
             if state.present and state.content != seen.content:
-                self._remove(state.content, time)
-            self._write(name, Sighting(time, seen.record, seen.content, seen.description), True)
+                self._remove(state.content, "removed", time)
+            self._write(name, dataclasses.replace(seen, time=time), by_person=True)
             if seen.record not in (None, state.record):  # A text that is put back keeps its date.
                 self._update(name, said=state.said.again(time, known_at=time or 0))
 
@@ -200,8 +213,8 @@ class History:
         """That of the newest turn that the record rests on, or of a person's edit."""
         return self._state(name).said.trusted
 
-    def forbids(self, change: Change, support: Support, *, redo: bool = False) -> bool:
-        """With `redo`, a person has asked for these very turns, whatever they took away before."""
+    def forbids(self, change: Change, support: Support, *, redo: bool | str = False) -> bool:
+        """A `redo` overrules what was undone or declined, and "all" what was removed too."""
         state = self._state(change.name)
         if state.said.is_after(support.time):
             return True
@@ -211,7 +224,8 @@ class History:
             return True
         removals = self._removals_against(change)
         moments = [each.forgotten for each in removals]
-        moments += [] if redo else [each.removed for each in removals]
+        moments += [] if redo else [each.refused for each in removals]
+        moments += [] if redo == "all" else [each.removed for each in removals]
         return any(
             each.claimed is not None and (not support.spoken or each.is_after(support.spoken_time))
             for each in moments
@@ -220,6 +234,9 @@ class History:
     def is_forgotten(self, change: Change) -> bool:
         """Whether it holds a name or a content that was erased, and so must not be stored."""
         return any(each.forgotten.claimed is not None for each in self._removals_against(change))
+
+    def was_erased(self, content_digest: str) -> bool:
+        return self._removal(content_digest).forgotten.claimed is not None
 
     def _removals_against(self, change: Change) -> list[Removal]:
         texts = (change.name, change.after.content) if change.after else ()
@@ -234,21 +251,32 @@ class History:
     def _update(self, name: str, **fields: object) -> None:
         self.states[name] = replace(self._state(name), **fields)
 
-    def _write(self, name: str, new: Sighting, by_person: bool) -> None:
-        self._update(name, present=bool(new.record), entry_id=None, session_id=None, evidence=())
+    def _date(
+        self, name: str, field: Literal["said", "refused"], time: int | None, at: int
+    ) -> None:
+        state = self._state(name)
+        self._update(name, **{field: getattr(state, field).again(time, known_at=at)})
+        if not state.present:
+            self._update(name, gone_at=max(state.gone_at, time or 0))
+
+    def _write(self, name: str, new: Sighting, *, by_person: bool) -> None:
+        gone_at = 0 if new.record else new.time or 0
+        self._update(name, present=bool(new.record), gone_at=gone_at)
+        self._update(name, entry_id=None, session_id=None, evidence=())
         if new.record:
             self._update(name, record=new.record, content=new.content, description=new.description)
             for key in self.removals.keys() & {digest(name), new.content}:
-                self.removals[key] = replace(self.removals[key], removed=Moment())
+                self.removals[key] = replace(self.removals[key], removed=Moment(), refused=Moment())
         elif by_person:
-            self._remove(digest(name), new.time)
+            self._remove(digest(name), "removed", new.time)
 
-    def _take_away(self, content: str, time: int | None, *, unless: MemoryRecord | None) -> None:
+    def _take_away(self, change: Change, how: _How, time: int | None) -> None:
         """By content too, so that a model cannot bring it back under another name."""
-        if not (unless and unless.content == content):
-            self._remove(digest(content), time)
+        before, after = change.before, change.after
+        if before and not (after and after.content == before.content):
+            self._remove(digest(before.content), how, time)
 
-    def _remove(self, key: str, time: int | None) -> None:
+    def _remove(self, key: str, how: _How, time: int | None) -> None:
         removal = self._removal(key)
-        moment = removal.removed.again(time or 0, known_at=time or 0)
-        self.removals[key] = replace(removal, removed=moment)
+        moment = getattr(removal, how).again(time or 0, known_at=time or 0)
+        self.removals[key] = replace(removal, **{how: moment})

@@ -11,11 +11,15 @@ from coldsnap.ports.memory import Workspace
 
 @dataclass(frozen=True)
 class Place:
-    """A Workspace, its directory if that is known, and where its memory went."""
+    """A Workspace, its directory if that is known, and where its memory went.
+
+    No turn that was said there until `forgotten_until` may be sent, wherever its memory is now.
+    """
 
     workspace: Workspace
     directory: str | None = None
     moved_to: Workspace | None = None
+    forgotten_until: int | None = None
 
 
 @dataclass(frozen=True)
@@ -67,19 +71,18 @@ class Target:
         return self.is_all or (isinstance(entry, Review) and entry.header.id == self.session_id)
 
 
-# What a forgetting has still to do. "abandoned" is never finished without a person: later changes
-# were made on top of it, which it would erase too.
-Stage = Literal["records", "drafts", "blocks", "done", "abandoned"]
+# What a forgetting has still to do.
+Stage = Literal["records", "drafts", "blocks", "done"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Forgetting:
     """One erasure in one Workspace. It holds no text: `target` is its Target's token.
 
-    Whoever holds the lock named by `run` is working on it. Turns said until `time` cannot bring
-    back the names and contents whose digests are `erased`, and with `bars_turns` none of them is
-    sent at all. The names whose digests are `erasing` are still to be taken out of the `drafts`,
-    which has the Session of each open review by its id.
+    Whoever holds the lock named by `run` is working on it. Once it is `planned`, it takes nothing
+    that is written after its `order`. Turns said until `time` cannot bring back the names and
+    contents whose digests are `erased`. The names whose digests are `erasing` are still to be taken
+    out of the `drafts`, which has the Session of each open review by its id.
     """
 
     id: str
@@ -89,22 +92,29 @@ class Forgetting:
     time: int
     order: int
     stage: Stage = "records"
-    bars_turns: bool = False
+    planned: bool = False
     erased: tuple[str, ...] = ()
     erasing: tuple[str, ...] = ()
     drafts: dict[str, str] = field(default_factory=dict)
 
     @property
     def is_unfinished(self) -> bool:
-        return self.stage not in ("done", "abandoned")
+        return self.stage != "done"
 
 
 @dataclass(frozen=True)
 class ForgottenSession:
-    """Nothing that it said `until` then may be sent, whether it was reviewed or not."""
+    """Nothing that it had said when it was forgotten, `at` that time, may be sent.
+
+    If it is `exact`, its log was read: `texts` has a digest of each text in it, and `until` is the
+    date of its last turn. Otherwise the next review works those out.
+    """
 
     session_id: str
-    until: int
+    at: int
+    exact: bool = False
+    until: int | None = None
+    texts: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

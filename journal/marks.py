@@ -23,6 +23,10 @@ def digest(text: str) -> str:
     return sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:24]
 
 
+def text_digest(role: str, text: str) -> str:
+    return digest(f"{role}:{text}")
+
+
 def pack(marks: Iterable[Mark]) -> str:
     """One string, because a review is stored again after each part, and may have 20,000 turns."""
     return "".join(

@@ -23,6 +23,7 @@ from coldsnap.journal.kinds import (
     Checkout,
     Day,
     Forgetting,
+    ForgottenSession,
     Move,
     Place,
     RecordCopy,
@@ -69,6 +70,7 @@ def import_documents(sql: Transaction, documents: Iterable[OldDocument]) -> None
     places: dict[str, str] = {}
     entries: list[Entry] = []
     forgettings: list[Forgetting] = []
+    barred: list[Forgetting] = []
     by_session: dict[tuple[str, str], list[tuple[Review, int | None]]] = defaultdict(list)
     for document in documents:
         with reading(document.place):
@@ -84,7 +86,9 @@ def import_documents(sql: Transaction, documents: Iterable[OldDocument]) -> None
             fields = _as_format_2(fields) if fields["format"] == 1 else fields
             until = fields.get("forgotten_until")
             if until is not None and not fields["review"]:
-                forgettings.append(_forgetting(fields))
+                forgettings.append(forgetting := _forgetting(fields))
+                if fields["bars_turns"]:
+                    barred.append(forgetting)
                 continue
             entries.append(entry := _entry(fields))
             if isinstance(entry, Review):
@@ -93,7 +97,7 @@ def import_documents(sql: Transaction, documents: Iterable[OldDocument]) -> None
 
     for (session_id, _), reviews in by_session.items():
         if times := [until for _, until in reviews if until is not None]:
-            queries.forget_turns(sql, session_id, max(times))
+            queries.forget_turns(sql, ForgottenSession(session_id, max(times)))
             forgettings += _never_begun([each for each, _ in reviews], max(times), forgettings)
     for name, place in places.items():
         with reading(place):
@@ -102,8 +106,10 @@ def import_documents(sql: Transaction, documents: Iterable[OldDocument]) -> None
         tables.ENTRIES.put(sql, entry)
         queries.note_workspace_of(sql, entry)
     for forgetting in forgettings:
-        tables.FORGETTINGS.put(sql, _unless_overtaken(forgetting, entries))
+        tables.FORGETTINGS.put(sql, forgetting)
         queries.note_place(sql, forgetting.workspace, None)
+    for forgetting in barred:
+        queries.forget_turns_in(sql, forgetting.workspace, forgetting.time)
     for each in tables.PLACES.where(sql):
         queries.replay_history(sql, each.workspace.id)
 
@@ -118,12 +124,16 @@ def _in_snake_case(value: Any) -> Any:
 
 def _entry(fields: Fields) -> Entry:
     own = fields | (fields["review"] or {}) | {"phase": fields["phase"].lower()}
+    # Nobody can tell whether a person was looking at it, so it is not committed unasked.
+    if own["phase"] == "planned" and own.get("draft") and not own["outcome"]:
+        own["waiting"] = bool(own["draft"]["changes"])
     return convert(own, Review if fields["review"] else Entry)
 
 
 def _forgetting(fields: Fields) -> Forgetting:
     own = {
         "run": fields["id"],
+        "planned": True,
         "target": fields["token"],
         "time": fields["forgotten_until"],
         "stage": "done" if fields["completed_at"] else "records",
@@ -140,18 +150,15 @@ def _never_begun(reviews: list[Review], until: int, known: list[Forgetting]) -> 
     target = Target(session_id=left[0].header.id).token
     return [
         Forgetting(
-            id=key, run=key, workspace=left[0].workspace, target=target, time=until, order=until
+            id=key,
+            run=key,
+            workspace=left[0].workspace,
+            target=target,
+            time=until,
+            order=until,
+            planned=True,
         )
     ]
-
-
-def _unless_overtaken(forgetting: Forgetting, entries: Iterable[Entry]) -> Forgetting:
-    """0.2 let others write after an interrupted forgetting of everything, and that must stay."""
-    if forgetting.is_unfinished and forgetting.target == Target().token:
-        own = (each for each in entries if each.workspace.id == forgetting.workspace.id)
-        if any(each.changes and each.position > forgetting.order for each in own):
-            return replace(forgetting, stage="abandoned")
-    return forgetting
 
 
 def _import_note(sql: Transaction, name: str, notes: Mapping[str, Fields]) -> None:

@@ -1,5 +1,6 @@
 """What is asked of several tables, or changes several, in one transaction. All of it blocks."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -7,7 +8,7 @@ from typing import NamedTuple
 
 from coldsnap.journal.changes import Change
 from coldsnap.journal.entry import Entry
-from coldsnap.journal.history import History, digests_in, has_effect
+from coldsnap.journal.history import History, RecordState, digests_in, has_effect
 from coldsnap.journal.kinds import Forgetting, ForgottenSession, Move, Place
 from coldsnap.journal.marks import digest
 from coldsnap.journal.review import Review
@@ -79,7 +80,10 @@ def history_of(
 
 
 def _history_around(sql: Transaction, entry: Entry) -> History:
-    digests = digests_in(entry.changes) | {seen.content for seen in entry.seen.values()}
+    declined = [each.change for each in entry.declined] if isinstance(entry, Review) else []
+    digests = digests_in([*entry.changes, *declined]) | {
+        seen.content for seen in entry.seen.values()
+    }
     return history_of(sql, entry.workspace.id, entry.names, digests)
 
 
@@ -106,10 +110,30 @@ def forgettings_of(sql: Transaction, workspace_id: str) -> list[Forgetting]:
     return sorted(FORGETTINGS.where(sql, workspace=workspace_id), key=lambda each: each.order)
 
 
-def forget_turns(sql: Transaction, session_id: str, until: int) -> None:
-    known = FORGOTTEN_SESSIONS.get(sql, session_id)
-    if known is None or known.until < until:
-        FORGOTTEN_SESSIONS.put(sql, ForgottenSession(session_id, until))
+def forget_turns(sql: Transaction, session: ForgottenSession) -> None:
+    """What an earlier forgetting of the Session has barred stays barred."""
+    if known := FORGOTTEN_SESSIONS.get(sql, session.session_id):
+        texts = Counter(known.texts) | Counter(session.texts)
+        dates = [time for time in (known.until, session.until) if time is not None]
+        session = replace(session, texts=tuple(texts.elements()), until=max(dates, default=None))
+    FORGOTTEN_SESSIONS.put(sql, session)
+
+
+def forget_turns_in(sql: Transaction, workspace: Workspace, until: int) -> None:
+    """Also of the directories that lead there."""
+    for place in note_place(sql, workspace, None), *moved_into(sql, workspace.id):
+        PLACES.put(sql, replace(place, forgotten_until=max(until, place.forgotten_until or 0)))
+
+
+def waiting_reviews(sql: Transaction) -> list[Review]:
+    """Oldest first."""
+    reviews = [each for each in ENTRIES.where(sql, waiting=True) if isinstance(each, Review)]
+    return sorted(reviews, key=lambda review: review.updated_at)
+
+
+def removed_records(sql: Transaction, workspace_id: str, count: int) -> list[RecordState]:
+    """The last ones that were removed, withdrawn, undone or declined. None that was forgotten."""
+    return RECORD_STATES.last(sql, count, "gone_at", workspace=workspace_id, present=False)
 
 
 def note_place(sql: Transaction, workspace: Workspace, directory: str | None) -> Place:
@@ -138,25 +162,31 @@ def moved_into(sql: Transaction, workspace_id: str) -> list[Place]:
 
 
 class Barriers(NamedTuple):
-    """All that forgettings and moves mean for a review. It must stop once they change.
+    """All that forgettings and moves mean for a review.
 
-    No turn that was said until `forgotten_until` may be sent. `blocked`: the Workspace's records
-    are about to be erased, or were moved.
+    No turn of the Workspace that was said until `forgotten_until` may be sent. `blocked`: its
+    records are about to be erased, or were moved.
     """
 
     forgotten_until: int | None
+    session: ForgottenSession | None
     forgettings: frozenset[str]
     blocked: bool
 
+    def have_risen_since(self, earlier: "Barriers") -> bool:
+        then, at = (each.session and each.session.at for each in (earlier, self))
+        return self.blocked or self.forgettings != earlier.forgettings or at != then
 
-def barriers(sql: Transaction, workspace_id: str, session_id: str) -> Barriers:
-    forgettings, session = (
-        forgettings_of(sql, workspace_id),
-        FORGOTTEN_SESSIONS.get(sql, session_id),
-    )
-    times = [each.time for each in forgettings if each.bars_turns]
+
+def barriers(
+    sql: Transaction, workspace_id: str, session_id: str, unmoved: Collection[str] = ()
+) -> Barriers:
+    """`unmoved` has the ids that the Session's Workspace would have if nothing had been moved."""
+    places = PLACES.get_each(sql, {workspace_id, *unmoved})
+    forgettings = forgettings_of(sql, workspace_id)
     return Barriers(
-        max([*times, session.until] if session else times, default=None),
+        max((each.forgotten_until for each in places if each.forgotten_until), default=None),
+        FORGOTTEN_SESSIONS.get(sql, session_id),
         frozenset(each.id for each in forgettings),
         any(each.stage == "records" for each in forgettings) or bool(moved_to(sql, workspace_id)),
     )

@@ -1,13 +1,15 @@
 """A review: an entry whose changes a model drafts from one revision of one Session. No I/O."""
 
-from collections.abc import Mapping, Set
+import secrets
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
-from coldsnap.journal.changes import Change
+from coldsnap.journal.changes import Change, merged
 from coldsnap.journal.entry import Entry, Write
 from coldsnap.journal.states import Phase, Trigger, allows
 from coldsnap.ports.errors import ColdsnapError, TargetConflict
+from coldsnap.ports.memory import MemoryRecord
 from coldsnap.ports.model import FailureCause, Usage
 from coldsnap.ports.sessions import SessionHeader
 from coldsnap.runtime.clock import now
@@ -17,6 +19,7 @@ ReceiptState = Literal[
     "committed",
     "no-change",
     "undone",
+    "declined",
     "cancelled",
     "source-changed",
     "target-conflict",
@@ -31,11 +34,15 @@ Cause = Literal[
     "no-evidence",
     "nothing-new",
     "nothing-to-keep",
+    "held-back",
     "discarded",
     "empties-workspace",
     "in-doubt",
     FailureCause,
 ]
+
+# True: the turns of undone reviews, if no turn is new. "all": every turn.
+Redo = bool | Literal["all"]
 
 MEMORY_MOVED = "the Workspace's memory changed after the Session was frozen"
 
@@ -43,6 +50,7 @@ _DETAILS: dict[Cause | None, str] = {
     "no-evidence": "the Session has no turns of its own yet, so no model was asked",
     "nothing-new": "every turn was reviewed before, so no model was asked",
     "nothing-to-keep": "the model found nothing worth changing",
+    "held-back": "all that the model proposed would undo something newer",
     "discarded": "the plan was discarded",
     "empties-workspace": (
         "the plan would delete every record of the Workspace; "
@@ -78,10 +86,19 @@ class Reply:
 
 
 @dataclass(frozen=True)
+class Withheld:
+    """A change that was proposed and not made, and the date of the turns that it rests on."""
+
+    change: Change
+    time: int | None
+
+
+@dataclass(frozen=True)
 class Draft:
     """What the `replies` make of the first `done` of `total` turns, at the revision `expected`.
 
-    `held_back` names the records whose proposed change the rules of time forbid.
+    `held_back` names the records whose proposed change the rules of time forbid, and `withheld`
+    has those changes. If it `asks`, the plan is for a person to answer.
     """
 
     plan_id: str
@@ -94,7 +111,9 @@ class Draft:
     dates: Mapping[str, int] = field(default_factory=dict)
     held_back: tuple[str, ...] = ()
     cause: Cause | None = None
-    redo: bool = False
+    redo: bool | str = False
+    withheld: tuple[Withheld, ...] = ()
+    asks: bool = False
 
     @property
     def complete(self) -> bool:
@@ -113,7 +132,10 @@ class Draft:
 
 @dataclass(frozen=True, kw_only=True)
 class Review(Entry):
-    """`token` is the id of the plan that settled it, and `reviewed` marks that plan's turns."""
+    """`token` is the id of the plan that settled it, and `reviewed` marks that plan's turns.
+
+    While it is `waiting` for a person's answer, no unattended run commits it.
+    """
 
     consolidator_version: str
     header: SessionHeader
@@ -123,6 +145,9 @@ class Review(Entry):
     draft: Draft | None = None
     reviewed: str = ""
     held_back: tuple[str, ...] = ()
+    withheld: tuple[Withheld, ...] = ()
+    declined: tuple[Withheld, ...] = ()
+    waiting: bool = False
     outcome: Outcome | None = None
     attempt: int = 0
     usage: Usage = field(default_factory=Usage)
@@ -137,14 +162,18 @@ class Review(Entry):
 
     @property
     def names(self) -> set[str]:
-        return {*super().names, *self.held_back, *(self.draft.names if self.draft else ())}
+        drafted = self.draft.names if self.draft else ()
+        return {*super().names, *self.held_back, *drafted, *(e.change.name for e in self.declined)}
 
     @property
     def is_open(self) -> bool:
         return allows(self.phase, Trigger.DRAFT)
 
     def drafted(self, draft: Draft) -> Self:
-        return self._after(Trigger.PLAN if draft.complete else Trigger.DRAFT, draft=draft)
+        if not draft.complete:
+            return self._after(Trigger.DRAFT, draft=draft)
+        waiting = bool(draft.changes) and (self.waiting or draft.asks)
+        return self._after(Trigger.PLAN, draft=draft, waiting=waiting)
 
     def charged(self, usage: Usage) -> Self:
         return replace(self, usage=self.usage + usage)
@@ -160,9 +189,43 @@ class Review(Entry):
         review = self._after(Trigger.FAIL, write=None, paid_failures=self.paid_failures + paid)
         return self._attempt_ended(review, outcome)
 
-    def discarded(self) -> Self:
-        review = self._after(Trigger.DISCARD, draft=None)
-        return self._attempt_ended(review, Outcome("cancelled", "discarded"))
+    def approved(self, names: Set[str], records: Mapping[str, MemoryRecord]) -> Self:
+        """With only these changes, held-back ones too. The plan's others are declined."""
+        assert self.draft is not None
+        draft = self.draft
+        refused = {change.name: change for change in draft.changes if change.name not in names}
+        accepted = overriding(draft.withheld, names, records)
+        changes = [change for change in draft.changes if change.name in names]
+        draft = replace(
+            draft,
+            changes=merged(changes, accepted),
+            dates={name: time for name, time in draft.dates.items() if name not in refused}
+            | {change.name: now() for change in accepted},
+            held_back=tuple(name for name in draft.held_back if name not in names),
+            withheld=tuple(each for each in draft.withheld if each.change.name not in names),
+        )
+        dates = self.draft.dates
+        declined = tuple(Withheld(change, dates.get(name)) for name, change in refused.items())
+        return replace(self, draft=draft, declined=declined)
+
+    def accepting(self, changes: Sequence[Change], revision: str) -> "Review":
+        """Another review of its turns, whose plan is to make changes that this one held back."""
+        key, dates = f"review-{secrets.token_hex(32)}", {change.name: now() for change in changes}
+        draft = Draft(key, self.reviewed, 0, revision, changes=tuple(changes), dates=dates)
+        review = Review(
+            id=key,
+            workspace=self.workspace,
+            consolidator_version=self.consolidator_version,
+            header=self.header,
+            source_revision=self.source_revision,
+            ordinal=self.ordinal,
+        )
+        return review.drafted(draft)
+
+    def refused(self) -> Self:
+        """The turns are settled, and every change is declined."""
+        review = self.approved(frozenset(), {})
+        return review._settled(review._after(Trigger.DECLINE, changes=()), Outcome("declined"))
 
     def kept_nothing(self) -> Self:
         assert self.draft is not None
@@ -182,9 +245,10 @@ class Review(Entry):
     def missed(self, error: ColdsnapError) -> Self:
         if self.phase is Phase.UNDOING:
             return super().missed(error)
+        review = replace(self, declined=())  # The plan waits, and is answered afresh.
         if isinstance(error, TargetConflict):
-            return self.failed(Outcome("target-conflict", detail=MEMORY_MOVED))
-        return self.failed(Outcome("internal-error", detail=str(error)), paid=True)
+            return review.failed(Outcome("target-conflict", detail=MEMORY_MOVED))
+        return review.failed(Outcome("internal-error", detail=str(error)), paid=True)
 
     def lost_track(self) -> Self:
         if self.phase is Phase.UNDOING:
@@ -199,7 +263,21 @@ class Review(Entry):
             review = replace(review, outcome=replace(outcome, detail=""))
         if draft and not names.isdisjoint(draft.names):
             review = review._after(Trigger.DISCARD, draft=None)
-        return replace(review, held_back=tuple(n for n in self.held_back if n not in names))
+        return review.without_withheld(lambda change: change.name in names, names)
+
+    def without_withheld(self, goes: Callable[[Change], bool], names: Set[str]) -> Self:
+        """With no trace of these changes that were not made, nor of these names among them."""
+        gone = {*names, *(each.change.name for each in self.withheld if goes(each.change))}
+        outcome = self.outcome
+        if outcome and not gone.isdisjoint(self.held_back):
+            outcome = replace(outcome, detail="")
+        return replace(
+            self,
+            outcome=outcome,
+            held_back=tuple(name for name in self.held_back if name not in gone),
+            withheld=tuple(each for each in self.withheld if each.change.name not in gone),
+            declined=tuple(each for each in self.declined if not goes(each.change)),
+        )
 
     def forgotten(self) -> Self:
         reviewed = self.reviewed + (self.draft.turns if self.draft else "")
@@ -208,6 +286,9 @@ class Review(Entry):
             draft=None,
             reviewed=reviewed,
             held_back=(),
+            withheld=(),
+            declined=(),
+            waiting=False,
             outcome=Outcome("forgotten"),
         )
 
@@ -222,6 +303,8 @@ class Review(Entry):
             reviewed=self.reviewed + self.draft.turns,
             dates=self.draft.dates,
             held_back=self.draft.held_back,
+            withheld=self.draft.withheld,
+            waiting=False,
             settled_at=now(),
         )
         return self._attempt_ended(review, outcome)
@@ -237,3 +320,12 @@ class Review(Entry):
             attempt=self.attempt + (self.phase is not Phase.COMMITTING),  # Counted as it began.
             completed_at=now(),
         )
+
+
+def overriding(
+    withheld: Iterable[Withheld], names: Set[str], records: Mapping[str, MemoryRecord]
+) -> list[Change]:
+    """The held-back changes with these names, as they apply to the records of today."""
+    named = (each.change for each in withheld if each.change.name in names)
+    changes = (change.model_copy(update={"before": records.get(change.name)}) for change in named)
+    return [change for change in changes if change.before != change.after]

@@ -1,7 +1,8 @@
 """The life of a review, as one table of phase, event and next phase. No I/O.
 
     NEW ─► DRAFTING ─► PLANNED ─► COMMITTING ─► COMMITTED ─► UNDOING ─► UNDONE
-                          └─► NO_CHANGE, NO_EVIDENCE   └─► IN_DOUBT
+                          │             └─► IN_DOUBT
+                          └─► NO_CHANGE, NO_EVIDENCE, DECLINED
 
 A person's edit has no model to ask, and begins at PLANNED. Whatever is not being written can be
 FORGOTTEN.
@@ -23,7 +24,7 @@ from typing import Literal, NamedTuple
 
 
 class Phase(StrEnum):
-    NEW = auto()  # No draft: none was begun, or it was discarded.
+    NEW = auto()  # No draft: none was begun, or a forgetting took it.
     DRAFTING = auto()  # Some turns have no answer yet.
     PLANNED = auto()  # All have, and the plan awaits a commit.
     COMMITTING = auto()
@@ -32,6 +33,7 @@ class Phase(StrEnum):
     UNDONE = auto()
     NO_CHANGE = auto()
     NO_EVIDENCE = auto()  # The Session had no turns.
+    DECLINED = auto()  # A person said no.
     IN_DOUBT = auto()  # A commit was interrupted, and the store cannot say whether it landed.
     FORGOTTEN = auto()  # Its text is erased, and its turns are never sent again.
 
@@ -41,6 +43,7 @@ class Trigger(Enum):
     PLAN = auto()  # The draft is complete.
     FAIL = auto()  # The attempt ends, and memory is as it was.
     DISCARD = auto()
+    DECLINE = auto()
     KEEP_NOTHING = auto()
     FIND_NO_TURNS = auto()
     COMMIT = auto()
@@ -52,7 +55,14 @@ class Trigger(Enum):
 
 # What a batch does with a Session: work on it, finish its write, or skip it for this reason.
 BatchStep = Literal[
-    "review", "recover", "already-reviewed", "no-evidence", "undone", "in-doubt", "forgotten"
+    "review",
+    "recover",
+    "already-reviewed",
+    "no-evidence",
+    "undone",
+    "declined",
+    "in-doubt",
+    "forgotten",
 ]
 
 
@@ -75,6 +85,7 @@ TABLE: Mapping[Phase, PhaseRule] = {
             **_BEGIN,
             Trigger.FAIL: Phase.PLANNED,
             Trigger.DISCARD: Phase.NEW,
+            Trigger.DECLINE: Phase.DECLINED,
             Trigger.KEEP_NOTHING: Phase.NO_CHANGE,
             Trigger.FIND_NO_TURNS: Phase.NO_EVIDENCE,
             Trigger.COMMIT: Phase.COMMITTING,
@@ -99,6 +110,7 @@ TABLE: Mapping[Phase, PhaseRule] = {
         },
     ),
     Phase.UNDONE: PhaseRule("undone", _FORGET),
+    Phase.DECLINED: PhaseRule("declined", _FORGET),
     Phase.IN_DOUBT: PhaseRule("in-doubt", _FORGET),
     Phase.NO_CHANGE: PhaseRule("already-reviewed", _FORGET),
     Phase.NO_EVIDENCE: PhaseRule("no-evidence", _FORGET),

@@ -34,8 +34,8 @@ from coldsnap.ports.sources import Problem
 
 Stored = TypeVar("Stored")
 
-# `serial` counts the writes. `total` is the sum of the entries' serials, so that none can be lost
-# or put back unnoticed.
+# `serial` counts the writes. A row that says what may be sent has the serial of its last write, and
+# `total` is the sum of those, so that none can be lost or put back unnoticed.
 _SCHEMA = """
 CREATE TABLE coldsnap_journal (
     id {binary} NOT NULL, serial BIGINT NOT NULL, total BIGINT NOT NULL
@@ -47,6 +47,7 @@ CREATE TABLE coldsnap_entries (
     session {binary} NOT NULL,
     place BIGINT NOT NULL,
     unfinished BIGINT NOT NULL,
+    waiting BIGINT NOT NULL,
     serial BIGINT NOT NULL,
     head {binary} NOT NULL,
     value {binary} NOT NULL
@@ -55,14 +56,17 @@ CREATE INDEX coldsnap_entries_by_workspace ON coldsnap_entries (workspace, place
 CREATE INDEX coldsnap_entries_by_session ON coldsnap_entries (session);
 CREATE INDEX coldsnap_entries_by_serial ON coldsnap_entries (serial);
 CREATE INDEX coldsnap_entries_unfinished ON coldsnap_entries (unfinished);
+CREATE INDEX coldsnap_entries_waiting ON coldsnap_entries (waiting);
 
 CREATE TABLE coldsnap_record_states (
     id {binary} NOT NULL PRIMARY KEY,
     workspace {binary} NOT NULL,
     present BIGINT NOT NULL,
+    gone_at BIGINT NOT NULL,
     value {binary} NOT NULL
 );
-CREATE INDEX coldsnap_record_states_by_workspace ON coldsnap_record_states (workspace, present);
+CREATE INDEX coldsnap_record_states_by_workspace
+    ON coldsnap_record_states (workspace, present, gone_at);
 
 CREATE TABLE coldsnap_removals (
     id {binary} NOT NULL PRIMARY KEY, workspace {binary} NOT NULL, value {binary} NOT NULL
@@ -73,13 +77,17 @@ CREATE TABLE coldsnap_forgettings (
     id {binary} NOT NULL PRIMARY KEY,
     workspace {binary} NOT NULL,
     unfinished BIGINT NOT NULL,
+    serial BIGINT NOT NULL,
     value {binary} NOT NULL
 );
 CREATE INDEX coldsnap_forgettings_by_workspace ON coldsnap_forgettings (workspace);
 CREATE INDEX coldsnap_forgettings_unfinished ON coldsnap_forgettings (unfinished);
 
 CREATE TABLE coldsnap_places (
-    id {binary} NOT NULL PRIMARY KEY, moved BIGINT NOT NULL, value {binary} NOT NULL
+    id {binary} NOT NULL PRIMARY KEY,
+    moved BIGINT NOT NULL,
+    serial BIGINT NOT NULL,
+    value {binary} NOT NULL
 );
 CREATE INDEX coldsnap_places_moved ON coldsnap_places (moved);
 
@@ -89,7 +97,7 @@ CREATE TABLE coldsnap_blocks (
 CREATE INDEX coldsnap_blocks_by_workspace ON coldsnap_blocks (workspace);
 
 CREATE TABLE coldsnap_forgotten_sessions (
-    id {binary} NOT NULL PRIMARY KEY, value {binary} NOT NULL
+    id {binary} NOT NULL PRIMARY KEY, serial BIGINT NOT NULL, value {binary} NOT NULL
 );
 CREATE TABLE coldsnap_checkouts (id {binary} NOT NULL PRIMARY KEY, value {binary} NOT NULL);
 CREATE TABLE coldsnap_moves (id {binary} NOT NULL PRIMARY KEY, value {binary} NOT NULL);
@@ -98,6 +106,7 @@ CREATE TABLE coldsnap_request_sizes (id {binary} NOT NULL PRIMARY KEY, value {bi
 """
 
 _IDS_PER_QUERY = 500
+_ACCEPTED = -1  # The total by which a person accepts that rows were lost.
 CONSEQUENCE = "Nothing is reviewed or forgotten until that is mended; agents still get their memory"
 
 
@@ -174,6 +183,10 @@ class Table(Generic[Stored]):
 
     def where(self, sql: Transaction, **equal: str | int) -> list[Stored]:
         return self._select(sql, _condition(equal), *map(_column, equal.values()))
+
+    def last(self, sql: Transaction, count: int, by: str, **equal: str | int) -> list[Stored]:
+        condition = f"{_condition(equal)} ORDER BY {by} DESC LIMIT {count}"
+        return self._select(sql, condition, *map(_column, equal.values()))
 
     def put(self, sql: Transaction, value: Stored, **more: bytes | int) -> None:
         row = {name: _column(of(value)) for name, of in self._columns.items()}
@@ -253,33 +266,50 @@ def version_of(sql: Transaction) -> Version:
 def begin_write(sql: Transaction) -> None:
     """Also keeps every other writer waiting until this transaction ends."""
     sql.execute("UPDATE coldsnap_journal SET serial = serial + 1")
+    if version_of(sql).total == _ACCEPTED:
+        sql.execute("UPDATE coldsnap_journal SET total = ?", _sum_of_serials(sql))
 
 
-def require_every_entry(sql: Transaction) -> None:
-    [(total,)] = sql.rows("SELECT coalesce(sum(serial), 0) FROM coldsnap_entries")
-    if total != version_of(sql).total:
-        raise RowsDamaged("rows of coldsnap_entries were deleted, or replaced by older ones")
+def require_every_row(sql: Transaction) -> None:
+    if version_of(sql).total not in (_ACCEPTED, _sum_of_serials(sql)):
+        raise RowsDamaged("rows were deleted, or replaced by older ones")
+
+
+def _sum_of_serials(sql: Transaction) -> int:
+    return sum(table.sum_of_serials(sql) for table in TABLES if isinstance(table, _SummedTable))
 
 
 def verify(sql: Transaction) -> None:
     """Reads all of it."""
-    require_every_entry(sql)
+    require_every_row(sql)
     for table in TABLES:
         if not all(is_whole(value) for (value,) in sql.rows(f"SELECT value FROM {table.name}")):
             raise RowsDamaged(f"a row of {table.name} does not match its checksum")
 
 
-class _Entries(Table[Entry]):
+class _SummedTable(Table[Stored]):
+    """One whose rows count in the journal's `total`."""
+
+    def put(self, sql: Transaction, value: Stored, **more: bytes | int) -> None:
+        old = self.sum_of_serials(sql, id=self._key(value))
+        sql.execute("UPDATE coldsnap_journal SET total = total + serial - ?", old)
+        super().put(sql, value, serial=version_of(sql).serial, **more)
+
+    def delete(self, sql: Transaction, **equal: str | int) -> None:
+        old = self.sum_of_serials(sql, **equal)
+        sql.execute("UPDATE coldsnap_journal SET total = total - ?", old)
+        super().delete(sql, **equal)
+
+    def sum_of_serials(self, sql: Transaction, **equal: str | int) -> int:
+        query = f"SELECT coalesce(sum(serial), 0) FROM {self.name} WHERE {_condition(equal)}"
+        return int(sql.rows(query, *map(_column, equal.values()))[0][0])
+
+
+class _Entries(_SummedTable[Entry]):
     """Reviews and edits, which share a Workspace's history."""
 
     def put(self, sql: Transaction, value: Entry, **more: bytes | int) -> None:
-        self._discount(sql, id=value.id)
-        sql.execute("UPDATE coldsnap_journal SET total = total + serial")
-        super().put(sql, value, serial=version_of(sql).serial, head=pack(head_of(value)))
-
-    def delete(self, sql: Transaction, **equal: str | int) -> None:
-        self._discount(sql, **equal)
-        super().delete(sql, **equal)
+        super().put(sql, value, head=pack(head_of(value)))
 
     def head(self, sql: Transaction, entry_id: str) -> Head | None:
         rows = sql.rows("SELECT head FROM coldsnap_entries WHERE id = ?", key_of(entry_id))
@@ -292,11 +322,6 @@ class _Entries(Table[Entry]):
     def last_place(self, sql: Transaction, workspace_id: str) -> int:
         query = "SELECT max(place) FROM coldsnap_entries WHERE workspace = ?"
         return sql.rows(query, key_of(workspace_id))[0][0] or 0
-
-    def _discount(self, sql: Transaction, **equal: str | int) -> None:
-        old = f"SELECT coalesce(sum(serial), 0) FROM coldsnap_entries WHERE {_condition(equal)}"
-        query = f"UPDATE coldsnap_journal SET total = total - ({old})"
-        sql.execute(query, *map(_column, equal.values()))
 
     def _decode(self, fields: Any) -> Entry:
         return convert(fields, Review if "header" in fields else Entry)
@@ -314,6 +339,7 @@ ENTRIES = _Entries(
     session=lambda entry: entry.header.id if isinstance(entry, Review) else "",
     place=lambda entry: max(entry.position, entry.undo_position),
     unfinished=lambda entry: entry.write is not None,
+    waiting=lambda entry: isinstance(entry, Review) and entry.waiting,
 )
 RECORD_STATES = Table(
     "record_states",
@@ -321,6 +347,7 @@ RECORD_STATES = Table(
     lambda state: key_in(state.workspace_id, state.name),
     workspace=lambda state: state.workspace_id,
     present=lambda state: state.present,
+    gone_at=lambda state: state.gone_at,
 )
 REMOVALS = Table(
     "removals",
@@ -328,18 +355,20 @@ REMOVALS = Table(
     lambda removal: key_in(removal.workspace_id, removal.digest),
     workspace=lambda removal: removal.workspace_id,
 )
-FORGETTINGS = Table(
+FORGETTINGS = _SummedTable(
     "forgettings",
     Forgetting,
     lambda forgetting: forgetting.id,
     workspace=lambda forgetting: forgetting.workspace.id,
     unfinished=lambda forgetting: forgetting.is_unfinished,
 )
-PLACES = Table(
+PLACES = _SummedTable(
     "places", Place, lambda place: place.workspace.id, moved=lambda place: bool(place.moved_to)
 )
 BLOCKS = Table("blocks", Block, lambda block: block.path, workspace=lambda b: b.workspace.id)
-FORGOTTEN_SESSIONS = Table("forgotten_sessions", ForgottenSession, lambda each: each.session_id)
+FORGOTTEN_SESSIONS = _SummedTable(
+    "forgotten_sessions", ForgottenSession, lambda each: each.session_id
+)
 CHECKOUTS = Table("checkouts", Checkout, lambda checkout: checkout.directory)
 MOVES = Table("moves", Move, lambda move: move.old.workspace.id)
 DAYS = Table("days", Day, lambda day: "latest")

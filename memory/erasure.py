@@ -21,7 +21,8 @@ def _copies(change: Change, source: Change) -> bool:
 class Erasure:
     """Takes the `whole` entries, every version of `names`, and all that came after either.
 
-    `records` is what memory is to hold, and `files` the text that restored ones start from.
+    `records` is what memory is to hold, and `files` the text that restored ones start from. The
+    `spared` records stay as they are now, and lose only their past.
     """
 
     def __init__(
@@ -30,7 +31,9 @@ class Erasure:
         present: Sequence[MemoryRecord],
         whole: Callable[[Entry], bool],
         names: set[str],
+        spared: set[str],
     ) -> None:
+        self.spared = spared
         self.entries = sorted(entries, key=lambda entry: (entry.position, not whole(entry)))
         self._whole = whole
         self._since = dict.fromkeys(names, 0)
@@ -48,6 +51,9 @@ class Erasure:
         now = {record.name: record for record in present}
         self.records = dict(now)
         for name, good in self._last_good.items():
+            if name in spared:
+                self.files.pop(name, None)
+                continue
             record, last = now.get(name), self._last_by_whole.get(name)
             if last and record not in (last.after, good):
                 if record is None or record in earlier:
@@ -86,9 +92,17 @@ class Erasure:
             if is_open or entry.position >= since or not (entry.changes or self._last_good[name])
         }
         trimmed = entry.without(names)
+        if isinstance(trimmed, Review):  # What was not made may hold the text under any name.
+            trimmed = trimmed.without_withheld(self._holds_lost_text, self.names)
         if entry.changes and not trimmed.changes:
             return replace(trimmed.forgotten(), settled_at=entry.settled_at)
         return entry if trimmed == entry else trimmed
+
+    def _holds_lost_text(self, change: Change) -> bool:
+        if change.name in self._since:
+            return True
+        lost = (record.content for versions in self._lost.values() for record in versions)
+        return change.after is not None and change.after.content in lost
 
     def _take(self, entry: Entry, named: set[str]) -> None:
         whole = self._whole(entry)

@@ -9,18 +9,18 @@
 
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeGuard
 
 from coldsnap.journal import queries
 from coldsnap.journal.entry import Entry
-from coldsnap.journal.kinds import Forgetting, Stage, Target
+from coldsnap.journal.kinds import Forgetting, ForgottenSession, Stage, Target
 from coldsnap.journal.marks import digest
 from coldsnap.journal.review import Review
 from coldsnap.journal.states import Phase
 from coldsnap.journal.store import Journal
-from coldsnap.journal.tables import ENTRIES, FORGETTINGS, require_every_entry
+from coldsnap.journal.tables import ENTRIES, FORGETTINGS, FORGOTTEN_SESSIONS, require_every_row
 from coldsnap.memory.blocks import Blocks
 from coldsnap.memory.erasure import Erasure
 from coldsnap.memory.results import Forgotten, RecordNotFound
@@ -41,9 +41,16 @@ class _Contents:
     entries: Sequence[Entry]
     names: set[str]
 
-    def erasure(self, target: Target) -> Erasure:
+    def erasure(self, target: Target, planned: Forgetting | None = None) -> Erasure:
+        """If it was `planned` before an interruption, what has been written since then stays."""
+        entries, spared = self.entries, set[str]()
+        if planned:
+            entries = [each for each in entries if each.position <= planned.order]
+            earlier = {change.after for each in entries for change in each.changes}
+            newer = (record for record in self.generation.records if record not in earlier)
+            spared = {r.name for r in newer if digest(r.content) not in planned.erased}
         names = self.names if target.is_all else {target.name} if target.name else set()
-        return Erasure(self.entries, self.generation.records, target.takes, names)
+        return Erasure(entries, self.generation.records, target.takes, names, spared)
 
     def target_of(self, forgetting: Forgetting) -> Target:
         """It stores only a digest. If nothing here has that, nothing of it is left to take."""
@@ -59,7 +66,7 @@ class Forgetter:
     blocks: Blocks
 
     async def preview(self, workspace: Workspace, target: Target) -> Forgotten:
-        await self.journal.read(require_every_entry)
+        await self.journal.read(require_every_row)
         homes = [workspace]
         if target.session_id is not None:
             homes = await self.journal.read(_homes_of, target.session_id)
@@ -73,33 +80,52 @@ class Forgetter:
             reports.append(await run_blocking(_preview, home, contents, target))
         return _sum(reports)
 
-    async def forget_session(self, workspace: Workspace, session_id: str) -> Forgotten:
+    async def forget_session(self, workspace: Workspace, session: ForgottenSession) -> Forgotten:
         def begin(sql: Transaction) -> list[Forgetting]:
-            require_every_entry(sql)
+            require_every_row(sql)
             # At once: a review is stored and then looks for this, so one of them sees the other.
-            queries.forget_turns(sql, session_id, now())
+            queries.forget_turns(sql, session)
             if not queries.reviews_of(sql, session_id):
                 queries.save_entry(sql, _receipt_for(workspace, session_id))
-            return [_begin(sql, run, home, target) for home in _homes_of(sql, session_id)]
+            begun = [_new(run, home, target) for home in _homes_of(sql, session_id)]
+            for forgetting in begun:
+                FORGETTINGS.put(sql, forgetting)
+            return begun
 
+        session_id = session.session_id
         run, target = secrets.token_hex(16), Target(session_id)
         async with self.journal.lock("forgetting", run):
             begun = await self.journal.write(begin)
             return _sum([await self._finish(each.id) for each in begun])
 
-    async def forget(self, workspace: Workspace, target: Target, *, unreviewed: bool) -> Forgotten:
-        async with self.journal.lock("forgetting", run := secrets.token_hex(16)):
+    async def forget(
+        self,
+        workspace: Workspace,
+        target: Target,
+        sessions: Sequence[ForgottenSession],
+        *,
+        unreviewed: bool,
+    ) -> Forgotten:
+        forgetting = _new(secrets.token_hex(16), workspace, target)
+
+        def bar_turns(sql: Transaction) -> None:
+            for session in sessions:
+                queries.forget_turns(sql, replace(session, at=forgetting.time))
+            if unreviewed:
+                queries.forget_turns_in(sql, workspace, now())
+
+        async with self.journal.lock("forgetting", forgetting.run):
             async with self.writer.locked(workspace.id):
                 await self.writer.require_unmoved(workspace)
-                await self.writer.note_hand_edits(workspace)
-                begun = await self.journal.write(_begin, run, workspace, target, unreviewed)
-                report = await self._erase_records(begun)
-            return _sum([report, await self._finish(begun.id)])
+                report = await self._erase_records(forgetting, bar_turns)
+            return _sum([report, await self._finish(forgetting.id)])
 
-    async def finish(self, forgetting: Forgetting) -> None:
-        """Raises Busy if it was not interrupted, but is still at work."""
+    async def finish(self, forgetting: Forgetting) -> bool:
+        """Whether this call has ended it. Raises Busy if it is still at work."""
         async with self.journal.lock("forgetting", forgetting.run, wait=False):
+            was_unfinished = (await self._current(forgetting.id)).is_unfinished
             await self._finish(forgetting.id)
+            return was_unfinished and not (await self._current(forgetting.id)).is_unfinished
 
     async def _finish(self, forgetting_id: str) -> Forgotten:
         reports = []
@@ -108,7 +134,6 @@ class Forgetter:
             if forgetting.stage == "records":
                 async with self.writer.locked(forgetting.workspace.id, despite=["forgetting"]):
                     if await self._current(forgetting_id) == forgetting:
-                        await self.writer.note_hand_edits(forgetting.workspace)
                         reports.append(await self._erase_records(forgetting))
                 continue
             # Before the drafts too, so that no agent is given the text while those wait.
@@ -136,17 +161,32 @@ class Forgetter:
         mentioned = await run_blocking(lambda: names.union(*(each.names for each in entries)))
         return _Contents(generation, entries, mentioned)
 
-    async def _erase_records(self, forgetting: Forgetting) -> Forgotten:
-        contents = await self._contents(workspace := forgetting.workspace)
+    async def _erase_records(
+        self, forgetting: Forgetting, also: Callable[[Transaction], None] = lambda sql: None
+    ) -> Forgotten:
+        """`also` joins the transaction that stores the plan."""
+
+        def store_plan(sql: Transaction) -> Forgetting:
+            plan = replace(
+                forgetting,
+                planned=True,
+                order=resumed.order if resumed else queries.next_order(sql, workspace.id),
+                erased=tuple(sorted({*forgetting.erased, *erasure.digests})),
+                erasing=tuple(sorted({*forgetting.erasing, *map(digest, erasure.names)})),
+            )
+            FORGETTINGS.put(sql, plan)
+            queries.note_place(sql, workspace, None)
+            also(sql)
+            return plan
+
+        workspace, resumed = forgetting.workspace, forgetting if forgetting.planned else None
+        if not resumed:
+            await self.writer.note_hand_edits(workspace)
+        contents = await self._contents(workspace)
         target = await run_blocking(contents.target_of, forgetting)
-        erasure = await run_blocking(contents.erasure, target)
-        forgetting = replace(
-            forgetting,
-            erased=tuple(sorted({*forgetting.erased, *erasure.digests})),
-            erasing=tuple(sorted({*forgetting.erasing, *map(digest, erasure.names)})),
-        )
-        await self.journal.write(FORGETTINGS.put, forgetting)
-        names = None if target.is_all else erasure.names
+        erasure = await run_blocking(contents.erasure, target, resumed)
+        forgetting = await self.journal.write(store_plan)
+        names = None if target.is_all and not erasure.spared else erasure.names - erasure.spared
         # Also before, since a name that only a record's file shows is lost with that file.
         files = await self.writer.scrub(workspace, names)
         records, revision = list(erasure.records.values()), contents.generation.revision
@@ -183,42 +223,35 @@ def _receipt_for(workspace: Workspace, session_id: str) -> Review:
     ).forgotten()
 
 
-def _begin(
-    sql: Transaction, run: str, workspace: Workspace, target: Target, unreviewed: bool = False
-) -> Forgetting:
-    for earlier in queries.forgettings_of(sql, workspace.id):
-        if earlier.stage == "abandoned" and earlier.target == target.token:
-            FORGETTINGS.put(sql, replace(earlier, stage="done"))
-    forgetting = Forgetting(
-        id=f"forget-{secrets.token_hex(16)}",
-        run=run,
-        workspace=workspace,
-        target=target.token,
-        time=now(),
-        order=queries.next_order(sql, workspace.id),
-        bars_turns=unreviewed,
+def _new(run: str, workspace: Workspace, target: Target) -> Forgetting:
+    key, time = f"forget-{secrets.token_hex(16)}", now()
+    return Forgetting(
+        id=key, run=run, workspace=workspace, target=target.token, time=time, order=time
     )
-    FORGETTINGS.put(sql, forgetting)
-    queries.note_place(sql, workspace, None)
-    return forgetting
 
 
 def _advance(sql: Transaction, forgetting_id: str, stage: Stage) -> None:
     if forgetting := FORGETTINGS.get(sql, forgetting_id):
         erasing = forgetting.erasing if stage == "records" else ()
-        FORGETTINGS.put(sql, replace(forgetting, stage=stage, erasing=erasing, drafts={}))
+        FORGETTINGS.put(
+            sql, replace(forgetting, stage=stage, planned=False, erasing=erasing, drafts={})
+        )
 
 
 def _erase_entries(
     sql: Transaction, forgetting: Forgetting, erasure: Erasure, target: Target
 ) -> None:
-    drafts = {}
+    drafts, bar = {}, forgetting.time if target.is_all else None
     # Read again, for the reviews that were begun meanwhile.
     for entry in ENTRIES.where(sql, workspace=forgetting.workspace.id):
         if _is_open(entry):
             drafts[entry.id] = entry.header.id
+        elif entry.position > forgetting.order:  # After an interruption of release 0.2.
+            versions = ((c.name, each) for c in entry.changes for each in (c.before, c.after))
+            names = {name for name, r in versions if r and digest(r.content) in forgetting.erased}
+            _replace(sql, entry, entry.without(names), bar=None)
         elif entry.phase is not Phase.FORGOTTEN:
-            _replace(sql, entry, erasure.rewritten(entry), bar=target.is_all)
+            _replace(sql, entry, erasure.rewritten(entry), bar=bar)
     FORGETTINGS.put(sql, replace(forgetting, stage="drafts", drafts=drafts))
     queries.replay_history(sql, forgetting.workspace.id)
 
@@ -231,18 +264,25 @@ def _erase_drafts(sql: Transaction, forgetting: Forgetting, session_id: str, lis
         names = _erased_names(review, forgetting)
         if review.is_open:
             new = review.forgotten() if whole else review.without(names)
-            _replace(sql, review, new, bar=forgetting.target == Target().token)
+            _replace(
+                sql,
+                review,
+                new,
+                bar=forgetting.time if forgetting.target == Target().token else None,
+            )
         elif review.id == listed and review.phase is not Phase.FORGOTTEN:
             slipped = whole or any(Target(name=n).token == forgetting.target for n in names)
     return slipped
 
 
-def _replace(sql: Transaction, entry: Entry, new: Entry, *, bar: bool) -> None:
-    """With `bar`, a review's Session is forgotten too."""
+def _replace(sql: Transaction, entry: Entry, new: Entry, *, bar: int | None) -> None:
+    """With a `bar`, a review's Session is forgotten too, unless it has been since that time."""
     if new != entry:
         ENTRIES.put(sql, new)
         if isinstance(entry, Review) and bar:
-            queries.forget_turns(sql, entry.header.id, now())
+            known = FORGOTTEN_SESSIONS.get(sql, entry.header.id)
+            if not (known and known.at >= bar):
+                queries.forget_turns(sql, ForgottenSession(entry.header.id, now()))
 
 
 def _is_open(entry: Entry) -> TypeGuard[Review]:

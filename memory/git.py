@@ -14,14 +14,22 @@ def main_checkout(cwd: str, known: Mapping[str, str]) -> tuple[str, dict[str, st
 
     `known` has earlier answers by checkout, for those that have been deleted or cut off since.
     """
-    real = Path(os.path.realpath(cwd))
+    real, home = Path(os.path.realpath(cwd)), home_folder()
     for folder in real, *real.parents:
+        # A repository of dotfiles must not make one project of all that lies below it.
+        if folder != real and home.is_relative_to(folder):
+            break
         if _git_folder(folder):
             main = str(_main_of(folder))
             return main, {str(folder): main} | ({} if str(real) == cwd else {cwd: main})
-        if str(folder) in known:
+        if str(folder) in known and not home.is_relative_to(known[str(folder)]):
             return known[str(folder)], {}
-    return (cwd if os.path.exists(cwd) else known.get(cwd, cwd)), {}
+    earlier = cwd if os.path.exists(cwd) else known.get(cwd, cwd)
+    return (cwd if home.is_relative_to(earlier) else earlier), {}
+
+
+def home_folder() -> Path:
+    return Path(os.path.realpath(os.path.expanduser("~")))
 
 
 def worktrees_of(main: str) -> list[str]:

@@ -2,14 +2,14 @@
 
 import copy
 import secrets
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 
 from coldsnap.journal import queries
 from coldsnap.journal.changes import Change
 from coldsnap.journal.entry import Entry, Write
-from coldsnap.journal.kinds import Forgetting, Move, Place, Target
-from coldsnap.journal.review import Review
+from coldsnap.journal.kinds import Forgetting, ForgottenSession, Move, Place, Target
+from coldsnap.journal.review import Review, overriding
 from coldsnap.journal.states import Phase
 from coldsnap.journal.store import Journal
 from coldsnap.journal.tables import ENTRIES, FORGETTINGS, PLACES
@@ -36,9 +36,10 @@ from coldsnap.memory.results import (
 from coldsnap.memory.router import WorkspaceRouter
 from coldsnap.memory.wording import checked_record, description_for, name_for
 from coldsnap.memory.writer import STORE, MemoryWriter
-from coldsnap.ports.errors import ColdsnapError, TargetConflict, WorkspaceUnavailable
+from coldsnap.ports.errors import BackendError, ColdsnapError, TargetConflict, WorkspaceUnavailable
 from coldsnap.ports.memory import MemoryRecord, MemoryStore, RecordType, Workspace
 from coldsnap.ports.reviews import ReviewStore
+from coldsnap.ports.sessions import SessionPersistence
 from coldsnap.ports.sources import Problem
 from coldsnap.runtime.backoff import Busy
 from coldsnap.runtime.tasks import finish
@@ -58,14 +59,21 @@ class MemoryManager:
     Args:
         memory: A store, or a `WorkspaceRouter` over one.
         global_memory: Add the records of `GLOBAL` to every Workspace's, and allow changing them.
+        sessions: Lets forgetting read a Session, and so bar exactly the turns that it holds.
+            Without it, the next review tells them from later ones by their dates.
     """
 
     def __init__(
-        self, memory: MemoryStore, reviews: ReviewStore, *, global_memory: bool = False
+        self,
+        memory: MemoryStore,
+        reviews: ReviewStore,
+        *,
+        global_memory: bool = False,
+        sessions: SessionPersistence | None = None,
     ) -> None:
         if not callable(getattr(memory, "commit", None)):
             raise TypeError(f"`memory` needs commit(), and {type(memory).__name__} has none")
-        self._global = global_memory
+        self._global, self._sessions = global_memory, sessions
         # What follows is shared with consolidation and the commands, and is not public.
         self.router = (
             memory if isinstance(memory, WorkspaceRouter) else WorkspaceRouter(memory, reviews)
@@ -211,6 +219,30 @@ class MemoryManager:
                 raise NothingToUndo(f"{entry_id} is a forgetting, which cannot be undone")
             return log_entry(await self.writer.undo(entry))
 
+    async def accept(self, review_id: str, names: Collection[str] | None = None) -> LogEntry:
+        """Make the changes that a review held back, or those of them with these `names`.
+
+        It is a new entry of the same Session. Raises ReviewNotFound or RecordNotFound.
+        """
+        await self._prepare((await self._entry(review_id)).workspace)
+        async with self.changing((await self._entry(review_id)).workspace):
+            if not isinstance(review := await self._entry(review_id), Review):
+                raise ReviewNotFound(f"{review_id} is no review")
+            held = {each.change.name for each in review.withheld}
+            if unknown := set(names or ()) - held:
+                raise RecordNotFound(f"{review_id} held back no change to {min(unknown)!r}")
+            records, revision = await self.writer.current(review.workspace)
+            changes = overriding(review.withheld, held if names is None else set(names), records)
+            if not changes:
+                raise RecordNotFound(f"{review_id} holds back nothing that memory lacks")
+            accepted = review.accepting(changes, revision)
+            return await self._commit(accepted, revision, changes)
+
+    async def resurrected(self, workspace: Workspace) -> set[str]:
+        """The names of the records whose forgotten text has come back. Nobody is given them."""
+        records = (await self.writer.read(workspace)).records
+        return (await self.writer.history(workspace, records)).resurrected
+
     async def forget_session(
         self, workspace: Workspace, session_id: str, *, dry_run: bool = False
     ) -> Forgotten:
@@ -223,7 +255,10 @@ class MemoryManager:
         reviews = await self.journal.read(queries.reviews_of, session_id)
         for each in {self._allowed(workspace), *(review.workspace for review in reviews)}:
             await self._prepare(each)
-        return await self._forgetter.forget_session(workspace, session_id)
+        from coldsnap.memory.forgotten_turns import as_of_now  # It loads the rules of redaction.
+
+        session = await as_of_now(session_id, self._sessions)
+        return await self._forgetter.forget_session(workspace, session)
 
     async def forget_record(
         self, workspace: Workspace, name: str, *, dry_run: bool = False
@@ -297,6 +332,15 @@ class MemoryManager:
         """Where its memory is at this moment, whoever resolved it and when."""
         return await self.journal.read(queries.moved_to, workspace.id) or workspace
 
+    async def unmoved(self, cwd: str | None) -> set[str]:
+        """The ids of a cwd's Workspace, by directory and by Git, if nothing had been moved."""
+        ids = set()
+        async with STORE:
+            for directory in {cwd, await self.router.directory_of(cwd)} if cwd else ():
+                with suppress(WorkspaceUnavailable):
+                    ids.add((await self.router.store.resolve(directory)).id)
+        return ids
+
     async def unfinished(self) -> dict[str, str]:
         """The ids of the Workspaces with unfinished work, each with its Session's or ""."""
         writes, moves, forgettings = await self.journal.read(queries.unfinished)
@@ -323,8 +367,10 @@ class MemoryManager:
             try:
                 if isinstance(each, Move):
                     await self._finish_move(each, wait=own and wait)
-                else:
-                    await self._forgetter.finish(each)
+                elif await self._forgetter.finish(each):
+                    self.notices.note(
+                        f"Finished an interrupted forgetting in {each.workspace.name}."
+                    )
             except Busy:
                 if own and isinstance(each, Move):
                     raise
@@ -376,7 +422,26 @@ class MemoryManager:
         planned = await self._forgetter.preview(workspace, target)  # A mistake creates nothing.
         if dry_run:
             return planned
-        return await self._forgetter.forget(workspace, target, unreviewed=unreviewed)
+        sessions = await self._sessions_of(workspace, unreviewed) if target.is_all else []
+        return await self._forgetter.forget(workspace, target, sessions, unreviewed=unreviewed)
+
+    async def _sessions_of(self, workspace: Workspace, unreviewed: bool) -> list[ForgottenSession]:
+        """Those that forgetting everything bars, as far as they can be read now."""
+        from coldsnap.memory.forgotten_turns import SESSIONS, as_of_now
+
+        if self._sessions is None:
+            return []
+        ids = {key for key, home in (await self.sessions()).items() if home.id == workspace.id}
+        with suppress(BackendError):
+            async with SESSIONS:
+                headers = (
+                    [s.header for s in await self._sessions.list_snapshots()] if unreviewed else []
+                )
+            for cwd in {header.cwd for header in headers if header.cwd}:
+                with suppress(WorkspaceUnavailable):
+                    if (await self.resolve(cwd)).id == workspace.id:
+                        ids.update(header.id for header in headers if header.cwd == cwd)
+        return [await as_of_now(session_id, self._sessions) for session_id in ids]
 
     def _allowed(self, workspace: Workspace) -> Workspace:
         if not isinstance(workspace, Workspace):
@@ -400,8 +465,8 @@ class MemoryManager:
         self, workspace: Workspace, decide: Callable[[Records], Change]
     ) -> LogEntry | None:
         async def decided() -> tuple[Change, str]:
-            generation = await self.writer.read(workspace)
-            return decide({each.name: each for each in generation.records}), generation.revision
+            records, revision = await self.writer.current(workspace)
+            return decide(records), revision
 
         await self._prepare(self._allowed(workspace))
         await self.writer.require_unmoved(workspace)
@@ -414,11 +479,16 @@ class MemoryManager:
             entry = Entry(
                 id=f"edit-{secrets.token_hex(16)}", workspace=workspace, phase=Phase.PLANNED
             )
-            entry, failure = await self.writer.commit(entry, Write(entry.id, revision, (change,)))
-            if failure:
-                await self.journal.write(lambda sql: ENTRIES.delete(sql, id=entry.id))
-                raise failure
-            return log_entry(entry)
+            return await self._commit(entry, revision, [change])
+
+    async def _commit(self, entry: Entry, revision: str, changes: Sequence[Change]) -> LogEntry:
+        """A person's own change leaves no entry if it fails."""
+        write = Write(entry.id, revision, tuple(changes))
+        entry, failure = await self.writer.commit(entry.committing(write))
+        if failure:
+            await self.journal.write(lambda sql: ENTRIES.delete(sql, id=entry.id))
+            raise failure
+        return log_entry(entry)
 
 
 def _not_found(workspace: Workspace, name: str) -> RecordNotFound:

@@ -214,19 +214,25 @@ def _placed(entry: Entry, workspace: Workspace, renamed: Mapping[str, str]) -> E
     def by_new_name(items: Mapping[str, Item]) -> dict[str, Item]:
         return {renamed.get(name, name): item for name, item in items.items()}
 
-    changes = (
-        Change(
+    def placed(each: Change) -> Change:
+        return Change(
             name=renamed.get(each.name, each.name),
             before=each.before and _named(each.before, renamed),
             after=each.after and _named(each.after, renamed),
             evidence=each.evidence,
         )
-        for each in entry.changes
-    )
+
+    if isinstance(entry, Review):
+        entry = replace(
+            entry,
+            held_back=tuple(renamed.get(name, name) for name in entry.held_back),
+            withheld=tuple(replace(e, change=placed(e.change)) for e in entry.withheld),
+            declined=tuple(replace(e, change=placed(e.change)) for e in entry.declined),
+        )
     return replace(
         entry,
         workspace=workspace,
-        changes=tuple(changes),
+        changes=tuple(map(placed, entry.changes)),
         dates=by_new_name(entry.dates),
         seen=by_new_name(entry.seen),
         files=entry.files and by_new_name(entry.files),

@@ -1,7 +1,7 @@
 """A Workspace's records with their dates and origins, and the store's list of Workspaces."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
@@ -151,6 +151,10 @@ class MemoryReader:
             if not dated or (dated.records, dated.version) != (records, version):
                 history = await self._writer.history(workspace, records)
                 found = await run_blocking(_with_origins, records, history)
+                if history.resurrected:
+                    self._notices.warn(
+                        f"warning: {resurrected_advice(workspace, history.resurrected)}"
+                    )
                 dated = _Dated(records, version, found)
         except BackendError as error:
             self._do_without_journal(error)
@@ -179,9 +183,19 @@ class MemoryReader:
         return []
 
 
+def resurrected_advice(workspace: Workspace, names: Collection[str]) -> str:
+    return (
+        f"text that was forgotten is back in the memory of {workspace.name}, as after a sync with "
+        f"another machine, and is not given to agents: {', '.join(sorted(names))}. Erase each "
+        "with `coldsnap memory forget --record NAME`, here and there."
+    )
+
+
 def _with_origins(records: Sequence[MemoryRecord], history: History) -> list[Found]:
     found = []
     for record in sorted(records, key=lambda record: record.name):
+        if record.name in history.resurrected:
+            continue
         state = history.states.get(record.name) or RecordState("", record.name)
         found.append(
             Found(

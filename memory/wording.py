@@ -11,6 +11,7 @@ from coldsnap.journal.marks import digest
 from coldsnap.ports.memory import MemoryRecord, is_record_name
 
 _LONGEST_DESCRIPTION = 120
+_READ_FOR_A_NAME = 16_384
 _SECTION = re.compile(r"^(?=## )", re.MULTILINE)
 _HEADING = re.compile(r"^#{1,6} .*$", re.MULTILINE)
 
@@ -27,6 +28,10 @@ def checked_record(**fields: str) -> MemoryRecord:
 
 def name_for(text: str, taken: Container[str]) -> str:
     """From its first words, or from a digest if none is in Latin letters."""
+    from coldsnap.evidence.redaction import redact  # Only who names a record pays for its patterns.
+
+    # A name is never redacted, wherever it goes.
+    text = redact(text[:_READ_FOR_A_NAME]).replace("[REDACTED]", " ")
     plain = unicodedata.normalize("NFKD", text[:500]).encode("ascii", "ignore").decode()
     stem = "-".join(re.findall("[a-z0-9]+", plain.lower())[:5])[:48].rstrip("-")
     if not is_record_name(stem):

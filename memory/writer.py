@@ -14,6 +14,7 @@ from coldsnap.journal import queries
 from coldsnap.journal.changes import applied, not_in_effect
 from coldsnap.journal.entry import Entry, Sighting, Write
 from coldsnap.journal.history import History, sighting_of
+from coldsnap.journal.marks import digest
 from coldsnap.journal.states import Phase, Trigger, allows
 from coldsnap.journal.store import AnyEntry, Journal
 from coldsnap.memory.results import NothingToUndo, UndoConflict
@@ -73,6 +74,12 @@ class MemoryWriter:
         await run_blocking(history.see, seen)
         return history
 
+    async def current(self, workspace: Workspace) -> tuple[dict[str, MemoryRecord], str]:
+        """The records that count, by name, and the revision."""
+        generation = await self.read(workspace)
+        hidden = (await self._compare(workspace, generation.records))[0].resurrected
+        return {r.name: r for r in generation.records if r.name not in hidden}, generation.revision
+
     async def note_hand_edits(self, workspace: Workspace) -> None:
         """Before a write, which could hide when they were made. Copying a file later cannot."""
         _, seen = await self._compare(workspace, (await self.read(workspace)).records)
@@ -96,6 +103,13 @@ class MemoryWriter:
             return history, {}
         # A file that cannot be read was not removed. A change to it fails, and waits for a repair.
         edited -= await self.unreadable(workspace)
+        contents = {name: digest(present[name].content) for name in edited & present.keys()}
+        history.include(
+            await self._journal.read(queries.history_of, workspace.id, (), contents.values())
+        )
+        # As when another machine's copy of the folder is merged into this one.
+        history.resurrected = {name for name, key in contents.items() if history.was_erased(key)}
+        edited -= history.resurrected
         times: Mapping[str, int] = {}
         if isinstance(self._memory, RecordTimes):
             async with STORE:
@@ -188,16 +202,16 @@ class MemoryWriter:
             f"the memory of {old.name!r} was moved to {new.name!r}; try again there"
         )
 
-    async def commit(self, entry: AnyEntry, write: Write) -> tuple[AnyEntry, ColdsnapError | None]:
-        """The entry as it is now stored, and why the write did not land if it did not."""
+    async def commit(self, entry: AnyEntry) -> tuple[AnyEntry, ColdsnapError | None]:
+        """Make its `write`. Gives the entry as it is now stored, and why that failed if it did."""
+        assert entry.write is not None
         if refusal := await self._refusal(entry.workspace):
-            return await self._journal.save(entry.committing(write).missed(refusal)), refusal
+            return await self._journal.save(entry.missed(refusal)), refusal
         # Read after `expected`, so an edit since then fails the swap.
-        replaced = [change.name for change in write.changes if change.before]
+        replaced = [change.name for change in entry.write.changes if change.before]
         files = await self.saved_files(entry.workspace, replaced)
         order = await self._journal.read(queries.next_order, entry.workspace.id)
-        entry = replace(entry, files=files, order=order)
-        return await finish(self._begin, entry.committing(write))
+        return await finish(self._begin, replace(entry, files=files, order=order))
 
     async def undo(self, entry: AnyEntry) -> AnyEntry:
         """Raises NothingToUndo, UndoConflict, or the store's error."""

@@ -7,7 +7,6 @@ from functools import partial
 
 import anyio
 
-from coldsnap.actors.inspector import Inspected
 from coldsnap.actors.mailbox import Alarm
 from coldsnap.actors.source_actors import MemoryActors, SourceActors
 from coldsnap.pipeline import rules
@@ -22,6 +21,7 @@ from coldsnap.ports import (
     Snapshot,
     Workspace,
 )
+from coldsnap.ports.sessions import Inspected
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The source side: stored Sessions, and who is running them."""
 
 from collections.abc import Collection, Mapping, Sequence, Set
-from typing import Annotated, Any, Protocol, runtime_checkable
+from typing import Annotated, Any, NamedTuple, Protocol, runtime_checkable
 
 from pydantic import ConfigDict, Field, PlainValidator
 
@@ -46,6 +46,15 @@ class Inspection(Value):
     events: Annotated[Sequence[Event | Mapping[str, Any]], PlainValidator(_hold)]
     inherited: int = Field(default=0, ge=0)
     revision: str | None = None
+
+
+class Inspected(NamedTuple):
+    """An `Inspection` whose events have been copied. Internal."""
+
+    header: SessionHeader
+    events: EventLog
+    inherited: int
+    revision: str | None
 
 
 class SessionPersistence(Protocol):

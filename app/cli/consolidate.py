@@ -12,10 +12,22 @@ from coldsnap.cli.listing import note_unavailable
 from coldsnap.cli.model import HOW_TO_NAME_A_MODEL, model_from, reviewer_from
 from coldsnap.cli.options import ConsolidateOptions, Refused, connect_from, one_of
 from coldsnap.cli.sessions import complete_session, note_absent_exclusions, skip_from
-from coldsnap.consolidation import Batch, Plan, Progress, Reviewer, ReviewFailed, StalePlan, Usage
+from coldsnap.consolidation import (
+    Batch,
+    Plan,
+    Progress,
+    Reviewer,
+    ReviewFailed,
+    Skipped,
+    StalePlan,
+    Usage,
+)
 from coldsnap.ports import BackendError
 from coldsnap.reasons import advice_for_kind
 from coldsnap.wiring import Connection
+
+# Yes, no, the names of the approved changes, or None for later.
+Answer = bool | list[str] | None
 
 
 async def run(options: ConsolidateOptions) -> int:
@@ -24,8 +36,10 @@ async def run(options: ConsolidateOptions) -> int:
     one_of({"--dry-run": options.dry_run, "--yes": options.yes})
     if options.redo and options.all:
         raise UsageError("--redo is not allowed with --all: name the Session to pay for again")
-    if not (options.yes or options.dry_run or (sys.stdin and sys.stdin.isatty())):
-        raise UsageError("there is no terminal to ask on: pass --yes to commit, or --dry-run")
+    if not options.all:
+        one_of({"--hold": options.hold and "hold" in options.given, "--yes": options.yes})
+    if not (options.yes or options.dry_run or options.hold or _asks(options)):
+        raise UsageError("there is no terminal to ask on: pass --yes, --hold or --dry-run")
     model = None if options.dry_run else model_from(options)
     if model is None and not options.dry_run:
         raise UsageError(f"no model is configured: {HOW_TO_NAME_A_MODEL}")
@@ -59,7 +73,15 @@ async def run(options: ConsolidateOptions) -> int:
     if options.json:
         output.print_json(review_output.batch_json(batch, dry_run=options.dry_run))
     review_output.note_skipped(batch.skipped, advice_for_kind(connection.sources, "host"))
-    return output.FAILED if incomplete or reviewer.manager.notices.failed else _status(batch)
+    return (
+        output.FAILED if incomplete or reviewer.manager.notices.failed else _status(batch, options)
+    )
+
+
+def _asks(options: ConsolidateOptions) -> bool:
+    """A `hold` in the configuration is for the runs that nobody attends."""
+    holds = options.hold and "hold" in options.given
+    return not (options.yes or options.dry_run or holds) and bool(sys.stdin and sys.stdin.isatty())
 
 
 async def _lacks_a_source(connection: Connection) -> bool:
@@ -84,10 +106,15 @@ async def _review_one(
         return Batch(receipts=(failure.receipt,), usage=meter.usage)
     if plan.receipt:
         output.note("This Session has not changed since its last review. --redo sends it again.")
-    if not plan.changes or await _approve(plan, options):
-        receipt = await reviewer.commit(plan, allow_empty=options.allow_empty)
-    else:
-        receipt = await reviewer.discard(plan)
+    answer: Answer = True
+    if _asks(options) and (plan.changes or plan.held_back_changes):
+        answer = await _approve(plan, options)
+    elif plan.changes and not options.yes:
+        answer = None
+    if answer is None:
+        return Batch(skipped=(Skipped(session_id=session_id, reason="waiting"),), usage=meter.usage)
+    only = None if answer is True else answer or ()
+    receipt = await reviewer.commit(plan, allow_empty=options.allow_empty, only=only)
     if files:
         await files.follow(receipt)
     return Batch(receipts=(receipt,), usage=meter.usage)
@@ -101,7 +128,7 @@ async def _review_all(
 ) -> Batch:
     note_absent_exclusions(options)
     meter = _Meter()
-    asks = not (options.yes or options.dry_run)
+    asks = _asks(options)
     with meter.shown("Sessions", bar=not asks):  # A bar would draw over the questions.
         batch = await reviewer.review_all(
             idle=options.idle,
@@ -109,6 +136,7 @@ async def _review_all(
             concurrency=options.concurrency,
             max_failures=options.max_failures,
             allow_empty=options.allow_empty,
+            hold=options.hold,
             dry_run=options.dry_run,
             skip=skip_from(options, connection),
             since=options.since,
@@ -121,14 +149,36 @@ async def _review_all(
     return batch
 
 
-async def _approve(plan: Plan, options: ConsolidateOptions) -> bool:
-    if options.yes:
-        return True
+async def _approve(plan: Plan, options: ConsolidateOptions) -> Answer:
     on_screen = output.is_terminal() and not options.json
     review_output.show_plan(plan, output.say if on_screen else review_output.to_stderr)
     if plan.empties_workspace and not options.allow_empty:
-        return True  # The commit refuses it and says why, and the plan is kept for a second run.
-    return await output.confirm("Commit this?")
+        output.note("It deletes every record, which takes --allow-empty.")
+    while True:
+        match (
+            await output.ask("Commit this? [y]es, [n]o, [p]ick changes, or [l]ater:") or ""
+        ).lower():
+            case "y" | "yes":
+                return True
+            case "n" | "no":
+                return False
+            case "p" | "pick":
+                return await _pick(plan)
+            case "" | "l" | "later":
+                return None
+
+
+async def _pick(plan: Plan) -> Answer:
+    picked = []
+    for change in *plan.changes, *plan.held_back_changes:
+        held = " all the same" * (change in plan.held_back_changes)
+        answer = ""
+        while answer not in ("y", "yes", "n", "no"):
+            if (line := await output.ask(f"  {change.action} {change.name}{held}? [y/n]")) is None:
+                return None
+            answer = line.lower()
+        picked += [change.name] * answer.startswith("y")
+    return picked
 
 
 class _Meter:
@@ -172,9 +222,11 @@ def _show(batch: Batch, options: ConsolidateOptions) -> None:
         output.note(f"{output.counted(len(batch.receipts), 'review')}{spent}.")
 
 
-def _status(batch: Batch) -> int:
+def _status(batch: Batch, options: ConsolidateOptions) -> int:
     states = {receipt.state for receipt in batch.receipts}
     failed = states & {"provider-failed", "internal-error"} or any(s.failed for s in batch.skipped)
     if failed or batch.stopped:
         return output.FAILED
+    if batch.skipped and not options.all and _asks(options):  # The one plan was not answered.
+        return output.REFUSED
     return output.DONE if states <= {"committed", "no-change"} else output.REFUSED

@@ -41,6 +41,7 @@ _COMMANDS = {
     "memory add": ("memory_changes:add", "Remember something."),
     "memory edit": ("memory_changes:edit", "Change a record, by options or in your editor."),
     "memory remove": ("memory_changes:remove", "Delete a record, in a way that `undo` takes back."),
+    "memory accept": ("memory_changes:accept", "Make the changes that a review held back."),
     "memory forget": ("memory_changes:forget", "Erase for good, from the history too."),
     "memory move": ("memory_changes:move", "Move or merge a Workspace's memory, with its history."),
     "mcp": ("memory:serve_mcp", "Give an agent the memory of this directory, as an MCP server."),

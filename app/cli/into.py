@@ -5,13 +5,22 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from shlex import quote
 
 from coldsnap.adapters.instruction_file.git_index import checkout_of
 from coldsnap.consolidation import Receipt
-from coldsnap.memory import MemoryManager
+from coldsnap.journal.review import Review
+from coldsnap.memory import GLOBAL, MemoryManager
 from coldsnap.memory.blocks import block_at, stranded_advice
-from coldsnap.memory.git import main_checkout, worktrees_of
-from coldsnap.ports import ColdsnapError, Workspace, WorkspaceUnavailable
+from coldsnap.memory.git import home_folder, main_checkout, worktrees_of
+from coldsnap.memory.reading import resurrected_advice
+from coldsnap.ports import (
+    ColdsnapError,
+    JournalDamaged,
+    Workspace,
+    WorkspaceUnavailable,
+    workspace_for,
+)
 from coldsnap.ports._internal.paths import normal_cwd
 from coldsnap.runtime.threads import run_blocking
 from coldsnap.wiring import Connection
@@ -104,8 +113,35 @@ async def stranded_memory(connection: Connection) -> list[str]:
     cwds: list[str] = []
     with suppress(ColdsnapError):  # They only fill in directories; a failing source is told apart.
         cwds = await _session_cwds(connection)
-    infos = await MemoryManager(connection.memory, connection.reviews).workspaces(cwds)
-    return [stranded_advice(info) for info in infos if info.stranded]
+    manager = MemoryManager(connection.memory, connection.reviews, global_memory=True)
+    infos = await manager.workspaces(cwds)
+    sentences = [stranded_advice(info) for info in infos if info.stranded]
+    with suppress(JournalDamaged):  # That is a problem of its own.
+        for workspace in GLOBAL, *(info.workspace for info in infos if info.records):
+            if names := await manager.resurrected(workspace):
+                sentences.append(f"Some {resurrected_advice(workspace, names)}")
+        sentences += await _kept_for_the_home(manager)
+    return sentences
+
+
+async def _kept_for_the_home(manager: MemoryManager) -> list[str]:
+    """With a repository in the home folder, 0.2 kept one memory for every plain folder below."""
+    home = str(await run_blocking(home_folder))
+    workspace, learned_in = await manager.resolve(home), defaultdict(list)
+    if workspace.id != workspace_for(home).id:  # It was moved.
+        return []
+    for found in (await manager.read(workspace)).records:
+        review = await manager.journal.get(found.entry_id) if found.entry_id else None
+        cwd = review.header.cwd if isinstance(review, Review) else None
+        if cwd and (await manager.resolve(cwd)).id != workspace.id:
+            learned_in[cwd].append(found.record.name)
+    return [
+        f"The memory of {home} holds what was learned in {cwd}, where no agent is given it: "
+        f"{', '.join(names)}. Read it with `coldsnap memory --cwd ~`. To move all of it, run "
+        f"`coldsnap memory move ~ {quote(cwd)}`; for a part, `memory add` it there and `memory "
+        "remove` it here."
+        for cwd, names in learned_in.items()
+    ]
 
 
 async def _session_cwds(connection: Connection) -> list[str]:

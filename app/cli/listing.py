@@ -22,7 +22,7 @@ from coldsnap.wiring import Connection
 
 _STATUS_STYLES = {None: "green", "live": "cyan", "unstable": "yellow"}
 _ACCENTS = re.compile("[\u0300-\u036f]")
-_SETTLED = ("committed", "no-change", "undone", "forgotten")
+_SETTLED = ("committed", "no-change", "undone", "declined", "forgotten")
 
 
 class _ListFilters(Options, heading="Only Sessions"):

@@ -32,7 +32,7 @@ from coldsnap.memory import (
 )
 from coldsnap.memory.blocks import block_at, left_out_advice, skipped_advice, stranded_advice
 from coldsnap.memory.results import record_json
-from coldsnap.ports import TargetConflict, Workspace
+from coldsnap.ports import SessionPersistence, TargetConflict, Workspace
 from coldsnap.ports._internal.text import visible
 from coldsnap.ports.errors import MissingExtra
 
@@ -62,11 +62,15 @@ class OpenMemory:
 
 @asynccontextmanager
 async def opened(
-    options: MemoryOptions, *, create: bool = False, changes: bool = False
+    options: MemoryOptions,
+    *,
+    create: bool = False,
+    changes: bool = False,
+    sessions: SessionPersistence | None = None,
 ) -> AsyncIterator[OpenMemory]:
     """Afterwards it says what happened along the way, as to the blocks."""
     async with open_memory_from(options, create=create) as (store, reviews):
-        manager = MemoryManager(store, reviews, global_memory=True)
+        manager = MemoryManager(store, reviews, global_memory=True, sessions=sessions)
         try:
             workspace = await manager.resolve(options.cwd)
             if changes:  # It may be a worktree or a subfolder, where the manager would not look.

@@ -28,8 +28,8 @@ from coldsnap.ports import (
     ColdsnapError,
     Limits,
     MemoryRecord,
+    SessionPersistence,
     SessionRefused,
-    SourceNotFound,
     UnreadableRecord,
     Workspace,
 )
@@ -223,6 +223,19 @@ def _usage() -> Iterator[None]:
         raise UsageError(str(error)) from None
 
 
+class AcceptOptions(MemoryOptions):
+    review_id: str = argument("ID")
+    names: tuple[str, ...] = argument("[NAME]...", required=False)
+
+
+async def accept(options: AcceptOptions) -> int:
+    """ID is the review's, or any unique start of it. Without a NAME, all of its changes."""
+    async with opened(options, changes=True) as memory:
+        review_id = complete(options.review_id, await memory.manager.entry_ids(), "change")
+        _show(await memory.manager.accept(review_id, options.names or None))
+        return memory.status
+
+
 class UndoOptions(JsonOptions, MemoryOptions):
     review_id: str = argument("ID")
 
@@ -266,8 +279,14 @@ async def forget(options: ForgetOptions) -> int:
     )
     if not (options.yes or (sys.stdin and sys.stdin.isatty())):
         raise UsageError("there is no terminal to ask on: pass --yes to erase for good")
-    async with opened(options, changes=True) as memory:
-        subject, erase = await _choose(memory, options)
+    async with AsyncExitStack() as stack:
+        sessions = None
+        if options.record is None:  # So that the very turns are barred, whatever their dates.
+            with suppress(BackendError):
+                connecting = connect_from(options, find=True)
+                sessions = (await stack.enter_async_context(connecting)).sessions
+        memory = await stack.enter_async_context(opened(options, changes=True, sessions=sessions))
+        subject, erase = await _choose(memory, options, sessions)
         planned = await erase(dry_run=True)
         if not options.yes and not await _confirmed(subject, planned):
             output.note("Nothing was forgotten.")
@@ -279,13 +298,15 @@ async def forget(options: ForgetOptions) -> int:
     return memory.status
 
 
-async def _choose(memory: OpenMemory, options: ForgetOptions) -> tuple[str, _Forget]:
+async def _choose(
+    memory: OpenMemory, options: ForgetOptions, sessions: SessionPersistence | None
+) -> tuple[str, _Forget]:
     manager, workspace = memory.manager, GLOBAL if options.is_global else memory.workspace
     if options.all:
         subject = "all global memory" if options.is_global else f"all memory of {memory.cwd}"
         return subject, partial(manager.forget_all, workspace)
     if options.session is not None:
-        session_id, workspace = await _session(memory, options, options.session)
+        session_id, workspace = await _session(memory, sessions, options.session)
         return f"Session {session_id}", partial(manager.forget_session, workspace, session_id)
     assert options.record is not None
     try:
@@ -299,15 +320,15 @@ async def _choose(memory: OpenMemory, options: ForgetOptions) -> tuple[str, _For
     return subject, partial(manager.forget_record, workspace, options.record)
 
 
-async def _session(memory: OpenMemory, options: ForgetOptions, text: str) -> tuple[str, Workspace]:
+async def _session(
+    memory: OpenMemory, sessions: SessionPersistence | None, text: str
+) -> tuple[str, Workspace]:
     """The sources are asked too: a Session that was never reviewed may be the one that is meant."""
     reviewed = await memory.manager.sessions()
     cwds: dict[str, str | None] = {}
-    if text not in reviewed:
-        with suppress(SourceNotFound, BackendError):
-            async with connect_from(options, find=True) as connection:
-                snapshots = await connection.sessions.list_snapshots()
-            cwds = {each.header.id: each.header.cwd for each in snapshots}
+    if sessions and text not in reviewed:
+        with suppress(BackendError):
+            cwds = {each.header.id: each.header.cwd for each in await sessions.list_snapshots()}
     session_id = complete(text, [*reviewed, *cwds], "Session")
     if session_id in reviewed:
         return session_id, reviewed[session_id]

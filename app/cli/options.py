@@ -272,6 +272,7 @@ class BatchOptions(HistoryOptions, heading="In a batch"):
 
 
 class ReviewOptions(BudgetOptions, BatchOptions, ModelOptions, SourceOptions):
+    hold: bool = setting(help="ask the model, and leave each plan waiting for your approval")
     allow_empty: bool = flag(help="permit a plan that deletes every record")
     into: tuple[str, ...] = setting(
         type=_file_name,

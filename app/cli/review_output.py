@@ -20,6 +20,8 @@ _WHY = {
     "already-reviewed": "no write since the last review",
     "no-evidence": "no turns yet",
     "undone": "the review was undone; name the Session to review it again",
+    "declined": "its plan was declined; --redo with its id reviews it again",
+    "waiting": "its plan awaits your answer; give that with `coldsnap consolidate ID`",
     "in-doubt": "an interrupted commit may have landed; name the Session to review it again",
     "keeps-failing": "too many failures were paid for; name the Session, or wait a day",
     "empties-workspace": "its plan would delete every record; --allow-empty permits that",
@@ -31,7 +33,7 @@ _WHY = {
     "limit": "past --limit",
 }
 # Expected in their thousands, and nothing to act on.
-_UNLISTED = ("already-reviewed", "too-old", "archived", "excluded", "stopped")
+_UNLISTED = ("already-reviewed", "declined", "too-old", "archived", "excluded", "stopped")
 _LINE_STYLES = {"+": "green", "-": "red"}
 
 
@@ -56,10 +58,11 @@ def show_plan(plan: Plan, write: Write) -> None:
     show_changes(plan.changes, write)
     if plan.held_back:
         write(_held_back(plan.held_back), "yellow")
+        show_changes(plan.held_back_changes, write)
 
 
 def _held_back(names: Sequence[str]) -> str:
-    return f"Left as they are, because memory holds something newer: {', '.join(names)}"
+    return f"Held back, because something newer was said or done: {', '.join(names)}"
 
 
 def show_receipt(receipt: Receipt) -> None:
@@ -120,7 +123,10 @@ def note_outcomes(batch: Batch) -> None:
     for receipt in batch.receipts:
         if receipt.held_back:
             output.note(f"{receipt.session_id}: {_held_back(receipt.held_back)}")
-        if receipt.cause and receipt.cause in CAUSES:
+            if receipt.held_back_changes:
+                show_changes(receipt.held_back_changes, to_stderr)
+                output.note(f"To accept that: coldsnap memory accept {receipt.review_id[:15]}")
+        elif receipt.cause and receipt.cause in CAUSES:
             alike[receipt.cause].append(receipt)
         elif receipt.detail:
             # The words of an error differ by the path that they name.
@@ -171,7 +177,7 @@ def _some_ids(skips: Sequence[Skipped]) -> str:
 
 def receipt_json(receipt: Receipt) -> dict[str, object]:
     fields = {"review_id", "session_id", "state", "attempt"}
-    fields |= {name for name in ("cause", "held_back") if getattr(receipt, name)}
+    fields |= {name for name in ("cause", "held_back", "declined") if getattr(receipt, name)}
     return receipt.model_dump(by_alias=True, include=fields)
 
 

@@ -58,6 +58,7 @@ async def _watch(options: WatchOptions, model: Model) -> None:
             concurrency=options.concurrency,
             max_failures=options.max_failures,
             allow_empty=options.allow_empty,
+            hold=options.hold,
             since=options.since,
             skip=skip_from(options, connection),
             on_receipt=follower.follow,

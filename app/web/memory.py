@@ -121,6 +121,11 @@ class MemoryService:
             pass
         raise RequestRefused("review-not-found")
 
+    async def accept(self, viewer: Viewer, review_id: str, names: Sequence[str] | None) -> LogEntry:
+        require(viewer.may_review)
+        async with self.changing(viewer, (await self.receipt(viewer, review_id)).workspace_id):
+            return await self._own.accept(review_id, names)
+
     async def undo(self, viewer: Viewer, entry_id: str) -> LogEntry:
         require(viewer.may_edit or viewer.may_review)
         try:

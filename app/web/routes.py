@@ -56,6 +56,11 @@ class _ProposeBody(WireValue):
 
 class _ApproveBody(WireValue):
     allow_empty: StrictBool = False
+    only: list[str] | None = None
+
+
+class _AcceptBody(WireValue):
+    only: list[str] | None = None
 
 
 class _AddBody(WireValue):
@@ -118,6 +123,7 @@ class Endpoints:
             _post("/api/memory/edit", self._edit),
             _post("/api/memory/remove", self._remove),
             _post("/api/memory/forget", self._forget),
+            _post("/api/reviews/{id:coldsnap_id}/accept", self._accept),
             _get("/api/entries/{id:coldsnap_id}", self._entry),
             _post("/api/entries/{id:coldsnap_id}/undo", self._undo),
         ]
@@ -194,7 +200,7 @@ class Endpoints:
 
     async def _approve(self, request: Request) -> Response:
         asked, plan_id = await _body(request, _ApproveBody), request.path_params["id"]
-        receipt = await self._service.approve(request.user, plan_id, asked.allow_empty)
+        receipt = await self._service.approve(request.user, plan_id, asked.allow_empty, asked.only)
         return await _json(wire.receipt, receipt)
 
     async def _discard(self, request: Request) -> Response:
@@ -244,6 +250,11 @@ class Endpoints:
 
     async def _entry(self, request: Request) -> Response:
         entry = await self._service.memory.entry(request.user, request.path_params["id"])
+        return await _json(wire.entry, entry)
+
+    async def _accept(self, request: Request) -> Response:
+        asked, review_id = await _body(request, _AcceptBody), request.path_params["id"]
+        entry = await self._service.memory.accept(request.user, review_id, asked.only)
         return await _json(wire.entry, entry)
 
     async def _undo(self, request: Request) -> Response:

@@ -150,15 +150,24 @@ class SessionService:
             del self._plans[next(iter(self._plans))]
         return plan.model_copy(update={"plan_id": plan_id})
 
-    async def approve(self, viewer: Viewer, plan_id: str, allow_empty: bool) -> Receipt:
+    async def approve(
+        self, viewer: Viewer, plan_id: str, allow_empty: bool, only: Sequence[str] | None
+    ) -> Receipt:
         """The plan stays held, so that a repeated approval gets the same receipt."""
         plan = self._held(viewer, plan_id)
-        if plan.empties_workspace and not allow_empty:
+        if not {change.name for change in (*plan.changes, *plan.held_back_changes)} >= {
+            *(only or ())
+        }:
+            raise RequestRefused("bad-request")
+        whole = only is None or all(change.name in only for change in plan.changes)
+        if plan.empties_workspace and whole and not allow_empty:
             raise RequestRefused("empties-workspace")
         async with self.memory.changing(viewer, plan.workspace_id):
-            receipt = await self._reviewer.commit(plan, allow_empty=allow_empty)
-        if receipt.state in ("committed", "no-change", "undone"):
+            receipt = await self._reviewer.commit(plan, allow_empty=allow_empty, only=only)
+        if receipt.state in ("committed", "no-change", "undone", "declined"):
             return receipt
+        if receipt.cause == "empties-workspace":
+            raise RequestRefused("empties-workspace")
         if receipt.state in ("source-changed", "target-conflict"):
             raise RequestRefused(receipt.state, free=await self._is_free(plan))
         if receipt.state != "internal-error":  # Of a later attempt, after this plan was undone.

@@ -17,6 +17,7 @@ from coldsnap.web.memory import WorkspaceView
 
 _ROWS = TypeAdapter(list[CatalogRow])
 _SLICE = 256  # Rows between two checkpoints: under a millisecond.
+_CHANGES = {"changes", "held_back_changes"}  # They hold records, which are shown masked.
 _LISTED_REVIEWS = 100
 
 
@@ -37,8 +38,7 @@ async def catalog(value: Catalog) -> tuple[bytes, str]:
 
 
 def plan(value: Plan, unreadable: Sequence[str]) -> bytes:
-    fields = value.model_dump(by_alias=True, exclude={"changes", "receipt"})
-    fields["changes"] = [_change(change) for change in value.changes]
+    fields = value.model_dump(by_alias=True, exclude={*_CHANGES, "receipt"}) | _changes(value)
     fields["receipt"] = _receipt(value.receipt) if value.receipt else None
     return encode({"plan": fields | {"unreadable": unreadable}})
 
@@ -65,8 +65,7 @@ def workspaces(listed: Sequence[WorkspaceInfo]) -> bytes:
 
 def memory(view: WorkspaceView) -> bytes:
     reviews = [
-        each.model_dump(by_alias=True, exclude={"changes"})
-        for each in view.receipts[:_LISTED_REVIEWS]
+        each.model_dump(by_alias=True, exclude=_CHANGES) for each in view.receipts[:_LISTED_REVIEWS]
     ]
     fields = {
         "workspaceId": view.memory.workspace.id,
@@ -114,8 +113,14 @@ def _summary(change: Change) -> dict[str, object]:
 
 
 def _receipt(value: Receipt) -> dict[str, object]:
-    fields = value.model_dump(by_alias=True, exclude={"changes"})
-    return fields | {"changes": [_change(change) for change in value.changes]}
+    return value.model_dump(by_alias=True, exclude=_CHANGES) | _changes(value)
+
+
+def _changes(value: Plan | Receipt) -> dict[str, object]:
+    return {
+        "changes": [_change(change) for change in value.changes],
+        "heldBackChanges": [_change(change) for change in value.held_back_changes],
+    }
 
 
 def _change(change: Change) -> dict[str, object]:

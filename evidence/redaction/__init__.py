@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from hashlib import sha256
 
 from coldsnap.evidence.redaction.assignments import (
     ASSIGNMENT_HINTS,
@@ -23,6 +24,9 @@ _HINTS = [(hint, index) for index, (hints, _) in enumerate(_FINDERS) for hint in
 
 _MAX_PASSES = 8
 _COMMON_FIRST = "etaoinsrhldcumfpgwyb"
+
+# For a name that has outlived its text.
+_LABELLED = r"(?:^|-)(?:password|passwd|passphrase|pwd|pin|secret|token|key)(?:-is)?-[a-z]*[0-9]"
 
 
 def _any_of(hints: Iterable[str]) -> re.Pattern[str]:
@@ -64,3 +68,18 @@ def _replace(text: str, find: Finder) -> str:
         kept.append(text[position:start])
         position = end
     return REDACTED.join([*kept, text[position:]])
+
+
+def harmless_name(name: str, text: str) -> str:
+    """A record's name, or a stand-in if it may hold a secret, as one made from `text` can."""
+    words, shown = name.split("-"), redact(text)
+    hidden = ""
+    if shown != text:
+        visible = set(re.findall("[a-z0-9]+", shown.lower()))
+        hidden = " ".join(w for w in re.findall("[a-z0-9]+", text.lower()) if w not in visible)
+        words = [word for word in words if word not in visible]
+    # A long name was cut, so its last word may be only the start of one.
+    holds_one = any(f" {word}" in f" {hidden}" for word in words)
+    if holds_one or redact(name) != name or re.search(_LABELLED, name):
+        return f"record-{sha256(name.encode()).hexdigest()[:6]}"
+    return name

@@ -121,13 +121,13 @@ async def test_an_outage_neither_stops_the_rest_nor_condemns_a_session(host):
     assert (await run(host))[0] == [("unlucky", "no-change")]
 
 
-async def test_a_declined_plan_is_discarded_and_a_callbacks_error_is_itself(host):
+async def test_a_declined_plan_is_settled_and_a_callbacks_error_is_itself(host):
     async def approve(plan):
         return {"a": False, "b": True}[plan.session_id]
 
     for name in "ab":
         host.start(name, f"set {name}=1;")
-    assert (await run(host, approve=approve))[0] == [("a", "cancelled"), ("b", "committed")]
+    assert (await run(host, approve=approve))[0] == [("a", "declined"), ("b", "committed")]
     assert await host.remembered() == {"b": "1"}
     host.start("c", "set c=1;")
     with pytest.raises(KeyError):

@@ -110,17 +110,39 @@ def test_looking_and_being_refused_write_nothing(site, endpoint, tmp_path):
 
 
 @pytest.mark.parametrize("which", [("s",), ALL])
-@pytest.mark.parametrize(("answer", "status"), [("y\n", 0), ("\n", 3), ("\x04", 3)])
-def test_a_terminal_is_shown_the_diff_and_asked(site, monkeypatch, which, answer, status):
-    site.say("s", "set a=\x1b[2Jone;")
+@pytest.mark.parametrize(
+    ("answer", "kept", "then"),
+    [
+        ("y\n", "ab", "already-reviewed"),
+        ("p\nmaybe\nn\ny\n", "b", "already-reviewed"),
+        ("n\n", "", "declined"),
+        ("what?\n\n", "", "waiting"),
+        ("p\ny\n\x04", "", "waiting"),
+    ],
+)
+def test_a_terminal_is_shown_the_diff_and_its_answer_sticks(
+    site, endpoint, monkeypatch, which, answer, kept, then
+):
+    site.say("s", "set a=\x1b[2Jone; set b=2;")
     keyboard, terminal = pty.openpty()
     with open(keyboard, "wb", buffering=0) as keys, open(terminal) as stdin:
-        monkeypatch.setattr(sys, "stdin", stdin)
-        keys.write(answer.encode())
-        outcome = site.run("consolidate", *which)
-    assert outcome.status == status
-    assert outcome.err.index("+\\x1b[2Jone") < outcome.err.index("[y/N]")
-    assert list(site.remembered()) == ([] if status else ["a"])
+        with monkeypatch.context() as patch:
+            patch.setattr(sys, "stdin", stdin)
+            keys.write(answer.encode())
+            outcome = site.run("consolidate", *which)
+    assert outcome.status == (0 if kept or (then, which) == ("waiting", ALL) else 3)
+    assert outcome.err.index("+\\x1b[2Jone") < outcome.err.index("[y]es")
+    assert f"Skipped 1 as {then}" in site.run("consolidate", *ALL, "--yes").err
+    assert (list(site.remembered()), len(endpoint.bodies)) == (list(kept), 1)
+
+
+def test_hold_needs_no_terminal_and_naming_the_session_commits(site, endpoint):
+    site.say("s", "set a=1;")
+    for extra in (), ("--yes",):
+        outcome = site.run("consolidate", *ALL, "--hold", *extra)
+        assert (outcome.status, "as waiting" in outcome.err, site.remembered()) == (0, True, {})
+    assert site.run("consolidate", "s", "--yes").status == 0
+    assert (site.remembered(), len(endpoint.bodies)) == ({"a": "1"}, 1)
 
 
 def test_progress_is_drawn_on_a_terminal(site, monkeypatch):

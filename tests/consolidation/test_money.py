@@ -145,10 +145,10 @@ async def test_a_session_that_moves_to_another_workspace_is_not_paid_for_again(h
 async def test_a_session_that_exhausts_memory_fails_alone(host, monkeypatch, step):
     real = getattr(workflow, step)
 
-    def greedy(first, *rest):
+    def greedy(first, *rest, **options):
         if getattr(first, "frozen", first).session_id == "huge":
             raise MemoryError
-        return real(first, *rest)
+        return real(first, *rest, **options)
 
     monkeypatch.setattr(workflow, step, greedy)
     host.start("huge", "Hi.")

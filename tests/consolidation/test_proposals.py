@@ -35,7 +35,7 @@ INVALID = {
     "other turn": (proposal(put("a", "x", {"fromSeq": 0, "toSeq": 2})), "not a turn"),
     "false for 0": (proposal(put("a", "x", {"fromSeq": False, "toSeq": 3})), "integer"),
     "twice": (proposal(put("old", "x", TURN), delete("old", TURN)), "same record"),
-    "absent": (proposal(GOOD, delete("b", TURN)), "cannot be deleted"),
+    "absent": (proposal(GOOD, delete("B b", TURN)), "no record can have"),
 }
 
 

@@ -176,11 +176,10 @@ async def test_a_held_plan_blocks_nobody_and_a_discarded_one_is_gone(host):
     held = await reviewer.propose("s")
     assert (await host.review("t")).cause == "nothing-to-keep"
     assert await host.reviewer().propose("s") == held
-    assert (await reviewer.discard(held)).state == "cancelled"
-    with pytest.raises(StalePlan):
-        await reviewer.commit(held)
-    assert (await reviewer.propose("s")).plan_id != held.plan_id
-    assert len(host.model.requests) == 3
+    assert (await reviewer.discard(held)).state == "declined"
+    assert (await reviewer.commit(held)).state == "declined"
+    assert (await reviewer.propose("s")).receipt.declined == ("a",)
+    assert (await host.remembered(), len(host.model.requests)) == ({}, 2)
 
 
 async def test_only_the_stored_plan_is_applied(host):

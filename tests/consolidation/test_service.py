@@ -118,7 +118,7 @@ def start_many(host, number, prefix="s"):
 
 def long_session(host, turns, session_id="long", **options):
     """A request for each turn, with the reviewer that is returned."""
-    host.start(session_id, *(f"set t{n}=x; {'word ' * 400}" for n in range(turns)), **options)
+    host.start(session_id, *(f"set t{n}=x; {'word ' * 330}" for n in range(turns)), **options)
     return host.reviewer(max_request_bytes=MIN_REQUEST_BYTES)
 
 

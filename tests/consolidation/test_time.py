@@ -139,7 +139,7 @@ async def test_a_redo_is_a_change_of_its_own(host):
     await reviewer.undo(first.review_id)
     host.say("s", "set b=2;")
     await host.review("s")
-    await reviewer.discard(await reviewer.propose("s", redo=True))
+    await reviewer.propose("s", redo=True)
     assert (await reviewer.receipt(first.review_id)).changes == first.changes
     second = await reviewer.commit(await reviewer.propose("s", redo=True))
     await reviewer.undo(first.review_id)

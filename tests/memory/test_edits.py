@@ -46,7 +46,7 @@ async def test_undone_turns_are_reviewed_again_as_a_change_of_their_own(host):
     host.start("s", "set db=Postgres;")
     first = await host.review("s")
     undone = await manager.undo(first.review_id)
-    await reviewer.discard(await reviewer.propose("s", redo=True))
+    await reviewer.propose("s", redo=True)
     assert await manager.log(WORKSPACE) == [undone]
     assert undone.changes == first.changes
 

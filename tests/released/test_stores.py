@@ -50,6 +50,10 @@ async def test_a_batch_pays_only_for_what_is_left(copy, in_place):
         batch = await host.reviewer.review_all(idle=0)
         assert [each for each in batch.skipped if each.failed] == []
         left = ["set discarded=1", "set last=1", "set left=1", "set third=3"]
+        assert [each.session_id for each in batch.skipped if each.reason == "waiting"] == [
+            "planned"
+        ]
+        await host.review("planned")
         assert sorted(host.model.orders) == left
 
         expected = {

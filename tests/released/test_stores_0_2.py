@@ -301,9 +301,7 @@ def test_a_batch_finishes_an_interrupted_forgetting(batch, name):
     assert [each["state"] for each in view["log"] if each["kind"] == "forget"] == ["forgotten"]
     assert contents(view) == ({} if what == "all" else {"kept": "1"})
     assert SECRET not in json.dumps(view)
-    waiting = f"{name}+waiting/1"
-    left = {"record": [waiting, f"{name}/2"], "session": [waiting], "all": []}
-    assert sent_in(batch, name) == left[what]
+    assert sent_in(batch, name) == [f"{name}/2"] * (what == "record")
 
 
 def test_a_batch_leaves_no_forgotten_text(batch):

@@ -72,7 +72,8 @@ export const undo = route((id) => entryOf(`entries/${part(id)}/undo`, {}));
 export const turns = route(async (id, signal) => (await json(`reviews/${part(id)}/turns`, { signal })).turns);
 export const receipt = route((id) => receiptOf(`reviews/${part(id)}`));
 export const discard = route((id) => receiptOf(`plans/${part(id)}/discard`, {}));
-export const approve = route((id, allowEmpty) => receiptOf(`plans/${part(id)}/approve`, { allowEmpty }));
+export const approve = route((id, allowEmpty, only) => receiptOf(`plans/${part(id)}/approve`, { allowEmpty, only }));
+export const accept = route((id, only) => entryOf(`reviews/${part(id)}/accept`, { only }));
 
 /** Null if the list is still the one that `tag` came with. */
 export const sessions = route(async (tag, signal) => {

@@ -57,7 +57,7 @@ export function adviceFor({ source, reason, damage }) {
 }
 
 export const isUpToDate = ({ review, newTurns }) =>
-  newTurns === false && ["committed", "no-change", "forgotten"].includes(review?.state);
+  newTurns === false && ["committed", "no-change", "declined", "forgotten"].includes(review?.state);
 
 const TESTS = {
   "": () => true,

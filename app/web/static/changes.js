@@ -8,8 +8,8 @@ const LINES = { "+": "ins", "-": "del" };
 
 const range = ({ fromSeq, toSeq }) => `${fromSeq}–${toSeq}`;
 
-/** Without `turns`, the changes show only which events they cite. */
-export function changeViews(changes, turns) {
+/** Without `turns`, the changes show only which events they cite. `control(change)` ends each header. */
+export function changeViews(changes, turns, control) {
   const byRange = new Map(turns?.map((turn) => [range(turn), turn]));
   return changes.map((change) => {
     const [label, tone] = ACTIONS[change.action];
@@ -18,7 +18,7 @@ export function changeViews(changes, turns) {
     return el(
       "article.change",
       el("header", el(`span.pill.${tone}`, label), el("h3", change.name),
-        ranges.length > 0 && el("span.quiet", `from events ${ranges.join(", ")}`)),
+        ranges.length > 0 && el("span.quiet", `from events ${ranges.join(", ")}`), control?.(change)),
       el("div.sides", el("div.diff", change.diff.map(lineView)),
         cited.length > 0 && el("div.turns", cited.map(turnView))),
     );
@@ -36,8 +36,11 @@ export function inverted({ name, action, diff }) {
   return { name, action: { add: "delete", delete: "add" }[action] ?? action, diff: runs, evidence: [] };
 }
 
-export const heldBackView = ({ heldBack }) =>
-  heldBack.length > 0 && banner("dull", "Left as it is, because something newer was said or done:", heldBack.join(", "));
+export const heldBackViews = ({ heldBack, heldBackChanges, turns }, control) =>
+  heldBack.length === 0 ? [] : [
+    banner("dull", "Held back, because something newer was said or done:", heldBack.join(", ")),
+    ...changeViews(heldBackChanges, turns, control),
+  ];
 
 function lineView(line) {
   const sign = el("span.sign", line[0]);

@@ -2,7 +2,7 @@
 
 import * as api from "./api.js";
 import { catalog, titleOf } from "./catalog.js";
-import { changeViews, heldBackView, inverted } from "./changes.js";
+import { changeViews, heldBackViews, inverted } from "./changes.js";
 import * as dialog from "./dialog.js";
 import { banner, button, el, fill } from "./dom.js";
 import { askToForget } from "./forget.js";
@@ -46,11 +46,14 @@ export function showReceipt(receipt, signal, trouble) {
   const back = (next = receipt, status) => showReceipt(next, signal, status);
   // The undo stands even if its receipt cannot be read.
   const undo = () => api.undo(reviewId).then((entry) => api.receipt(reviewId).catch(() => ({ ...receipt, state: entry.state })));
+  const accepted = (entry) => openReceipt(entry.id, sessionId);
+  const acceptButton = ({ name }) => button("Accept", () =>
+    dialog.write(signal, api.accept(reviewId, [name]), "It was not accepted.", accepted, (error, status) => back(receipt, status)));
   const facts = [receipt.completedAt && moment(receipt.completedAt), `attempt ${receipt.attempt}`, tokens(receipt.usage)];
   const body = el(state === "undone" ? "div.undone" : "div", changeViews(changes, receipt.turns));
   dialog.show({
     status: trouble ?? banner(tone, `${label}.`, meaning),
-    body: [heldBackView(receipt), body],
+    body: [body, ...heldBackViews(receipt, mayReview ? acceptButton : undefined)],
     actions: [
       factsView(reviewId, facts),
       changes.length > 0 && mayForget && button("Forget Session…", () => askToForget({ workspaceId, sessionId }), "danger"),

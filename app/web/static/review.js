@@ -2,7 +2,7 @@
 
 import * as api from "./api.js";
 import { catalog } from "./catalog.js";
-import { changeViews, heldBackView } from "./changes.js";
+import { changeViews, heldBackViews } from "./changes.js";
 import * as dialog from "./dialog.js";
 import { banner, button, el, setDisabled, setText } from "./dom.js";
 import { openFor, showReceipt } from "./receipt.js";
@@ -44,7 +44,18 @@ function showBlocked({ unreadable, changes, turns }) {
 }
 
 function showPlan(plan, signal, preface) {
-  const body = [heldBackView(plan), ...changeViews(plan.changes, plan.turns)];
+  const picked = new Set(plan.changes.map(({ name }) => name));
+  const isWhole = () => picked.size === plan.changes.length && plan.changes.every(({ name }) => picked.has(name));
+  const pick = ({ name }) => el("label.pick", el("input", {
+    type: "checkbox",
+    checked: picked.has(name),
+    ariaLabel: `Include ${name}`,
+    onchange: ({ target }) => {
+      picked[target.checked ? "add" : "delete"](name);
+      updateApprove();
+    },
+  }), " Include");
+  const body = [...changeViews(plan.changes, plan.turns, plan.changes.length > 1 ? pick : undefined), ...heldBackViews(plan, pick)];
   const refused = (error, status) => {
     if (error.receipt) return showReceipt(error.receipt, signal, status);
     if (error.free) return openReview(plan.sessionId, offeredAgain(error));
@@ -57,19 +68,24 @@ function showPlan(plan, signal, preface) {
   const decide = (request, failure) =>
     dialog.write(signal, request, failure, (receipt) => showReceipt({ ...receipt, turns: plan.turns }, signal), refused);
 
-  const consent = el("input", { type: "checkbox", onchange: () => setDisabled(approve, !consent.checked) });
+  const consent = el("input", { type: "checkbox", onchange: updateApprove });
   const approve = button(
-    plan.changes.length ? "Approve" : "Mark as reviewed",
-    () => decide(api.approve(plan.planId, consent.checked), "The approval was refused."),
+    "Approve",
+    () => decide(api.approve(plan.planId, consent.checked, isWhole() ? undefined : [...picked]), "The approval was refused."),
     "primary",
   );
-  setDisabled(approve, plan.emptiesWorkspace);
+  function updateApprove() {
+    const whole = plan.changes.length ? "Approve" : "Mark as reviewed";
+    setText(approve, isWhole() ? whole : `Approve ${counted(picked.size, "change")}`);
+    setDisabled(approve, isWhole() ? plan.emptiesWorkspace && !consent.checked : picked.size === 0);
+  }
+  updateApprove();
   const discard = button("Discard", () => decide(discarded(plan), "It was not discarded."));
   const workspace = el("span.theirs", catalog.workspaces.get(plan.workspaceId) ?? plan.workspaceName);
   const status = plan.changes.length
     ? banner("info", [`${counted(plan.changes.length, "change")} to the memory of `, workspace, "."],
         "Nothing is written until you approve. Close this to decide later.")
-    : banner("dull", "No change.", plan.heldBack.length ? "" : CAUSES[plan.cause]);
+    : banner("dull", "No change.", CAUSES[plan.cause]);
   const aside = plan.emptiesWorkspace
     ? el("label.aside", consent, " Delete every record of this Workspace")
     : el("span.aside.quiet", tokens(plan.usage));
@@ -78,7 +94,7 @@ function showPlan(plan, signal, preface) {
 
 async function discarded(plan) {
   const receipt = await api.discard(plan.planId);
-  if (receipt.state !== "cancelled") throw new api.ApiError({ ...APPROVED, receipt });
+  if (receipt.state !== "declined") throw new api.ApiError({ ...APPROVED, receipt });
   return receipt;
 }
 

@@ -1,0 +1,166 @@
+"""What was forgotten or removed stays out, whatever clocks, copies and other machines do."""
+
+import os
+import shutil
+import subprocess
+from types import SimpleNamespace
+
+import pytest
+
+from coldsnap import turn_events
+from coldsnap.adapters.markdown import MarkdownMemory, MarkdownReviews
+from coldsnap.memory import MemoryManager, WorkspaceRouter
+from coldsnap.ports import workspace_for
+from coldsnap.runtime import clock
+from coldsnap.runtime.clock import now
+from tests.consolidation.host import CWD, WORKSPACE, record
+from tests.memory.support import NEW, power_cut, traces
+
+pytestmark = pytest.mark.anyio
+in_memory = pytest.mark.parametrize("kind", ["in-memory"])
+on_markdown = pytest.mark.parametrize("kind", ["markdown"])
+with_and_without_the_log = pytest.mark.parametrize("reads", [True, False], ids=["read", "unread"])
+
+JANUARY, MARCH, APRIL = 1_735_689_600_000, 1_740_787_200_000, 1_743_465_600_000
+YEAR = 365 * 86_400_000
+
+
+def manager_of(host, reads):
+    return MemoryManager(host.memory, host.reviews, sessions=host.sessions if reads else None)
+
+
+@in_memory
+@with_and_without_the_log
+@pytest.mark.parametrize("looked_between", [True, False])
+async def test_a_turn_that_is_stamped_ahead_is_forgotten_too(host, reads, looked_between):
+    host.start("s", "Hello.", at=MARCH)
+    host.say("s", "set a=zebra;", at=now() + 5000)
+    with host.agents.running("s"):
+        await manager_of(host, reads).forget_session(WORKSPACE, "s")
+    if looked_between:
+        await host.review("s")
+    host.say("s", "set b=2;", at=now() + 1)
+    await host.review("s")
+    assert host.model.sent == [["set b=2;"]]
+
+
+@in_memory
+@with_and_without_the_log
+async def test_a_wrong_clock_bars_no_later_turn_for_ever(host, reads, monkeypatch):
+    with monkeypatch.context() as patch:
+        ahead = (now() + YEAR) * 10**6
+        patch.setattr(clock, "time", SimpleNamespace(time_ns=lambda: ahead))
+        host.start("s", "set a=zebra;")
+        await manager_of(host, reads).forget_session(WORKSPACE, "s")
+    if not reads:  # Only a look can tell the turns apart then.
+        await host.review("s")
+    host.say("s", "set b=2;")
+    await host.review("s")
+    assert host.model.sent == [["set b=2;"]]
+
+
+@in_memory
+@with_and_without_the_log
+@pytest.mark.parametrize("user", [False, True], ids=["a Session", "a user"])
+async def test_a_turn_that_is_redated_stays_forgotten(host, reads, user):
+    if user and not reads:
+        pytest.skip("without a log, nobody knows which Sessions the Workspace had")
+    host.start("s", "set a=zebra;", at=MARCH)
+    manager = manager_of(host, reads)
+    await (
+        manager.forget_all(WORKSPACE, unreviewed=True)
+        if user
+        else manager.forget_session(WORKSPACE, "s")
+    )
+    host.sessions.replace("s", turn_events(user="set a=zebra;", assistant="Other.", time=now() + 1))
+    host.say("s", "set b=2;", at=now() + 50)
+    await host.review("s")
+    assert host.model.sent == [["set b=2;"]]
+
+
+@in_memory
+async def test_a_forgotten_user_stays_so_wherever_the_memory_moves(host):
+    host.start("theirs", "set a=zebra;", at=MARCH)
+    host.start("other", "set b=2;", cwd=NEW, at=MARCH)
+    await host.manager.forget_all(WORKSPACE, unreviewed=True)
+    await host.manager.move(CWD, NEW)
+    await host.reviewer().review_all(idle=0)
+    await host.manager.move(CWD, CWD)
+    await host.reviewer().propose("theirs", redo="all")
+    assert host.model.sent == [["set b=2;"]]
+
+
+@in_memory
+async def test_an_interrupted_forgetting_spares_what_is_written_afterwards(host):
+    await host.manager.add(WORKSPACE, "zebra", name="plan")
+    with power_cut(host, after=1) as cut:
+        await host.manager.forget_all(WORKSPACE)
+    await host.write(*(await host.memory.read(WORKSPACE)).records, record("new", "By hand"))
+    await host.reviewer().review_all(idle=0)
+    assert (cut[:1], await host.remembered(), await traces(host)) == (
+        [True],
+        {"new": "By hand"},
+        [],
+    )
+
+
+@on_markdown
+async def test_a_deleted_file_stays_deleted_after_another_commit(host):
+    host.start("march", "set tool=uv; set kept=1;", at=MARCH)
+    host.start("other", "set ci=Jenkins;")
+    host.start("april", "set tool=uv;", at=now())
+    await host.review("march")
+    later = (now() + 5000) / 1000
+    (file := next(host.root.glob("workspaces/*/tool.md"))).unlink()
+    os.utime(file.parent, (later, later))
+    host.say("april", "set tool=pdm;", at=now() + 2000)
+    await host.review("other")
+    assert (await host.review("april")).held_back == ("tool",)
+
+
+@on_markdown
+async def test_copying_the_store_redates_no_record_that_was_seen(host, tmp_path):
+    await host.write(record("tool", "pip"))
+    os.utime(next(host.root.glob("workspaces/*/tool.md")), (JANUARY / 1000,) * 2)
+    await host.manager.add(WORKSPACE, "Jenkins", name="ci")
+    copy = shutil.copytree(host.root, tmp_path / "copy", copy_function=shutil.copyfile)
+    host.memory, host.reviews = MarkdownMemory(copy), MarkdownReviews(copy)
+    host.start("march", "set tool=uv;", at=MARCH)
+    await host.review("march")
+    assert (await host.remembered())["tool"] == "uv"
+
+
+@on_markdown
+async def test_forgotten_text_that_a_sync_brings_back_reaches_nobody(host):
+    host.start("s", "set plan=zebra;", at=MARCH)
+    await host.review("s")
+    synced = (file := next(host.root.glob("workspaces/*/plan.md"))).read_bytes()
+    await host.manager.forget_session(WORKSPACE, "s")
+    file.write_bytes(synced)
+    host.start("t", "set ci=Jenkins;")
+    await host.review("t")
+    assert "zebra" not in host.model.requests[-1].data + (await host.manager.render(WORKSPACE)).text
+    assert (await host.manager.resurrected(WORKSPACE), await traces(host, NEW)) == (
+        {"plan"},
+        [file],
+    )
+    await host.manager.forget_record(WORKSPACE, "plan")
+    assert await traces(host) == []
+    await host.manager.add(WORKSPACE, "zebra", name="plan")
+    assert "zebra" in (await host.manager.render(WORKSPACE)).text
+
+
+@in_memory
+async def test_a_repository_in_the_home_folder_is_no_project_for_what_lies_below(
+    host, scratch_home
+):
+    home = scratch_home.resolve()
+    for folder in "client-a/src", "client-b/.keep":
+        (home / folder).mkdir(parents=True)
+    for folder in home, home / "client-a":
+        subprocess.run(["git", "init", "-q", folder], check=True)  # noqa: ASYNC221
+    router = WorkspaceRouter(host.memory.store, host.reviews, by="git")
+    await router.resolve(str(home))
+    await router.remember()
+    for cwd, project in ("", ""), ("client-a/src", "client-a"), ("client-b",) * 2, ("gone",) * 2:
+        assert await router.resolve(str(home / cwd)) == workspace_for(str(home / project))
