@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from coldsnap.consolidation.prompt import INSTRUCTIONS, NOTICE, TOOL
-from coldsnap.evidence.redaction import harmless_name, redact
+from coldsnap.evidence.redaction import holds_secret, redact
 from coldsnap.evidence.values import Answer, Turn
 from coldsnap.journal.history import RecordState
+from coldsnap.journal.marks import digest
 from coldsnap.memory.ranking import Index
 from coldsnap.ports._internal.dates import to_date
 from coldsnap.ports._internal.text import well_formed
@@ -127,7 +128,7 @@ class Packer:
 
     def _view(self, record: MemoryRecord, date: str | None) -> tuple[dict[str, str], int]:
         if (known := self._views.get((record, date))) is None:
-            name = harmless_name(record.name, f"{record.description}\n{record.content}")
+            name = _name_shown(record.name, f"{record.description}\n{record.content}")
             view = as_shown(record) | {"name": name} | ({"date": date} if date else {})
             known = self._views[record, date] = view, _cost(view)
         return known
@@ -166,9 +167,13 @@ def as_shown(record: MemoryRecord) -> dict[str, str]:
     }
 
 
+def _name_shown(name: str, text: str, *, hide: bool = False) -> str:
+    return f"record-{digest(name)[:6]}" if hide or holds_secret(name, text) else name
+
+
 def _removed_view(state: RecordState) -> dict[str, str | None]:
     return {
-        "name": harmless_name(state.name, state.description),
+        "name": _name_shown(state.name, state.description, hide=state.secret_name),
         "description": redact(state.description)[:160],
         "date": to_date(state.gone_at),
     }

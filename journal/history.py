@@ -74,7 +74,7 @@ class RecordState(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
     `entry_id` wrote that version, if an entry did and still stands. `refused` is the date of the
     turns behind the last change to it that a person undid or declined. `gone_at` is the date that
-    a model is shown for a record that is not there.
+    a model is shown for a record that is not there. A `secret_name` was made from a secret.
     """
 
     workspace_id: str
@@ -85,6 +85,7 @@ class RecordState(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     description: str = ""
     written_at: int = 0
     gone_at: int = 0
+    secret_name: bool = False
     entry_id: str | None = None
     session_id: str | None = None
     evidence: tuple[tuple[int, int], ...] = ()
@@ -159,6 +160,8 @@ class History:
         at, review = entry.settled_at, entry if isinstance(entry, Review) else None
         dates, undone = dict(entry.dates), entry.phase is Phase.UNDONE
         for change in entry.changes:  # First, since a record may take over another's text.
+            if not (review and self._state(change.name).entry_id):  # A person wrote one version.
+                self._check_name(change)
             if change.before and not (review and change.after):
                 self._take_away(change, "removed", dates.get(change.name) if review else at)
         for change in entry.changes:
@@ -183,6 +186,14 @@ class History:
             if change.after and not self._state(change.name).present:
                 self._update(change.name, description=change.after.description)
         self.see(entry.seen)
+
+    def _check_name(self, change: Change) -> None:
+        """While the text is at hand, since the name can outlast it."""
+        from coldsnap.evidence.redaction import holds_secret  # Readers need not load its patterns.
+
+        versions = filter(None, (change.before, change.after))
+        if any(holds_secret(change.name, f"{v.description}\n{v.content}") for v in versions):
+            self._update(change.name, secret_name=True)
 
     def _undo(self, entry: Entry) -> None:
         at, changes = max(entry.completed_at or 0, entry.settled_at or 0), inverted(entry.changes)

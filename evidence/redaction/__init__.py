@@ -70,8 +70,8 @@ def _replace(text: str, find: Finder) -> str:
     return REDACTED.join([*kept, text[position:]])
 
 
-def harmless_name(name: str, text: str) -> str:
-    """A record's name, or a stand-in if it may hold a secret, as one made from `text` can."""
+def holds_secret(name: str, text: str) -> bool:
+    """Whether a record's name may hold one, as a name that was made from this `text` can."""
     words, shown = name.split("-"), redact(text)
     hidden = ""
     if shown != text:
@@ -80,6 +80,4 @@ def harmless_name(name: str, text: str) -> str:
         words = [word for word in words if word not in visible]
     # A long name was cut, so its last word may be only the start of one.
     holds_one = any(f" {word}" in f" {hidden}" for word in words)
-    if holds_one or redact(name) != name or re.search(_LABELLED, name):
-        return f"record-{sha256(name.encode()).hexdigest()[:6]}"
-    return name
+    return holds_one or redact(name) != name or re.search(_LABELLED, name) is not None
