@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from hashlib import sha256
 
 from coldsnap.evidence.redaction.assignments import (
     ASSIGNMENT_HINTS,
