@@ -15,15 +15,13 @@ from coldsnap.consolidation.packing import Packer, Part, length, piece
 from coldsnap.evidence.projection import Text
 from coldsnap.evidence.values import Turn
 from coldsnap.journal.changes import Change, Citation, merged
-from coldsnap.journal.history import History, RecordState, Support
+from coldsnap.journal.history import History, RecordState, Support, is_bare
 from coldsnap.journal.marks import pack
 from coldsnap.journal.review import Cause, Draft, Redo, Reply, Withheld
 from coldsnap.memory.terms import FUNCTION_WORDS, terms
 from coldsnap.ports._internal.dates import to_date, to_time
 from coldsnap.ports.memory import MemoryRecord
 from coldsnap.runtime.clock import now
-
-_LONGEST_VALUE = 16
 
 
 class DraftBuilder:
@@ -199,12 +197,12 @@ class DraftBuilder:
         self._place = end
 
     def _twin_of(self, change: Change) -> MemoryRecord | None:
-        """Another record that says the same. A bare value, such as a port, says little alone."""
+        """Another record that says the same."""
         before, after = change.before, change.after
         if after is None or (before and before.content == after.content):
             return None
         words = after.content.casefold().split()
-        bare = len(words) == 1 and len(after.content.encode()) <= _LONGEST_VALUE
+        bare = is_bare(after.content)
         for other in self._records.values():
             same = other.name != after.name and other.content.casefold().split() == words
             if same and (not bare or other.description == after.description):

@@ -276,7 +276,7 @@ class Workflow:
             plan.workspace_id,
         ):
             draft = review.draft
-            if plan.plan_id == review.token and not review.is_open:
+            if plan.plan_id == str(review.token) and not review.is_open:
                 return review, None
             if (
                 draft

@@ -29,6 +29,8 @@ from coldsnap.runtime.clock import now
 # How far the clocks of two machines may honestly differ.
 _SKEW_MS = 24 * 3600 * 1000
 
+_LONGEST_VALUE = 16
+
 _How = Literal["removed", "refused"]
 
 
@@ -117,7 +119,20 @@ def sighting_of(record: MemoryRecord | None, time: int | None) -> Sighting:
 def digests_in(changes: Iterable[Change]) -> set[str]:
     """Those under which a `Removal` could bear on the changes."""
     versions = (each for change in changes for each in (change.before, change.after) if each)
-    return {digest(text) for each in versions for text in (each.name, each.content)}
+    return {key for each in versions for key in _keys_of(each)}
+
+
+def is_bare(content: str) -> bool:
+    """A value such as a port or a tool's name, which says little without its record's name."""
+    return len(content.split()) == 1 and len(content.encode()) <= _LONGEST_VALUE
+
+
+def _keys_of(record: MemoryRecord) -> list[str]:
+    return [digest(record.name), digest(record.content), _statement_key(record)]
+
+
+def _statement_key(record: MemoryRecord) -> str:
+    return digest(f"{record.name} {record.content}" if is_bare(record.content) else record.content)
 
 
 def has_effect(entry: Entry) -> bool:
@@ -162,8 +177,10 @@ class History:
         for change in entry.changes:  # First, since a record may take over another's text.
             if not (review and self._state(change.name).entry_id):  # A person wrote one version.
                 self._check_name(change)
-            if change.before and not (review and change.after):
-                self._take_away(change, "removed", dates.get(change.name) if review else at)
+            if not review:
+                self._take_away(change, "removed", at)
+            elif change.before and not change.after:
+                self._remove(_statement_key(change.before), "removed", dates.get(change.name))
         for change in entry.changes:
             name = change.name
             self._write(name, sighting_of(change.after, dates.get(name, at)), by_person=not review)
@@ -182,7 +199,10 @@ class History:
         for each in review.declined if review else ():
             change = each.change
             self._date(change.name, "refused", each.time, at)
-            self._take_away(inverted([change])[0], "refused", at)
+            if change.after and not (
+                change.before and change.before.content == change.after.content
+            ):
+                self._remove(_statement_key(change.after), "refused", at)
             if change.after and not self._state(change.name).present:
                 self._update(change.name, description=change.after.description)
         self.see(entry.seen)
@@ -250,8 +270,7 @@ class History:
         return self._removal(content_digest).forgotten.claimed is not None
 
     def _removals_against(self, change: Change) -> list[Removal]:
-        texts = (change.name, change.after.content) if change.after else ()
-        return [self._removal(digest(text)) for text in texts]
+        return list(map(self._removal, _keys_of(change.after))) if change.after else []
 
     def _state(self, name: str) -> RecordState:
         return self.states.get(name) or RecordState(self.workspace_id, name)

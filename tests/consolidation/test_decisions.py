@@ -51,12 +51,12 @@ async def test_declined_turns_are_settled_and_later_ones_reviewed(host):
     [
         ("set tool=pdm;", JANUARY, {}),
         ("set tool=pdm;", APRIL, {"tool": "pdm"}),
-        ("set other=uv;", APRIL, {}),
-        ("set tool=uv;", None, {"tool": "uv"}),
+        ("set other=Use uv.;", APRIL, {}),
+        ("set tool=Use uv.;", None, {"tool": "Use uv."}),
     ],
 )
 async def test_what_was_refused_gives_way_only_to_a_later_turn(host, how, said, at, kept):
-    host.start("refused", "set tool=uv;", at=MARCH)
+    host.start("refused", "set tool=Use uv.;", at=MARCH)
     reviewer = host.reviewer()
     if how == "undone":
         await reviewer.undo((await host.review("refused")).review_id)
@@ -133,7 +133,7 @@ async def test_a_person_can_accept_what_was_held_back(host, when):
 
 
 async def test_the_model_is_shown_what_was_removed_but_never_what_was_forgotten(host):
-    host.start("march", "set gone=1; set withdrawn=2; set zebra=3;", at=MARCH)
+    host.start("march", "set gone=1; set withdrawn=Use two.; set zebra=3;", at=MARCH)
     host.start("may", "drop withdrawn; drop never-there;", at=MAY)
     for each in "march", "may":
         await host.review(each)
@@ -141,7 +141,7 @@ async def test_the_model_is_shown_what_was_removed_but_never_what_was_forgotten(
     for name in "gone", "zebra":
         await manager.remove(WORKSPACE, name)
     await manager.forget_record(WORKSPACE, "zebra")
-    host.start("april", "set never-there=4; set renamed=2;", at=APRIL)
+    host.start("april", "set never-there=4; set renamed=Use two.;", at=APRIL)
     assert (await host.review("april")).held_back == ("never-there", "renamed")
     today = f"{datetime.now(UTC):%Y-%m}"
     shown = {"gone": today, "withdrawn": "2025-05", "never-there": "2025-05"}
