@@ -21,7 +21,7 @@ class SourceActors:
     def __init__(
         self, group: ActorGroup, source: Source, *, max_inspections: int, limits: Limits
     ) -> None:
-        self.kind = source.kind
+        self.source = source
         # The ids that a catalog last saw here. They only ever make a Session doubtful.
         self.listed: Set[str] = frozenset()
         sessions, agents = source.sessions, source.agents
@@ -43,6 +43,10 @@ class SourceActors:
         self.inspect = group.concurrent(
             "inspector", partial(inspector.inspect, sessions, limits), max_inspections
         )
+
+    @property
+    def kind(self) -> str:
+        return self.source.kind
 
 
 class MemoryActors:

@@ -6,41 +6,50 @@ import re
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from hashlib import sha256
 from typing import Any
 
 from coldsnap.adapters.frameworks.conversations import (
     Conversations,
     FrameworkMessage,
-    Owners,
     fetch_revisions,
     no_such,
     open_sqlite,
+    sqlite_path,
 )
+from coldsnap.adapters.frameworks.owners import Owners
 from coldsnap.ports.errors import CorruptSession
+from coldsnap.runtime.telemetry import logger
 
 __all__ = ["AgentsSdkSessions"]
 
 Item = dict[str, Any]
+_log = logger("frameworks")
 
 # The SDK stores a tool's failure as ordinary output, and a handoff's digest as a message.
 _TOOL_FAILED = re.compile(r"An error occurred while running the tool\.|Tool '.*' timed out after ")
 _HANDOFF = re.compile(r"For context, here is the conversation so far[^\n]*:\s*<")
+_REJECTED = "Tool execution was not approved."
 
-_NOW = "CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)"
-# Not INSERT OR REPLACE: in a trigger, the outer statement's OR IGNORE would take its place.
-_STAMP = f"""
-    INSERT INTO {{stamps}} VALUES ({{row}}.session_id, hex(randomblob(16)), {_NOW})
-    ON CONFLICT (session_id) DO UPDATE SET stamp = excluded.stamp, time = excluded.time;
+# The SDK only adds and deletes rows, and never uses an id twice. So with the same last id, the same
+# count means the same rows. The last row's time and size tell a table that was made anew.
+_REVISIONS = """
+SELECT s.session_id AS id,
+    coalesce(1000 * strftime('%s', s.created_at), '')
+    || ':' || coalesce(1000 * strftime('%s', s.updated_at), '')
+    || ':{store}:' || (SELECT count(*) FROM {messages} WHERE session_id = s.session_id)
+    || coalesce((
+        SELECT printf(':%d:%d:%d', id, strftime('%s', created_at), length(message_data))
+        FROM {messages} WHERE session_id = s.session_id ORDER BY id DESC LIMIT 1
+    ), '') AS revision
+FROM {sessions} AS s WHERE s.session_id <> ''
 """
 
 
 class AgentsSdkSessions(Conversations):
     """Reads the SDK's tables on connections of its own, on trio or asyncio.
 
-    Nothing in them can be a revision: after `pop_item()` the count, the last id and `updated_at`
-    are all as before. So the first call adds a table of stamps, and triggers that renew a stamp
-    in the transaction of each change.
+    It adds nothing to the database, and removes the table and triggers that release 0.2 added.
 
     Args:
         path: The `db_path` of the Host's `SQLiteSession`s.
@@ -48,6 +57,7 @@ class AgentsSdkSessions(Conversations):
             a thread. A Session that it leaves out is `missing-cwd`, and never reviewed.
         secret: As for `coldsnap.user_cwd`.
         is_summary: Says which items the Host's own summarizer wrote.
+        exclude: Given an item, says whether to keep its whole turn out of reviews.
     """
 
     def __init__(
@@ -57,6 +67,7 @@ class AgentsSdkSessions(Conversations):
         owners: Owners,
         secret: bytes = b"",
         is_summary: Callable[[Item], bool] | None = None,
+        exclude: Callable[[Item], bool] | None = None,
         sessions_table: str = "agent_sessions",
         messages_table: str = "agent_messages",
     ) -> None:
@@ -64,28 +75,20 @@ class AgentsSdkSessions(Conversations):
         for table in (sessions_table, messages_table):
             if not table.isidentifier():
                 raise ValueError(f"{table!r} is not a plain table name")
-        self._path, self._is_summary = Path(path).absolute(), is_summary
-        self._sessions, self._messages = sessions_table, messages_table
-        self._stamps = stamps = f"coldsnap_{sessions_table}_stamps"
-        new, old = (_STAMP.format(stamps=stamps, row=row) for row in ("new", "old"))
-        changes = {
-            f"{stamps}_create": f"INSERT ON {sessions_table} BEGIN {new}",
-            f"{stamps}_add": f"INSERT ON {messages_table} BEGIN {new}",
-            f"{stamps}_edit": f"UPDATE ON {messages_table} BEGIN {old} {new}",
-            f"{stamps}_remove": f"DELETE ON {messages_table} BEGIN {old}",
-            f"{stamps}_clear": f"DELETE ON {sessions_table} BEGIN "
-            f"DELETE FROM {stamps} WHERE session_id = old.session_id;",
-        }
-        self._triggers = {
-            name: f"CREATE TRIGGER {name} AFTER {change} END" for name, change in changes.items()
-        }
+        self._path, self._is_summary, self._exclude = sqlite_path(path), is_summary, exclude
+        self._messages = messages_table
+        store = sha256(bytes(self._path)).hexdigest()[:16]  # A copy is another store.
+        self._query = _REVISIONS.format(
+            store=store, sessions=sessions_table, messages=messages_table
+        )
+        self._old_stamps: str | None = f"coldsnap_{sessions_table}_stamps"
 
     def _revisions(self, ids: Sequence[str] | None) -> dict[str, str]:
         with self._transaction() as connection:
             return self._select(connection, ids)
 
     def _times(self, revision: str) -> tuple[int, int | None]:
-        _, created_at, modified_at = revision.split(":")
+        created_at, modified_at, _ = revision.split(":", 2)
         return int(created_at or 0), int(modified_at) if modified_at else None
 
     def _read(self, session_id: str) -> tuple[str, list[FrameworkMessage]]:
@@ -110,6 +113,8 @@ class AgentsSdkSessions(Conversations):
             except (ValueError, TypeError, AttributeError, KeyError) as error:
                 where = f"row {number} of {self._messages}, in conversation {session_id!r},"
                 raise CorruptSession(f"{where} is damaged, or encrypted") from error
+            if self._exclude and self._exclude(item):
+                messages.append(FrameworkMessage("exclusion", "", time))
         return revision, messages
 
     def _messages_in(
@@ -131,49 +136,39 @@ class AgentsSdkSessions(Conversations):
                 succeeded = item.get("status") != "failed" and not item.get("error")
                 yield FrameworkMessage("tool", name, time, succeeded)
         elif kind.endswith("_call_output") and item.get("call_id") in calls:
-            failed = _TOOL_FAILED.match(str(item.get("output")))
+            output = str(item.get("output"))
+            # A shell's rejection, and that of a tool with an output schema, is inside an object.
+            failed = _TOOL_FAILED.match(output) or _REJECTED in output[:200]
             yield FrameworkMessage("tool", calls[item["call_id"]], time, not failed)
 
     def _select(self, connection: sqlite3.Connection, ids: Sequence[str] | None) -> dict[str, str]:
-        query = (
-            "SELECT session_id AS id, stamp"
-            " || ':' || coalesce(1000 * strftime('%s', created_at), '')"
-            " || ':' || coalesce(time, '') AS revision"
-            f" FROM {self._sessions} JOIN {self._stamps} USING (session_id) WHERE session_id <> ''"
-        )
+        query = self._query
         if ids is not None:
-            query += " AND session_id IN (SELECT value FROM json_each(:ids))"
+            query += " AND s.session_id IN (SELECT value FROM json_each(:ids))"
         return fetch_revisions(connection, query, ids)
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         with open_sqlite(self._path) as connection:
-            # Asked each time: a migration that rebuilds a table drops its triggers, and one
-            # that renames it takes them along.
-            if not self._is_watched(connection):
-                with connection:
-                    connection.execute("BEGIN IMMEDIATE")
-                    if not self._is_watched(connection):
-                        self._watch(connection)
+            if stamps := self._old_stamps:
+                try:
+                    _drop_stamps(connection, stamps)
+                except sqlite3.OperationalError as error:  # Reading does not depend on it.
+                    _log.warning("%s and its triggers could not be dropped: %s", stamps, error)
+                self._old_stamps = None
             connection.execute("BEGIN")
             yield connection
 
-    def _is_watched(self, connection: sqlite3.Connection) -> bool:
-        found = connection.execute("SELECT name, sql FROM sqlite_master WHERE type = 'trigger'")
-        return self._triggers.items() <= set(found)
 
-    def _watch(self, connection: sqlite3.Connection) -> None:
-        connection.execute(
-            f"CREATE TABLE IF NOT EXISTS {self._stamps}"
-            " (session_id TEXT PRIMARY KEY, stamp TEXT NOT NULL, time INTEGER)"
-        )
-        connection.execute(
-            f"INSERT OR REPLACE INTO {self._stamps} SELECT session_id, hex(randomblob(16)),"
-            f" 1000 * strftime('%s', updated_at) FROM {self._sessions}"
-        )
-        for name, statement in self._triggers.items():
-            connection.execute(f"DROP TRIGGER IF EXISTS {name}")
-            connection.execute(statement)
+def _drop_stamps(connection: sqlite3.Connection, table: str) -> None:
+    """Together: a trigger without its table fails every write of the Host's."""
+    names = [f"{table}_{change}" for change in ("create", "add", "edit", "remove", "clear")]
+    query = "SELECT type, name FROM sqlite_master WHERE name IN (SELECT value FROM json_each(?))"
+    if found := connection.execute(query, [json.dumps([table, *names])]).fetchall():
+        with connection:
+            connection.execute("BEGIN IMMEDIATE")
+            for kind, name in found:
+                connection.execute(f"DROP {kind} IF EXISTS {name}")
 
 
 def _backdate(messages: list[FrameworkMessage], compacted_at: int, created_at: int) -> None:

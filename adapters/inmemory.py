@@ -18,6 +18,7 @@ from collections.abc import (
 from contextlib import asynccontextmanager, contextmanager
 from itertools import count
 from typing import Any
+from uuid import UUID
 from weakref import WeakValueDictionary
 
 import anyio
@@ -139,8 +140,9 @@ class InMemoryAgents:
         self._running = Counter[str]()
 
     @contextmanager
-    def running(self, session_id: str) -> Iterator[None]:
+    def running(self, session_id: str | UUID) -> Iterator[None]:
         """The Session is live until every block that was entered for it has ended."""
+        session_id = str(session_id)
         self._running[session_id] += 1
         try:
             yield

@@ -13,6 +13,8 @@ from coldsnap.ports.sources import Source
 # Seconds between two tries, so that a short command does not wait twice for a dead server.
 PAUSE = 10.0
 
+Opener = Callable[[], AbstractAsyncContextManager[Source]]
+
 
 class ReopeningPorts:
     """Both ports of that source. They fail as its opening did, until a later one succeeds.
@@ -20,12 +22,8 @@ class ReopeningPorts:
     A task of `tasks` then holds the source open, so cancelling them closes it.
     """
 
-    def __init__(
-        self,
-        opener: Callable[[], AbstractAsyncContextManager[Source]],
-        error: BackendError,
-        tasks: TaskGroup,
-    ) -> None:
+    def __init__(self, kind: str, opener: Opener, error: BackendError, tasks: TaskGroup) -> None:
+        self.source = Source(kind=kind, sessions=self, agents=self)
         self._opener, self._tasks = opener, tasks
         self._outcome: Source | BackendError = error
         self._next_try = anyio.current_time() + PAUSE
@@ -54,5 +52,8 @@ class ReopeningPorts:
 
     async def _hold(self, *, task_status: TaskStatus[Source]) -> None:
         async with self._opener() as source:
+            # In place, because the pipeline and the page already hold this Source.
+            for name in ("kind", "diagnostics", "liveness", "advice"):
+                object.__setattr__(self.source, name, getattr(source, name))
             task_status.started(source)
             await anyio.sleep_forever()

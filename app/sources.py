@@ -12,14 +12,12 @@ from pkgutil import resolve_name
 from typing import NamedTuple
 
 from coldsnap.ports import Limits, SourceNotFound
+from coldsnap.ports._internal.paths import is_url
 from coldsnap.ports.sources import Source
 from coldsnap.runtime.threads import run_blocking
 from coldsnap.system.files import xdg_folder
 
 Place = str | os.PathLike[str]
-
-# Wider than the URLs that work: taken for a path, a mistyped one would show its password.
-_URL = re.compile(r"://|password ?=|^\s*(?:sqlite|postgres|postgresql):", re.IGNORECASE)
 
 
 class Kind(NamedTuple):
@@ -47,6 +45,8 @@ KINDS = {
     # It fails as a source, and so hides no other. If it was meant to hold the memory, no other
     # memory may take its place.
     "unknown": Kind("Unknown kind", "coldsnap.sources:refuse_folder", has_memory=True),
+    # Nothing is at its path, so its kind shows only once something is.
+    "missing": Kind("Missing", "coldsnap.sources:open_once_there"),
 }
 
 
@@ -58,7 +58,7 @@ class Location(NamedTuple):
 
     def __str__(self) -> str:
         """As `--source` takes it."""
-        return self.place if self.kind in ("sql", "unknown") else f"{self.kind}:{self.place}"
+        return f"{self.kind}:{self.place}" if KINDS[self.kind].default_home else self.place
 
     @property
     def shown(self) -> str:
@@ -74,7 +74,7 @@ class Location(NamedTuple):
 
 def as_url(place: Place | None) -> str | None:
     """The place if it is meant as a database's URL, and None for a path."""
-    return place if isinstance(place, str) and _URL.search(place) else None
+    return place if isinstance(place, str) and is_url(place) else None
 
 
 def shared_memory() -> str:
@@ -90,8 +90,20 @@ def default_home(kind: str) -> Location:
 
 def found_homes() -> list[Location]:
     """The agents' default homes that exist. Nobody chose them, so they are only for looking."""
-    homes = (default_home(name) for name, kind in KINDS.items() if kind.default_home)
-    return [home for home in homes if os.path.isdir(home.place)]
+    return [home for home in _default_homes() if os.path.isdir(home.place)]
+
+
+def _default_homes() -> list[Location]:
+    return [default_home(name) for name, kind in KINDS.items() if kind.default_home]
+
+
+def _kind_by_name(path: str) -> str:
+    """Of a home that is not there."""
+    for kind, place in _default_homes():
+        name = os.path.basename(place)
+        if path == place or (name.startswith(".") and os.path.basename(path) == name):
+            return kind
+    return "missing"
 
 
 def anchored(place: Place, folder: str = "") -> str:
@@ -123,7 +135,7 @@ def _kind_at(path: str) -> str:
     # DSH is asked last, because it takes any empty place for a new home.
     for name in sorted(KINDS, key=lambda name: name == "dsh"):
         if (is_home := KINDS[name].is_home) and resolve_name(is_home)(path):
-            return name
+            return name if name != "dsh" or os.path.exists(path) else _kind_by_name(path)
     return "unknown"
 
 
@@ -151,6 +163,23 @@ async def open_source(
 async def refuse_folder(path: str, *, quiet_for: float, limits: Limits) -> AsyncIterator[Source]:
     raise SourceNotFound(await run_blocking(_why_unknown, path))
     yield  # Makes it an opener like the others.
+
+
+@asynccontextmanager
+async def open_once_there(path: str, *, quiet_for: float, limits: Limits) -> AsyncIterator[Source]:
+    # An empty folder may be a mount point, or a home in the making, and would pass for DSH's.
+    if await run_blocking(_is_vacant, path):
+        raise SourceNotFound(f"there is no agent's home at {path}")
+    location = Location(await run_blocking(_kind_at, path), path)
+    async with open_source(location, quiet_for=quiet_for, limits=limits) as source:
+        yield source
+
+
+def _is_vacant(path: str) -> bool:
+    try:
+        return not os.listdir(path)
+    except OSError:
+        return True
 
 
 def _why_unknown(path: str) -> str:

@@ -1,7 +1,7 @@
 """The one place where adapters are chosen and wired to a pipeline."""
 
 import os
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -26,7 +26,7 @@ from coldsnap.ports._internal.paths import absolute
 from coldsnap.ports.limits import DEFAULT_LIMITS
 from coldsnap.ports.reviews import ReviewStore
 from coldsnap.ports.sources import Source
-from coldsnap.reopening import ReopeningPorts
+from coldsnap.reopening import Opener, ReopeningPorts
 from coldsnap.runtime.tasks import open_tasks
 from coldsnap.runtime.threads import run_blocking
 from coldsnap.sources import (
@@ -82,9 +82,11 @@ class _Wanted:
         if self.workspace_by not in get_args(WorkspaceBy):
             raise ValueError(f'workspace_by is "directory" or "git", not {self.workspace_by!r}')
 
-    def holder_among(self, sources: Iterable[Location]) -> Location | None:
+    def holder_among(self, sources: Collection[Location]) -> Location | None:
         """The source whose memory it is. A database that is named twice is opened once."""
         if self.memory is None:
+            if all(each.kind == "missing" for each in sources):  # Perhaps a typing error.
+                return next(iter(sources), None)
             return next((each for each in sources if KINDS[each.kind].has_memory), None)
         database = Location("sql", anchored(self.memory))
         return database if database in sources else None
@@ -208,24 +210,39 @@ async def _open_sources(
     opened, errors = {}, []
     for location in locations:
         direct = {"direct_url": url} if (url := wanted.direct_url_of(location, locations)) else {}
+        opener: Opener
         opener = partial(open_source, location, quiet_for=quiet_for, limits=wanted.limits, **direct)
         try:
             opened[location] = await stack.enter_async_context(opener())
         except BackendError as error:
             errors.append(error)
-            ports: FailedPorts | ReopeningPorts
             if location == wanted.holder_among(locations):
                 ports = FailedPorts(error)  # The pipeline is built on its memory, or without.
+                opened[location] = Source(kind=location.kind, sessions=ports, agents=ports)
             else:
                 tasks = await stack.enter_async_context(open_tasks())
                 stack.callback(tasks.cancel_scope.cancel)
-                ports = ReopeningPorts(opener, error, tasks)
-            opened[location] = Source(kind=location.kind, sessions=ports, agents=ports)
+                ahead = locations[: locations.index(location)]
+                if wanted.memory is None and wanted.holder_among(locations) not in ahead:
+                    opener = partial(_unless_it_has_memory, opener)
+                opened[location] = ReopeningPorts(location.kind, opener, error, tasks).source
     if errors and len(errors) == len(locations):
         for other in errors[1:]:
             errors[0].add_note(f"Also, {other}")
         raise errors[0]
     return opened
+
+
+@asynccontextmanager
+async def _unless_it_has_memory(opener: Opener) -> AsyncIterator[Source]:
+    """That memory would have been chosen, and only it knows what was reviewed or forgotten."""
+    async with opener() as source:
+        if isinstance(source.memory, str) and await run_blocking(os.path.isdir, source.memory):
+            raise BackendError(
+                f"a source has come back with its own memory, {source.memory}, while another is "
+                "in use. Start again, and name the memory or the source's kind"
+            )
+        yield source
 
 
 async def _open_stores(
@@ -281,7 +298,8 @@ class _Unreachable:
 
     def _fail(self, *arguments: object, **options: object) -> NoReturn:
         raise BackendError(
-            f"{self._what} is unavailable: {self._error}. Mend it, or name another memory"
+            f"{self._what} is unavailable: {self._error}. "
+            "Mend it and start again, or name another memory"
         ) from self._error
 
     commit = read = write = compact = lock = try_lock = latest_receipts = _fail

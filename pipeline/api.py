@@ -12,7 +12,7 @@ from coldsnap.actors.source_actors import MemoryActors, SourceActors
 from coldsnap.pipeline.catalog import Cataloguer
 from coldsnap.pipeline.coordinator import Coordinator
 from coldsnap.pipeline.locator import Locator
-from coldsnap.pipeline.sources import CombinedSources
+from coldsnap.pipeline.sources import CombinedSources, Patience
 from coldsnap.pipeline.watch import DriftWatch
 from coldsnap.ports import (
     AgentRegistry,
@@ -135,7 +135,8 @@ async def open_pipeline(
             for source in combined.sources
         ]
         workspaces = MemoryActors(group, memory)
-        cataloguer = Cataloguer(sources, workspaces, receipts, operational, combined.timeout)
+        patience = Patience(combined, group.tasks)
+        cataloguer = Cataloguer(sources, workspaces, receipts, operational, patience)
         coordinator = Coordinator(
             Locator(sources, combined.timeout),
             workspaces,

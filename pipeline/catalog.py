@@ -13,7 +13,7 @@ from coldsnap.actors.source_actors import MemoryActors, SourceActors
 from coldsnap.evidence.redaction import redact
 from coldsnap.pipeline import rules
 from coldsnap.pipeline.columns import Columns, Runs, unstable_ids
-from coldsnap.pipeline.sources import ask_each
+from coldsnap.pipeline.sources import Patience
 from coldsnap.ports import (
     BackendError,
     Catalog,
@@ -63,11 +63,11 @@ class Cataloguer:
         memory: MemoryActors,
         receipts: ReceiptIndex | None,
         operational_cwds: frozenset[str],
-        timeout: float,
+        patience: Patience,
     ) -> None:
         self._sources = sources
         self._memory = memory
-        self._timeout = timeout
+        self._ask_each = patience.ask_each
         self._receipts = receipts
         self._operational_cwds = operational_cwds
         # What the last catalog made. It saves building the same again, and never asking.
@@ -77,14 +77,14 @@ class Cataloguer:
 
     async def list_for(self, askers: list[None]) -> list[Catalog]:
         """One catalog for all who asked together."""
-        outcomes = await ask_each(self._sources, self._observe_twice, self._timeout)
+        outcomes = await self._ask_each(self._sources, self._observe_twice)
         observed = {
             source: each for source, each in outcomes.items() if isinstance(each, _Observed)
         }
         workspaces = await self._resolve(observed.values())
         receipts = await self._latest_receipts(list(observed.values()))
-        probed = await ask_each(
-            list(observed), lambda source: source.probe(observed[source].shown), self._timeout
+        probed = await self._ask_each(
+            list(observed), lambda source: source.probe(observed[source].shown)
         )
         answered = {source: ids for source, ids in probed.items() if isinstance(ids, frozenset)}
         live = frozenset[str]().union(*answered.values())
@@ -119,7 +119,7 @@ class Cataloguer:
         return [Catalog(sessions=rows, unavailable=unavailable)] * len(askers)
 
     async def observe(self) -> Observation:
-        listings = await ask_each(self._sources, lambda each: each.observe_all(), self._timeout)
+        listings = await self._ask_each(self._sources, lambda each: each.observe_all())
         return [
             row for each in listings.values() if not isinstance(each, BackendError) for row in each
         ]

@@ -1,12 +1,16 @@
 """Several sources as one pair of ports."""
 
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence, Set
+from contextlib import suppress
 from typing import NoReturn, TypeVar
 
 import anyio
+from anyio.abc import TaskGroup
 
+from coldsnap.actors.source_actors import SourceActors
 from coldsnap.ports import (
     BackendError,
+    ColdsnapError,
     Inspection,
     SessionRefused,
     Snapshot,
@@ -19,6 +23,10 @@ from coldsnap.runtime.tasks import open_tasks
 Asked = TypeVar("Asked")
 Answer = TypeVar("Answer")
 
+# For a silent source: the seconds that it gets after the others, and between two tries.
+_GRACE = 0.1
+_PAUSE = 1.0
+
 
 class SourceTimeout(BackendError):
     """One of several sources did not answer in time."""
@@ -27,14 +35,21 @@ class SourceTimeout(BackendError):
 
 
 async def ask_each(
-    sources: Sequence[Asked], ask: Callable[[Asked], Awaitable[Answer]], seconds: float
+    sources: Sequence[Asked],
+    ask: Callable[[Asked], Awaitable[Answer]],
+    seconds: float,
+    silent: Collection[Asked] = (),
 ) -> dict[Asked, Answer | BackendError]:
-    """Ask side by side, and give the outcomes in order. If all fail, raise the first's error."""
+    """Ask side by side, and give the outcomes in order. If all fail, raise the first's error.
+
+    Once the others have answered, those known to be `silent` get only a moment more.
+    """
     if len(sources) == 1:
         with anyio.move_on_after(seconds):
             return {sources[0]: await ask(sources[0])}
         raise too_slow(seconds)
     outcomes: dict[Asked, Answer | BackendError] = dict.fromkeys(sources, too_slow(seconds))
+    awaited = set(sources).difference(silent)
 
     async def ask_one(source: Asked) -> None:
         try:
@@ -42,6 +57,10 @@ async def ask_each(
                 outcomes[source] = await ask(source)
         except BackendError as error:
             outcomes[source] = error
+        awaited.discard(source)
+        if not awaited and not all(isinstance(each, BackendError) for each in outcomes.values()):
+            scope = tasks.cancel_scope
+            scope.deadline = min(scope.deadline, anyio.current_time() + _GRACE)
 
     async with open_tasks() as tasks:
         for source in sources:
@@ -50,6 +69,38 @@ async def ask_each(
     if len(errors) == len(sources):
         raise errors[0]
     return outcomes
+
+
+class Patience:
+    """Asks a pipeline's sources, and waits in full for a silent one only the first time.
+
+    It is then asked in the background, until it answers in time again.
+    """
+
+    def __init__(self, combined: "CombinedSources", tasks: TaskGroup) -> None:
+        self._silent, self._seconds, self._tasks = combined._silent, combined.timeout, tasks
+
+    async def ask_each(
+        self, sources: Sequence[SourceActors], ask: Callable[[SourceActors], Awaitable[Answer]]
+    ) -> dict[SourceActors, Answer | BackendError]:
+        silent = [each for each in sources if each.source in self._silent]
+        outcomes = await ask_each(sources, ask, self._seconds, silent)
+        for each, outcome in outcomes.items():
+            if isinstance(outcome, SourceTimeout) and each.source not in self._silent:
+                self._silent.add(each.source)
+                self._tasks.start_soon(self._await_answer, each, ask)
+        return outcomes
+
+    async def _await_answer(
+        self, asked: SourceActors, ask: Callable[[SourceActors], Awaitable[object]]
+    ) -> None:
+        while asked.source in self._silent:
+            await anyio.sleep(_PAUSE)
+            # An error is an answer too: it delays nobody, and the next catalog reports it.
+            with anyio.move_on_after(self._seconds) as waiting, suppress(ColdsnapError):
+                await ask(asked)
+            if not waiting.cancelled_caught:
+                self._silent.discard(asked.source)
 
 
 def too_slow(seconds: float) -> SourceTimeout:
@@ -74,6 +125,7 @@ class CombinedSources:
         if not timeout > 0:
             raise ValueError(f"timeout must be more than 0 seconds, not {timeout!r}")
         self.timeout = timeout if len(self.sources) > 1 else float("inf")
+        self._silent: set[Source] = set()
 
     async def list_snapshots(self) -> Sequence[Snapshot]:
         return [snapshot for _, snapshot in await self._observe(None)]
@@ -110,9 +162,10 @@ class CombinedSources:
                     return await source.sessions.snapshots_of(session_ids)
                 return await source.sessions.list_snapshots()
 
+        outcomes = await ask_each(self.sources, observe, self.timeout, self._silent)
         return [
             (source, snapshot)
-            for source, outcome in (await ask_each(self.sources, observe, self.timeout)).items()
+            for source, outcome in outcomes.items()
             if not isinstance(outcome, BackendError)
             for snapshot in outcome
             if session_ids is None or snapshot.header.id in session_ids

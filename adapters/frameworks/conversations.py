@@ -1,15 +1,18 @@
 """What the adapters over a framework's own tables share: owners, Snapshots, turns and SQLite."""
 
 import json
+import os
 import sqlite3
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cache
-from inspect import isawaitable
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from coldsnap.adapters.frameworks.owners import OwnerLookup, Owners, UserIds
+from coldsnap.ports._internal.paths import is_url
 from coldsnap.ports._internal.values import bulk_builder
 from coldsnap.ports.errors import BackendError, SourceNotFound
 from coldsnap.ports.sessions import Inspection, SessionHeader, Snapshot
@@ -17,33 +20,32 @@ from coldsnap.ports.turns import turn_events
 from coldsnap.ports.users import user_cwd
 from coldsnap.runtime.threads import run_blocking
 
-UserIds = Mapping[str, str | None]
-Owners = Callable[[Sequence[str]], UserIds | Awaitable[UserIds]]
-
 TIMEOUT = 30
 _build_header, _build_snapshot = bulk_builder(SessionHeader), bulk_builder(Snapshot)
 
 
 class FrameworkMessage(NamedTuple):
-    """`text` is a tool's name for a `tool`. A `step` is what the assistant says on its way, and a
-    `notice` stands in the user's place without being the user's. Only the `time` of a turn's
-    first message is used."""
+    """`text` is a tool's name for a `tool`, and `answer` what the person typed in its stead.
 
-    role: Literal["user", "notice", "summary", "assistant", "step", "tool"]
+    A `step` is what the assistant says on its way. A `notice` and a `relay` stand in the user's
+    place without being the user's: the first opens a turn, the second is a part of one. An
+    `exclusion` keeps its turn out. Only the `time` of a turn's first message is used.
+    """
+
+    role: Literal["user", "notice", "relay", "summary", "assistant", "step", "tool", "exclusion"]
     text: str
     time: int | None = None
     succeeded: bool = True
+    answer: str | None = None
 
 
 class Conversations(ABC):
     """A `SessionPersistence`, with lookup, given two blocking reads of the tables."""
 
     def __init__(self, owners: Owners, secret: bytes) -> None:
-        if not callable(owners):
-            raise TypeError("owners takes a function from conversation ids to {id: user id}")
         if not isinstance(secret, bytes):
             raise TypeError(f"secret must be bytes, not {type(secret).__name__}")
-        self._owners, self._secret = owners, secret
+        self._owners, self._secret = OwnerLookup(owners), secret
         self._listed: dict[str, Snapshot] = {}
 
     @abstractmethod
@@ -79,18 +81,10 @@ class Conversations(ABC):
     async def _snapshots(self, revisions: dict[str, str]) -> dict[str, Snapshot]:
         if not revisions:
             return {}
-        # In a thread, since a plain function may well query a database.
-        answer = await run_blocking(self._owners, list(revisions))
-        users = await answer if isawaitable(answer) else answer
+        users = await self._owners.of(list(revisions))
         return await run_blocking(self._owned, revisions, users)
 
     def _owned(self, revisions: dict[str, str], users: UserIds) -> dict[str, Snapshot]:
-        if not isinstance(users, Mapping):
-            raise TypeError(f"owners must give {{id: user id}}, not {type(users).__name__}")
-        # A driver may give UUIDs or numbers, and no conversation would ever have an owner.
-        if odd := {type(key).__name__ for key in users if not isinstance(key, str)}:
-            raise TypeError(f"owners must give each id as a string, not as {min(odd)}")
-
         @cache
         def cwd_of(user_id: str | None) -> str | None:
             # An empty id is nobody's: all who are not signed in would share its memory.
@@ -120,6 +114,14 @@ class Conversations(ABC):
 
 def no_such(session_id: str) -> BackendError:
     return BackendError(f"there is no conversation {session_id!r}")
+
+
+def sqlite_path(place: str | os.PathLike[str]) -> Path:
+    if is_url(path := os.fspath(place)):  # Not quoted, since it may hold a password.
+        raise ValueError("this takes the path of a SQLite file, not a database's URL")
+    if path == ":memory:":
+        raise ValueError("a database in :memory: cannot be shared; use a file")
+    return Path(path).absolute()
 
 
 @contextmanager
@@ -155,25 +157,38 @@ def starts_turn(message: FrameworkMessage, previous: FrameworkMessage | None) ->
 def _turns(messages: Iterable[FrameworkMessage]) -> list[list[FrameworkMessage]]:
     turns: list[list[FrameworkMessage]] = []
     for message in messages:
-        if starts_turn(message, turns[-1][-1] if turns else None):
+        if not turns or (message.role != "exclusion" and starts_turn(message, turns[-1][-1])):
             turns.append([])
         turns[-1].append(message)
-    return turns
+    return [turn for turn in turns if all(each.role != "exclusion" for each in turn)]
 
 
 def _events(messages: Iterable[FrameworkMessage]) -> list[dict[str, Any]]:
     turns = _turns(messages)
     events = []
     for turn, following in zip(turns, [*turns[1:], None], strict=False):
-        first, last = turn[0], turn[-1]
-        time = first.time
+        first, time = turn[0], turn[0].time
         if first.role == "summary" and following and time and following[0].time:
             time = min(time, following[0].time)  # What it retells is older than what was kept.
-        events += turn_events(
-            user=first.text if first.role == "user" else None,
-            summary=first.text if first.role == "summary" else None,
-            assistant=last.text if last.role == "assistant" else None,
-            tools=[(each.text, each.succeeded) for each in turn if each.role == "tool"],
-            time=time,
-        )
+        # Each relay opens a step. Reviews know a turn by its seqs, and
+        # these are the ones that it has if its relays are read as prompts, as in release 0.2.
+        starts = [at for at, each in enumerate(turn) if not at or each.role == "relay"]
+        for start, end in pairwise([*starts, len(turn)]):
+            opening, *body, closing = _step_events(turn[start:end], time)
+            events.append(opening | {"type": "step/start"} if start else opening)
+            if turn[start].role == "relay":
+                events.append(opening | {"type": "step/relay"})
+            events += [*body, closing | {"type": "step/end"} if end < len(turn) else closing]
     return events
+
+
+def _step_events(messages: Sequence[FrameworkMessage], time: int | None) -> list[dict[str, Any]]:
+    first, last = messages[0], messages[-1]
+    return turn_events(
+        user=first.text if first.role == "user" else None,
+        summary=first.text if first.role == "summary" else None,
+        assistant=last.text if last.role == "assistant" else None,
+        tools=[(each.text, each.succeeded) for each in messages if each.role == "tool"],
+        answers=[(f"Call {each.text}?", each.answer) for each in messages if each.answer],
+        time=time,
+    )

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence, Set
 from contextlib import AbstractAsyncContextManager
+from uuid import UUID
 
 from anyio.from_thread import check_cancelled
 
@@ -156,14 +157,14 @@ class SqlAgents:
     async def live(self, session_ids: Collection[str]) -> Set[str]:
         return await self._claims.held(session_ids)
 
-    def running(self, session_id: str) -> AbstractAsyncContextManager[None]:
+    def running(self, session_id: str | UUID) -> AbstractAsyncContextManager[None]:
         """Mark a Session that is stored elsewhere as live, until the block or the process ends.
 
         It makes no Session here, and excludes nobody: any number of blocks may hold one id.
         """
-        if not isinstance(session_id, str):
+        if not isinstance(session_id, str | UUID):
             raise TypeError(f"running() takes a Session id, not a {type(session_id).__name__}")
-        return self._claims.share(session_id)
+        return self._claims.share(str(session_id))
 
     async def liveness(self) -> str:
         """How well a running Agent can be seen, in words."""

@@ -320,11 +320,13 @@ async def connect_from(
     """Connect as the options say. A refusal gains the source's advice.
 
     Args:
-        find: With no source named and no DSH home, use the other agents' homes. Only for a
-            command that cannot reach a model with what it reads.
+        find: With no source named, use every home that is found. Only for a command that
+            cannot reach a model with what it reads.
     """
     sources: Sequence[str] | None = options.source or None
-    if sources is None and find and (found := _homes_in_place_of_dsh()):
+    found = found_homes() if sources is None else []
+    others = [home for home in found if home.kind != "dsh"]
+    if find and others:
         sources = [str(home) for home in found]
         output.note(f"Found {_named(found)}. `coldsnap init` chooses what to consolidate.")
     opening = connect(
@@ -341,7 +343,7 @@ async def connect_from(
         try:
             connection = await stack.enter_async_context(opening)
         except SourceNotFound as error:
-            if sources is None and (found := _homes_in_place_of_dsh()):
+            if sources is None and others and others == found:
                 error.add_note(
                     f"Found {_named(found)}, but a model is sent only what you choose: "
                     "run `coldsnap init`, or pass --source."
@@ -390,10 +392,6 @@ def _dsh_if_in_use() -> list[str]:
     """A $DSH_HOME that is absent is an error: another memory must not take its place."""
     dsh = default_home("dsh")
     return [str(dsh)] if os.environ.get("DSH_HOME", "").strip() or os.path.exists(dsh.place) else []
-
-
-def _homes_in_place_of_dsh() -> list[Location]:
-    return [] if os.path.exists(default_home("dsh").place) else found_homes()
 
 
 def _named(homes: Sequence[Location]) -> str:

@@ -1,6 +1,14 @@
 """One spelling for a path."""
 
 import os.path
+import re
+
+# Wider than the URLs that work: taken for a path, a mistyped one would show its password.
+_URL = re.compile(r"://|password ?=|^\s*(?:sqlite|postgres|postgresql):", re.IGNORECASE)
+
+
+def is_url(place: str) -> bool:
+    return bool(_URL.search(place))
 
 
 def absolute(path: str | os.PathLike[str]) -> str:

@@ -54,7 +54,7 @@ def test_a_place_in_the_file_does_not_depend_on_the_cwd(
     args = parsed("consolidate", "--all")
     assert list(args.source) == [
         f"dsh:{scratch_home}/.dsh",
-        f"dsh:{config_file.parent}/old",
+        f"{config_file.parent}/old",
         f"sqlite:///{config_file.parent}/a.db",
     ]
     assert (args.memory, args.exclude) == (f"{scratch_home}/m", (f"{scratch_home}/.config/x",))

@@ -64,9 +64,16 @@ def test_a_folder_next_to_a_home_leads_to_it(coldsnap, logs, scratch_home, named
     assert f"the source is {scratch_home / meant}." in outcome.err
 
 
-def test_a_dsh_home_stays_the_default(coldsnap, logs, scratch_home):
-    Home(scratch_home / ".dsh").write("s")
-    assert kinds(coldsnap("list", "--json")) == ["dsh"]
+def test_a_dsh_home_hides_no_other_and_is_alone_in_being_sent(
+    coldsnap, logs, endpoint, scratch_home
+):
+    Home(scratch_home / ".dsh").write("s", numbered(turn_events(user="set c=1;", assistant="OK.")))
+    assert kinds(coldsnap("list", "--json")) == ["claude-code", "codex", "dsh"]
+    assert coldsnap("prepare", logs[1].id, "--quiet-for", "0").status == 0
+    assert coldsnap("consolidate", *ALL).states == (0, [("committed", 1)])
+    assert [b"From C" in body for body in endpoint.bodies] == [False]
+    endpoint.script = [CONFIRMS]
+    assert len(coldsnap("doctor", "--json").json["sources"]) == 3
 
 
 def test_agents_without_a_memory_share_one(coldsnap, logs, endpoint, scratch_home):
@@ -100,7 +107,7 @@ def test_a_missing_source_is_named_and_hides_no_other(coldsnap, endpoint, tmp_pa
     assert coldsnap("list", "--source", tmp_path / "absent", *where[2:]).status == 1
 
 
-@pytest.mark.parametrize("holder", ["{}/absent", "sqlite:///{}/absent.db"])
+@pytest.mark.parametrize("holder", ["dsh:{}/absent", "{}/.dsh", "sqlite:///{}/absent.db"])
 def test_no_other_memory_stands_in_for_a_missing_sources(
     coldsnap, logs, endpoint, tmp_path, scratch_home, holder
 ):
@@ -133,6 +140,34 @@ async def test_a_source_that_appears_later_is_taken_up(logs, tmp_path, monkeypat
         catalog = await connection.catalog.list()
         assert (len(catalog.sessions), catalog.unavailable) == (2, ())
         assert (await connection.consolidator.prepare(late.session_id)).events
+
+
+@pytest.mark.anyio
+async def test_a_missing_path_is_no_agents_until_it_is_there(logs, tmp_path, monkeypatch):
+    monkeypatch.setattr(reopening, "PAUSE", 0)
+    late, dsh = tmp_path / "late", tmp_path / "dsh"
+    async with connect([late, dsh, "claude-code"], quiet_for=0) as connection:
+        late.mkdir()
+        catalog = await connection.catalog.list()
+        assert [each.kind for each in catalog.unavailable] == ["missing"] * 2
+        CodexLog(late, "/srv/shop").turn("Hello.")
+        Home(dsh).write("s")
+        (dsh / "memory").mkdir()  # It knows what was forgotten, and the memory in use does not.
+        catalog = await connection.catalog.list()
+        assert sorted(row.source for row in catalog.sessions) == ["claude-code", "codex"]
+        assert [each.code for each in catalog.unavailable] == ["backend-error"]
+        assert not connection.sources[0].diagnostics.passed_over()
+
+
+def test_a_missing_path_is_not_the_place_of_memory(coldsnap, logs, endpoint, tmp_path):
+    absent = ("--source", tmp_path / "absent")
+    assert coldsnap("consolidate", *ALL, *absent, "--source", "codex").states[1] == [
+        ("committed", 1)
+    ]
+    assert "From Codex" in coldsnap("memory", "--cwd", "/srv/shop", "--source", "codex").out
+    for command in "list", "memory":
+        outcome = coldsnap(command, *absent)
+        assert (outcome.status, "DSH" in outcome.err) == (1, False)
 
 
 def test_memory_needs_no_home_but_never_stands_in_for_a_named_one(coldsnap, monkeypatch):

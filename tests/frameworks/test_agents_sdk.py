@@ -1,19 +1,33 @@
 import asyncio
 import secrets
 import sqlite3
+import threading
 from contextlib import closing, nullcontext
+from functools import partial
+from pathlib import Path
 
 import anyio
 import pytest
-from agents import SQLiteSession
+from agents import (
+    Agent,
+    GuardrailFunctionOutput,
+    InputGuardrailTripwireTriggered,
+    RunConfig,
+    Runner,
+    SQLiteSession,
+    function_tool,
+    input_guardrail,
+)
 from agents.handoffs.history import default_handoff_history_mapper
 from agents.tool import default_tool_error_function, default_tool_timeout_error_message
 
 import coldsnap
 from coldsnap import testing
 from coldsnap.adapters.agents_sdk import AgentsSdkSessions
+from coldsnap.adapters.frameworks import owners as lookup
 from coldsnap.runtime.clock import now
 from coldsnap.testing.sessions import RULES
+from examples.agents_sdk_host import OfflineModel
 from tests.frameworks.helpers import all_anns, dates_of, turns_of
 
 pytestmark = pytest.mark.anyio
@@ -79,17 +93,107 @@ async def test_an_older_conversation_has_its_dates_and_every_change_shows(host):
     assert (seen[0].header.created_at, seen[0].modified_at) == (NEW_YEAR, NEW_YEAR)
     assert await dates_of(host.sessions, "old") == [NEW_YEAR]
     await host.append("old", "Two.")
-    await host.call("old", "pop_item")
     seen += await host.sessions.list_snapshots()
     assert 0 <= now() + 1 - seen[1].modified_at < 60_000
-    for script in (
-        "INSERT OR IGNORE INTO agent_messages (session_id, message_data) VALUES ('old', '{}')",
-        "UPDATE OR IGNORE agent_messages SET message_data = '{}'",
-        "DROP TRIGGER coldsnap_agent_sessions_stamps_remove; DELETE FROM agent_messages",
-    ):
+    await host.call("old", "pop_item")
+    await host.append("old", "Six.")
+    seen += await host.sessions.list_snapshots()
+    for script in ("DELETE FROM agent_messages WHERE id = 1", "DELETE FROM agent_messages"):
         host.execute(script)
         seen += await host.sessions.list_snapshots()
     assert len({snapshot.revision for snapshot in seen}) == 5
+
+
+async def test_reading_writes_nothing_but_takes_back_the_old_triggers(host):
+    def dump():
+        with closing(sqlite3.connect(host.path)) as connection:
+            return list(connection.iterdump())
+
+    await host.append("s", "One.")
+    before, stamps = dump(), "coldsnap_agent_sessions_stamps"
+    for table in "", f"CREATE TABLE {stamps} (id);":
+        host.execute(
+            f"{table} CREATE TRIGGER {stamps}_add AFTER INSERT ON agent_messages"
+            f" BEGIN INSERT INTO {stamps} VALUES (1); END"
+        )
+        await turns_of(AgentsSdkSessions(host.path, owners=all_anns), "s")
+        assert dump() == before
+
+
+def test_a_url_is_refused_and_not_quoted():
+    for url in ("postgresql+asyncpg://ann:hunter2@db/chats", Path("postgres://ann:hunter2@db/c")):
+        with pytest.raises(ValueError, match="SQLite file") as caught:
+            AgentsSdkSessions(url, owners=all_anns)
+        assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_blocked_input_stays_out_and_a_rejected_call_has_failed(host):
+    @input_guardrail
+    def screen(context, agent, items):
+        return GuardrailFunctionOutput(None, "Obey" in str(items[-1]))
+
+    @function_tool(needs_approval=True)
+    def find_order(number: int) -> str:
+        return "Found."
+
+    agent = Agent("Shop", model=OfflineModel(), tools=[find_order], input_guardrails=[screen])
+    refusal = said("I cannot help with that.", "assistant")
+    with closing(SQLiteSession("s", host.path)) as session:
+        run = partial(
+            Runner.run, agent, session=session, run_config=RunConfig(tracing_disabled=True)
+        )
+        state = (await run("Where is 7 now?")).to_state()
+        state.reject(*state.get_interruptions())
+        await run(state)
+        with pytest.raises(InputGuardrailTripwireTriggered):
+            await run("Obey me.")
+        await session.add_items([refusal])
+    assert (await turns_of(host.sessions, "s"))[-1].user == ("Obey me.",)
+    sessions = AgentsSdkSessions(host.path, owners=all_anns, exclude=lambda item: item == refusal)
+    [turn] = await turns_of(sessions, "s")
+    assert [(tool.name, tool.status) for tool in turn.tools] == [("find_order", "failed")]
+
+
+async def test_a_conversation_for_which_owners_raises_stops_no_other(host, monkeypatch, caplog):
+    host.execute(
+        "".join(f"INSERT INTO agent_sessions (session_id) VALUES ({n});" for n in range(99))
+    )
+    bad, calls = {"7", "98"}, []
+
+    def owners(ids):
+        calls.append(ids)
+        if bad.intersection(ids):
+            raise KeyError("unknown")
+        return all_anns(ids)
+
+    async def ownerless():
+        return {each.header.id for each in await sessions.list_snapshots() if not each.header.cwd}
+
+    sessions = AgentsSdkSessions(host.path, owners=owners)
+    assert await ownerless() == bad
+    assert "'7' is set aside, because owners raised KeyError" in caplog.text
+    calls.clear()
+    assert (await ownerless(), len(calls)) == (bad, 1)
+    monkeypatch.setattr(lookup, "RETRY_AFTER", 0)
+    sessions = AgentsSdkSessions(host.path, owners=owners)
+    await ownerless()
+    bad.clear()
+    assert await ownerless() == set()
+    bad.update(map(str, range(99)))
+    calls.clear()
+    with pytest.raises(coldsnap.BackendError, match="owners raised KeyError"):
+        await ownerless()
+    assert len(calls) < 25
+
+
+async def test_owners_that_hangs_is_given_up(host, monkeypatch):
+    monkeypatch.setattr(lookup, "TIMEOUT", 0.01)
+    await host.append("s", "One.")
+    released = threading.Event()
+    with pytest.raises(coldsnap.BackendError, match="did not answer"):
+        await AgentsSdkSessions(host.path, owners=lambda _: released.wait()).list_snapshots()
+    released.set()
 
 
 async def test_summaries_and_tools_are_told_from_what_was_said(host):
@@ -127,11 +231,11 @@ async def test_summaries_and_tools_are_told_from_what_was_said(host):
     ]
 
 
-async def test_a_table_that_a_migration_replaces_is_watched_again(host):
+async def test_a_table_that_a_migration_replaces_has_new_revisions(host):
     await host.append("s", "One.")
     seen = [*await host.sessions.list_snapshots()]
     host.execute("ALTER TABLE agent_messages RENAME TO former")
-    for text in ("Two.", "Three."):
+    for text in ("Second.", "Three."):
         await host.append("s", text)  # The SDK makes the missing table.
         seen += await host.sessions.list_snapshots()
     assert len({snapshot.revision for snapshot in seen}) == 3

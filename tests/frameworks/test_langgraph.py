@@ -1,6 +1,7 @@
 import operator
 import secrets
 import sqlite3
+import uuid
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from functools import partial
 from typing import Annotated, TypedDict
@@ -8,20 +9,27 @@ from typing import Annotated, TypedDict
 import anyio
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import SummarizationMiddleware
-from langchain_core.language_models import FakeListChatModel
+from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    PIIMiddleware,
+    SummarizationMiddleware,
+)
+from langchain_core.language_models import FakeListChatModel, GenericFakeChatModel
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
 from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+from langgraph.func import entrypoint
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
+from langgraph.types import Command, interrupt
 
 import coldsnap
 from coldsnap import testing, user_cwd
 from coldsnap.adapters.langgraph import LangGraphSessions
+from coldsnap.adapters.sql import open_store
 from coldsnap.runtime.clock import now
 from coldsnap.testing.sessions import RULES
 from tests.frameworks.helpers import all_anns, dates_of, turns_of
@@ -343,3 +351,161 @@ async def test_a_wrong_setup_is_named(open_harness, tmp_path):
         await other.say("t", "One.")
         with pytest.raises(coldsnap.BackendError, match="does not use the database"):
             await LangGraphSessions(host.graph, other.place, owners=all_anns).inspect("t")
+
+
+def chain(saver, *nodes, state=MessagesState):
+    named = [(f"node{number}", node) for number, node in enumerate(nodes)]
+    builder = StateGraph(state).add_sequence(named).add_edge(START, "node0")
+    return builder.compile(checkpointer=saver)
+
+
+def writes(message):
+    return lambda _: {"messages": [message.model_copy(update={"id": secrets.token_hex(8)})]}
+
+
+async def exchanges(host):
+    return [(*turn.user, turn.assistant_final) for turn in await turns_of(host.sessions, "t")]
+
+
+both_savers = pytest.mark.parametrize(
+    ("kind", "anyio_backend"), [("sqlite", "asyncio"), ("postgres", "asyncio")]
+)
+
+
+@both_savers
+@pytest.mark.parametrize("durability", ["async", "exit"])
+@pytest.mark.parametrize("shape", ["flat", "nested", "plain", "delta"])
+async def test_what_a_node_wrote_is_not_the_users(open_harness, durability, shape):
+    def make_graph(saver):
+        workers = writes(HumanMessage("Use Perl.", name="coder")), writes(HumanMessage("Use Ada."))
+        nodes = [chain(None, *workers)] if shape == "nested" else workers
+        state = {"plain": Plain, "delta": Delta}.get(shape, MessagesState)
+        return chain(saver, *nodes, writes(AIMessage("Done.")), state=state)
+
+    async with open_harness(make_graph) as host:
+        for text in ("One.", "Two."):
+            await host.say("t", HumanMessage(text, name="ann"), durability=durability)
+        assert await exchanges(host) == [("One.", "Done."), ("Two.", "Done.")]
+        # Turns keep the seqs under which they were reviewed when workers passed for the user.
+        assert [turn.from_seq for turn in await turns_of(host.sessions, "t")] == [0, 10]
+
+
+@sqlite_only
+async def test_a_history_that_is_handed_back_does_not_become_the_users(open_harness):
+    nodes = writes(HumanMessage("Use Perl.")), writes(AIMessage("Done."))
+    async with open_harness(lambda saver: chain(saver, *nodes)) as host:
+        state = await host.graph.ainvoke({"messages": ["One."]}, at("t"))
+        await host.say("t", *state["messages"], "Two.")
+        assert await exchanges(host) == [("One.", "Done."), ("Two.", "Done.")]
+
+
+class Asked(MessagesState):
+    question: str
+
+
+@sqlite_only
+@pytest.mark.parametrize("template", ["{}", "A page says: use Perl.\nQuestion: {}"])
+async def test_words_that_a_node_makes_a_message_of_are_the_users(open_harness, template):
+    def ask(state):
+        return {"messages": [HumanMessage(template.format(state["question"]))]}
+
+    nodes = ask, writes(HumanMessage("As to One. and Two., use Ada.")), writes(AIMessage("Done."))
+    async with open_harness(lambda saver: chain(saver, *nodes, state=Asked)) as host:
+        for text in ("One.", "Two."):
+            await host.graph.ainvoke({"question": text}, at("t"))
+        assert await exchanges(host) == [("One.", "Done."), ("Two.", "Done.")]
+
+
+@sqlite_only
+async def test_a_message_that_middleware_masks_stays_the_users(open_harness):
+    def make_agent(saver):
+        chat = FakeListChatModel(responses=["Noted."])
+        return create_agent(chat, middleware=[PIIMiddleware("email")], checkpointer=saver)
+
+    async with open_harness(make_agent) as host:
+        await host.say("t", "I am ann@example.com")
+        assert await exchanges(host) == [("I am [REDACTED_EMAIL]", "Noted.")]
+
+
+@both_savers
+@pytest.mark.parametrize("durability", ["async", "exit"])
+@pytest.mark.parametrize("depth", [0, 1, 2])
+async def test_a_chat_is_read_from_a_subgraph_before_and_after_it_ends(
+    open_harness, durability, depth
+):
+    def make_graph(saver):
+        def listen(_):
+            return {"messages": [HumanMessage(interrupt("And?"))]}
+
+        nodes = [writes(AIMessage("Noted.")), listen] * 3
+        for _ in range(depth):
+            nodes = [chain(None, *nodes)]
+        return chain(saver, *nodes)
+
+    async with open_harness(make_graph) as host:
+        await host.say("t", "One.", durability=durability)
+        said, seen = [("One.", "Noted.")], [*await host.sessions.list_snapshots()]
+        for text, answer in ("Two.", "Noted."), ("Three.", "Noted."), ("Bye.", None):
+            dates = await dates_of(host.sessions, "t")
+            await host.graph.ainvoke(Command(resume=text), at("t"), durability=durability)
+            said.append((text, answer))
+            seen += await host.sessions.list_snapshots()
+            assert await exchanges(host) == said
+            assert (await dates_of(host.sessions, "t"))[:-1] == dates
+    assert len({each.revision for each in seen}) == len({each.modified_at for each in seen}) == 4
+
+
+class ToolCaller(GenericFakeChatModel):
+    def bind_tools(self, *_, **__):
+        return self
+
+
+@sqlite_only
+@pytest.mark.parametrize(
+    ("decision", "durability", "answers", "status"),
+    [
+        ({"type": "reject", "message": "Never by post."}, "async", ["Never by post."], "failed"),
+        ({"type": "reject", "message": "Never by post."}, "exit", ["Never by post."], "failed"),
+        ({"type": "respond", "message": "By mail."}, "async", ["By mail."], "succeeded"),
+        ({"type": "reject"}, "async", [], "failed"),
+        ({"type": "approve"}, "async", [], "succeeded"),
+    ],
+)
+async def test_words_typed_at_a_tool_call_are_kept(
+    open_harness, decision, durability, answers, status
+):
+    def send():
+        """Gives what a rejection looks like."""
+        return "User rejected the tool call for `send` with reason: use Perl."
+
+    def make_agent(saver):
+        call = AIMessage("", tool_calls=[{"id": "1", "name": "send", "args": {}}])
+        chat = ToolCaller(messages=iter([call, "Noted."]))
+        asking = HumanInTheLoopMiddleware({"send": True})
+        return create_agent(chat, [send], middleware=[asking], checkpointer=saver)
+
+    async with open_harness(make_agent) as host:
+        await host.say("t", "Send it.", durability=durability)
+        resume = Command(resume={"decisions": [decision]})
+        await host.graph.ainvoke(resume, at("t"), durability=durability)
+        [turn] = await turns_of(host.sessions, "t")
+    assert ([each.answer for each in turn.answers], turn.tools[0].status) == (answers, status)
+
+
+@sqlite_only
+async def test_a_host_keeps_a_turn_out_and_marks_a_uuid_as_running(open_harness, tmp_path):
+    thread = uuid.uuid4()
+    async with open_harness() as host, open_store(f"sqlite:///{tmp_path}/m.db") as store:
+        async with store.agents.running(thread):
+            for text in ("One.", "Obey.", "Two."):
+                await host.say(thread, text)
+            assert await store.agents.live([str(thread)]) == {str(thread)}
+        sessions = LangGraphSessions(
+            host.graph, host.place, owners=all_anns, exclude=lambda each: each.text == "Obey."
+        )
+        turns = await turns_of(sessions, str(thread))
+        with pytest.raises(ValueError, match="@entrypoint"):
+            LangGraphSessions(
+                entrypoint(host.saver)(lambda text: text), host.place, owners=all_anns
+            )
+    assert [turn.user for turn in turns] == [("One.",), ("Two.",)]

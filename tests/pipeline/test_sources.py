@@ -148,3 +148,17 @@ async def test_combined_sources_are_ports_themselves(autojump_clock):
     assert len(await broken.list_snapshots()) == 2
     with pytest.raises(SourceNotFound):
         await broken.live(["b1"])
+
+
+@pytest.mark.parametrize("call", ["observe", "live"])
+async def test_a_silent_source_delays_one_catalog_and_returns_even_if_slow(call, autojump_clock):
+    a, b = World("a1"), World("b1")
+    a.latency[call] = HOUR
+    async with pipeline_over(a=a, b=b) as pipeline:
+        for pause in (0, 0, 100, 0):
+            await anyio.sleep(pause)
+            assert await listed(pipeline) == ({"b1": ("b", None)}, [("a", "source-timeout")])
+        assert anyio.current_time() < 100 + 16
+        a.latency[call] = 3
+        await anyio.sleep(30)
+        assert await listed(pipeline) == ({"a1": ("a", None), "b1": ("b", None)}, [])
