@@ -20,6 +20,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from coldsnap.adapters.frameworks.langgraph_tables import NO_TASK, RESUME, Checkpoint, StoredThread
 
 NOT_MESSAGES = (ValueError, TypeError, NotImplementedError)
+_PROMPTS = ("human", "system")
 
 # A message's id, or its position where it has none, and its text, which an edit changes.
 Key = tuple[str | int, str]
@@ -125,10 +126,13 @@ class ThreadHistory:
         return max(found, key=len, default=None) if arrival.is_resume else None
 
     def _note_entered(self, at: str, messages: Sequence[BaseMessage]) -> None:
-        for message in filter(is_human, messages):
-            self._arrivals[at].is_placed = True
-            for name in filter(None, (message.id, str(message.text))):
-                self._entered.setdefault(name, at)
+        # A Host may hand back the whole history, with all that the nodes wrote in it.
+        old = self._held_by(at) if len(messages) > 1 and at in self._checkpoints else set()
+        for key, message in zip(keys_of(messages), messages, strict=True):
+            if is_human(message) and key not in old:
+                self._arrivals[at].is_placed = True
+                for name in filter(None, (message.id, key[1])):
+                    self._entered.setdefault(name, at)
 
     def _arrival_before(self, holder: str) -> _Arrival:
         at = bisect_left(self._arrived_at, holder)
@@ -158,6 +162,9 @@ class ThreadHistory:
             return True
         else:
             earlier = set()
+        for line in self._subgraphs.values():  # Where the run before it may have stopped.
+            if (holder.parent or "") < line[-1] < holder.id:
+                earlier = earlier | self._held_by(line[-1])
         pairs = zip(keys_of(messages), messages, strict=True)
         new = (
             each
@@ -166,9 +173,6 @@ class ThreadHistory:
             if "lc_source" not in other.additional_kwargs
         )
         return next(new, None) == key
-
-
-_PROMPTS = ("human", "system")
 
 
 def is_human(message: BaseMessage) -> bool:
