@@ -19,6 +19,7 @@ from coldsnap.adapters.frameworks.conversations import (
 )
 from coldsnap.adapters.frameworks.owners import Owners
 from coldsnap.ports.errors import CorruptSession
+from coldsnap.ports.limits import DEFAULT_LIMITS, Limits, limit_exceeded
 from coldsnap.runtime.telemetry import logger
 
 __all__ = ["AgentsSdkSessions"]
@@ -70,13 +71,14 @@ class AgentsSdkSessions(Conversations):
         exclude: Callable[[Item], bool] | None = None,
         sessions_table: str = "agent_sessions",
         messages_table: str = "agent_messages",
+        limits: Limits = DEFAULT_LIMITS,
     ) -> None:
         super().__init__(owners, secret)
         for table in (sessions_table, messages_table):
             if not table.isidentifier():
                 raise ValueError(f"{table!r} is not a plain table name")
         self._path, self._is_summary, self._exclude = sqlite_path(path), is_summary, exclude
-        self._messages = messages_table
+        self._messages, self._limits = messages_table, limits
         store = sha256(bytes(self._path)).hexdigest()[:16]  # A copy is another store.
         self._query = _REVISIONS.format(
             store=store, sessions=sessions_table, messages=messages_table
@@ -95,6 +97,7 @@ class AgentsSdkSessions(Conversations):
         # Not `get_items()`, which passes over damaged items and cannot say which revision it read.
         with self._transaction() as connection:
             revision = self._select(connection, [session_id]).get(session_id)
+            self._require_within_limits(connection, session_id)
             rows = connection.execute(
                 f"SELECT id, message_data, 1000 * strftime('%s', created_at) FROM {self._messages}"
                 " WHERE session_id = ? ORDER BY id",
@@ -110,12 +113,22 @@ class AgentsSdkSessions(Conversations):
                 if item.get("type") == "compaction":
                     _backdate(messages, time, self._times(revision)[0])
                 messages += self._messages_in(item, time, calls)
-            except (ValueError, TypeError, AttributeError, KeyError) as error:
+            except (ValueError, RecursionError, TypeError, AttributeError, KeyError) as error:
                 where = f"row {number} of {self._messages}, in conversation {session_id!r},"
                 raise CorruptSession(f"{where} is damaged, or encrypted") from error
             if self._exclude and self._exclude(item):
                 messages.append(FrameworkMessage("exclusion", "", time))
         return revision, messages
+
+    def _require_within_limits(self, connection: sqlite3.Connection, session_id: str) -> None:
+        size = "length(CAST(message_data AS BLOB))"
+        query = f"SELECT total({size}), max({size}) FROM {self._messages} WHERE session_id = ?"
+        [(whole, largest)] = connection.execute(query, [session_id])
+        subject = f"conversation {session_id!r}"
+        if whole > self._limits.max_session_bytes:
+            raise limit_exceeded(self._limits, "max_session_bytes", subject)
+        if whole and largest > self._limits.max_event_bytes:
+            raise limit_exceeded(self._limits, "max_event_bytes", f"an item of {subject}")
 
     def _messages_in(
         self, item: Item, time: int, calls: dict[str, str]

@@ -49,24 +49,14 @@ Item = dict[str, Any]
 # The SDK stores a tool's failure as ordinary output, so the Host words it and knows it again.
 TOOL_FAILED = "The tool failed."
 
-# Nothing in the SDK's tables can be a revision. `updated_at` counts in seconds, and the number of
-# items and the last item's id both come back after `pop_item()`. A trigger sees every change, in
-# the transaction that makes it. It is an UPSERT because, in a trigger, INSERT OR REPLACE gives way
-# to the outer statement's OR IGNORE, and the stamp would stay.
-TABLES = """
-CREATE TABLE IF NOT EXISTS owners (session_id TEXT PRIMARY KEY, user_id TEXT NOT NULL);
-CREATE TABLE IF NOT EXISTS stamps (session_id TEXT PRIMARY KEY, stamp TEXT NOT NULL);
-"""
-TRIGGER = """
-CREATE TRIGGER IF NOT EXISTS stamp_on_{change} AFTER {change} ON agent_messages BEGIN
-    INSERT INTO stamps VALUES ({row}.session_id, hex(randomblob(16)))
-    ON CONFLICT (session_id) DO UPDATE SET stamp = excluded.stamp;
-END;
-"""
+OWNERS = "CREATE TABLE IF NOT EXISTS owners (session_id TEXT PRIMARY KEY, user_id TEXT NOT NULL)"
+# `updated_at` cannot be a revision, since it counts in seconds. But the SDK only adds and deletes
+# items, and never uses an id twice, so their number and the last id name the content. That pair
+# comes back after an add and a `pop_item()`, which is harmless: `inspect` reads it with the items.
 LISTING = """
-SELECT session_id, 1000 * strftime('%s', created_at), 1000 * strftime('%s', updated_at),
-    user_id, stamp
-FROM agent_sessions LEFT JOIN owners USING (session_id) LEFT JOIN stamps USING (session_id)
+SELECT session_id, 1000 * strftime('%s', created_at), 1000 * strftime('%s', updated_at), user_id,
+    (SELECT printf('%d:%d', count(*), max(id)) FROM agent_messages WHERE session_id = s.session_id)
+FROM agent_sessions AS s LEFT JOIN owners USING (session_id)
 """
 
 
@@ -78,9 +68,7 @@ class SdkSessions:
         self._source = sha256(bytes(self.path)).hexdigest()[:16]  # A copy is another store.
         SQLiteSession("", self.path).close()  # Makes the SDK's tables.
         with closing(sqlite3.connect(self.path)) as connection:
-            connection.executescript(TABLES)
-            for change, row in (("insert", "new"), ("update", "new"), ("delete", "old")):
-                connection.executescript(TRIGGER.format(change=change, row=row))
+            connection.executescript(OWNERS)
 
     async def list_snapshots(self) -> Sequence[coldsnap.Snapshot]:
         return await to_thread.run_sync(self._list, "true")
@@ -120,12 +108,12 @@ class SdkSessions:
         created_at: int,
         updated_at: int,
         user_id: str | None,
-        stamp: str | None,
+        items: str,
     ) -> coldsnap.Snapshot:
         # A conversation from before there were owners has no cwd, and so is never eligible.
         cwd = None if user_id is None else coldsnap.user_cwd(user_id, self._secret)
         header = coldsnap.SessionHeader(id=session_id, created_at=created_at, cwd=cwd)
-        revision = f"{self._source}:{stamp or 'first'}"
+        revision = f"{self._source}:{items}"
         return coldsnap.Snapshot(header=header, revision=revision, modified_at=updated_at)
 
     def _inspect(self, session_id: str) -> coldsnap.Inspection:

@@ -6,8 +6,10 @@
 docs/frameworks.md walks through it. The model is scripted, so nothing leaves the machine.
 """
 
+import hmac
 import json
 import os
+import secrets
 import tempfile
 import time
 from collections.abc import AsyncIterator, Sequence
@@ -29,22 +31,25 @@ from coldsnap.adapters.langchain import LangChainModel
 from coldsnap.adapters.langgraph import LangGraphSessions
 from coldsnap.adapters.sql import open_store
 from coldsnap.consolidation import Reviewer, open_service
-from coldsnap.memory import MemoryManager
 
 # Stands in for your authentication: a real Host never takes a header's word for it.
 User = Annotated[str, Header(alias="x-user", min_length=1)]
+PURPOSE = "What a customer of our shop prefers, so that they need not say it twice."
 
 
-def thread_of(user: str, chat: str) -> str:
-    """The owner is part of a thread's id, so nobody can name another's thread."""
-    return json.dumps([user, chat])
+def alias_of(user: str, secret: bytes) -> str:
+    """Receipts keep a thread's id after its user is forgotten, so it must not hold an address."""
+    return hmac.new(secret, user.encode(), "sha256").hexdigest()
 
 
 def owners(threads: Sequence[str]) -> dict[str, str]:
-    return {thread: json.loads(thread)[0] for thread in threads}
+    """The owner is part of a thread's id, so nobody can name another's thread."""
+    return {thread: thread.partition(":")[0] for thread in threads}
 
 
-def make_app(folder: Path, llm: BaseChatModel, idle: float = 1800, interval: float = 60) -> FastAPI:
+def make_app(
+    folder: Path, llm: BaseChatModel, secret: bytes, idle: float = 1800, interval: float = 60
+) -> FastAPI:
     async def answer(state: MessagesState, runtime: Runtime[str]) -> MessagesState:
         # Memory is the run's context and not its state, so that no thread keeps a copy of it.
         return {
@@ -64,8 +69,9 @@ def make_app(folder: Path, llm: BaseChatModel, idle: float = 1800, interval: flo
                 open_store(f"sqlite:///{folder}/memory.db") as store,
                 coldsnap.open_pipeline(sessions, store.agents, store.memory) as pipeline,
             ):
-                reviewer = Reviewer(pipeline, store.memory, LangChainModel(llm), store.reviews)
-                memory = MemoryManager(store.memory, store.reviews)
+                model = LangChainModel(llm)
+                reviewer = Reviewer(pipeline, store.memory, model, store.reviews, purpose=PURPOSE)
+                memory = reviewer.manager
                 async with open_service(reviewer, idle=idle, interval=interval):
                     yield {"graph": graph, "store": store, "sessions": sessions, "memory": memory}
 
@@ -75,8 +81,9 @@ def make_app(folder: Path, llm: BaseChatModel, idle: float = 1800, interval: flo
     async def say(
         request: Request, user: User, chat: str, text: Annotated[str, Body(embed=True)]
     ) -> str:
-        host, thread = request.state, thread_of(user, chat)
-        workspace = await host.memory.resolve(coldsnap.user_cwd(user))
+        host, alias = request.state, alias_of(user, secret)
+        thread = f"{alias}:{chat}"
+        workspace = await host.memory.resolve(coldsnap.user_cwd(alias))
         remembered = await host.memory.render(workspace, query=text, max_bytes=4000)
         async with host.store.agents.running(thread):
             state = await host.graph.ainvoke(
@@ -88,7 +95,7 @@ def make_app(folder: Path, llm: BaseChatModel, idle: float = 1800, interval: flo
 
     @app.delete("/me", status_code=204)
     async def forget(request: Request, user: User) -> None:
-        host, cwd = request.state, coldsnap.user_cwd(user)
+        host, cwd = request.state, coldsnap.user_cwd(alias_of(user, secret))
         await host.memory.forget_all(await host.memory.resolve(cwd), unreviewed=True)
         for snapshot in await host.sessions.list_snapshots():  # The threads are the Host's own.
             if snapshot.header.cwd == cwd:
@@ -138,7 +145,8 @@ def main() -> None:
     os.environ["LANGSMITH_TRACING_V2"] = "false"  # It outranks the other tracing variables.
     wishes = {"ann": "Always send invoices as PDF.", "bob": "Always write in French."}
     with tempfile.TemporaryDirectory() as folder:
-        with TestClient(make_app(Path(folder), ScriptedModel(), idle=0, interval=0.1)) as client:
+        app = make_app(Path(folder), ScriptedModel(), secrets.token_bytes(32), idle=0, interval=0.1)
+        with TestClient(app) as client:
 
             def say(user: str, chat: str, text: str) -> str:
                 reply = client.post(f"/chats/{chat}", json={"text": text}, headers={"x-user": user})

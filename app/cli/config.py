@@ -26,6 +26,7 @@ from coldsnap.ports._internal.paths import absolute
 from coldsnap.sources import as_url
 from coldsnap.system.files import xdg_folder
 
+_MAX_CHARACTERS = 1 << 20
 _BOOLEANS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
     ("0", "false", "no", "off"), False
 )
@@ -214,7 +215,8 @@ class Options:
 def read_text(path: Path) -> str:
     """Empty if there is no file."""
     try:
-        return path.read_text(encoding="utf-8-sig")
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(_MAX_CHARACTERS + 1)
     except (FileNotFoundError, NotADirectoryError):
         if path.is_symlink():
             raise UsageError(f"{path} is a link to a file that does not exist") from None
@@ -223,6 +225,9 @@ def read_text(path: Path) -> str:
         raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except OSError as error:
         raise UsageError(f"{path} cannot be read: {error.strerror}") from None
+    if len(text) > _MAX_CHARACTERS:
+        raise UsageError(f"{path} is past the limit of {_MAX_CHARACTERS:,} characters for settings")
+    return text
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import AsyncIterator, Awaitable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from functools import partial
-from typing import Protocol, get_args
+from typing import BinaryIO, Protocol, get_args
 
 import anyio
 import click
@@ -33,6 +33,7 @@ from coldsnap.ports import (
     UnreadableRecord,
     Workspace,
 )
+from coldsnap.ports.limits import limit_exceeded
 from coldsnap.ports.memory import RecordType
 from coldsnap.runtime.threads import run_blocking
 
@@ -52,7 +53,7 @@ class AddOptions(ScopeOptions):
 
 async def add(options: AddOptions) -> int:
     """A TEXT of - is read from stdin."""
-    text = await _text(options.text)
+    text = await _text(options.text, options.limits)
     async with opened(options, create=True, changes=True) as memory:
         workspace = GLOBAL if options.is_global else memory.workspace
         with _usage():
@@ -82,7 +83,7 @@ async def edit(options: EditOptions) -> int:
     async with opened(options, changes=True) as memory, AsyncExitStack() as stack:
         workspace, old = await _find(memory, options)
         text, description, type = (
-            options.text and await _text(options.text),
+            options.text and await _text(options.text, options.limits),
             options.description,
             options.type,
         )
@@ -122,14 +123,18 @@ async def _edited(record: MemoryRecord, limits: Limits) -> AsyncIterator[MemoryR
         ended = await anyio.run_process(line, stdout=None, stderr=None, check=False)
         if ended.returncode:
             raise EditorFailed(f"{command} ended with status {ended.returncode}; nothing changed")
-        yield _parsed(record, await file.read_bytes(), limits)
+        yield _parsed(record, await run_blocking(_saved, name, limits), limits)
         stored = True
     finally:
         with anyio.CancelScope(shield=True):
-            if stored or not await file.exists() or await file.read_bytes() == before:
+            if stored or not await file.exists() or await _holds(file, before):
                 await file.unlink(missing_ok=True)
             else:
                 output.note(f"Your text is kept in {name}")
+
+
+async def _holds(file: anyio.Path, data: bytes) -> bool:
+    return (await file.stat()).st_size == len(data) and await file.read_bytes() == data
 
 
 class EditorFailed(ColdsnapError):
@@ -204,15 +209,30 @@ def _show(entry: LogEntry) -> None:
     output.say(f"{entry.state}  {entry.id}{'  (global)' * (entry.workspace == GLOBAL)}", "green")
 
 
-async def _text(argument: str) -> str:
+async def _text(argument: str, limits: Limits) -> str:
     if argument != "-":
         return argument
     if sys.stdin is None or sys.stdin.isatty():
         raise UsageError("a text of - is read from a pipe or a file, and stdin is neither")
+    data = await run_blocking(_record_in, sys.stdin.buffer, limits, "the text on stdin")
     try:
-        return (await run_blocking(sys.stdin.buffer.read)).decode("utf-8-sig").replace("\r\n", "\n")
+        return data.decode("utf-8-sig").replace("\r\n", "\n")
     except UnicodeDecodeError:
         raise UsageError("stdin is not UTF-8 text; save it as UTF-8") from None
+
+
+def _record_in(file: BinaryIO, limits: Limits, subject: str) -> bytes:
+    data = bytearray()
+    while chunk := file.read(1 << 16):  # Not read(limit), which would set that much aside.
+        data += chunk
+        if len(data) > limits.max_record_bytes:
+            raise limit_exceeded(limits, "max_record_bytes", subject)
+    return bytes(data)
+
+
+def _saved(name: str, limits: Limits) -> bytes:
+    with open(name, "rb") as file:
+        return _record_in(file, limits, "the edited file")
 
 
 @contextmanager

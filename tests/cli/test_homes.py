@@ -1,5 +1,7 @@
 """Several sources at once, their kinds, and homes that were only found."""
 
+import sys
+
 import pytest
 
 from benchmarks.agent_logs import ClaudeCodeLog, CodexLog
@@ -176,3 +178,12 @@ def test_memory_needs_no_home_but_never_stands_in_for_a_named_one(coldsnap, monk
     assert "Use tabs." in coldsnap("memory").out
     monkeypatch.setenv("DSH_HOME", "/not/mounted")
     assert coldsnap("memory").status == 1
+
+
+def test_endless_input_is_refused_at_the_limit(coldsnap, monkeypatch):
+    with open("/dev/zero") as endless:
+        monkeypatch.setattr(sys, "stdin", endless)
+        outcome = coldsnap("memory", "add", "-")
+    assert (outcome.status, "--max-record-bytes" in outcome.err) == (1, True)
+    outcome = coldsnap("list", "--config", "/dev/zero")
+    assert (outcome.status, "past the limit" in outcome.err) == (2, True)

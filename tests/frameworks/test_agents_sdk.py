@@ -273,3 +273,11 @@ async def test_a_damaged_item_is_named(host, data):
     host.execute(f"INSERT INTO agent_messages (session_id, message_data) VALUES ('s', '{data}')")
     with pytest.raises(coldsnap.CorruptSession, match="row 2 of agent_messages"):
         await host.sessions.inspect("s")
+
+
+@pytest.mark.parametrize("limit", ["max_session_bytes", "max_event_bytes"])
+async def test_a_conversation_past_a_limit_is_refused(host, limit):
+    await host.append("s", "x" * 100)
+    sessions = AgentsSdkSessions(host.path, owners=all_anns, limits=coldsnap.Limits(**{limit: 99}))
+    with pytest.raises(coldsnap.LimitExceeded, match=limit):
+        await sessions.inspect("s")
