@@ -8,6 +8,7 @@ from inspect import isawaitable
 from coldsnap.consolidation.drafting import OnProgress
 from coldsnap.consolidation.pending import PendingWork
 from coldsnap.consolidation.results import Plan, Preview, Receipt, ReviewFailed, Skipped, StalePlan
+from coldsnap.consolidation.time_limit import time_limit
 from coldsnap.consolidation.workflow import Workflow
 from coldsnap.journal.states import TABLE, Phase, is_settled
 from coldsnap.journal.tables import Head
@@ -20,6 +21,7 @@ Skip = Callable[[CatalogRow], str | Awaitable[str | None] | None]
 # Yes, no, the names of the approved changes, or None for later.
 Approve = Callable[[Plan], Awaitable[bool | Collection[str] | None]]
 
+_SECONDS_TO_SKIP = 60.0  # Every other Session waits meanwhile.
 _OUTAGES = ("key-refused", "rate-limited", "unreachable", "timed-out")
 
 
@@ -91,7 +93,10 @@ class ReviewRules:
     async def against_row(self, row: CatalogRow) -> str | None:
         """The reason to leave the Session out, however long it has been idle."""
         reason = self.skip(row) if self.skip else None
-        if reason := await reason if isawaitable(reason) else reason:
+        if isawaitable(reason):
+            with time_limit(_SECONDS_TO_SKIP):
+                reason = await reason
+        if reason:
             return reason
         if not row.eligible:
             return row.reason

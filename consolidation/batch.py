@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 import anyio
@@ -10,6 +11,7 @@ import anyio
 from coldsnap.consolidation.attempt import Approve, ReviewRules, attempt, settled_as, skipped_for
 from coldsnap.consolidation.drafting import OnProgress
 from coldsnap.consolidation.results import Batch, Plan, Preview, Progress, Receipt, Skipped
+from coldsnap.consolidation.time_limit import TimeLimit, time_limit
 from coldsnap.consolidation.workflow import Workflow
 from coldsnap.ports._internal.dates import to_time
 from coldsnap.ports.errors import ColdsnapError
@@ -56,7 +58,8 @@ class Selection:
 
     async def take(self, rows: Sequence[CatalogRow]) -> None:
         """Afterwards `chosen` is in the order of the reviews."""
-        waiting, heads = [], await self.workflow.journal.heads()
+        with time_limit(self.workflow.timeout):
+            waiting, heads = [], await self.workflow.journal.heads()
         for row in rows:
             try:
                 if reason := await self._from_the_row(row) or settled_as(row.latest_receipt, heads):
@@ -73,7 +76,8 @@ class Selection:
         async def look() -> None:
             for row in unseen:
                 try:
-                    found.extend(await self._look_at(row))
+                    with time_limit(self.workflow.timeout):
+                        found.extend(await self._look_at(row))
                 except (ColdsnapError, MemoryError) as error:
                     self.skipped.append(skipped_for(row.session_id, error))
 
@@ -136,7 +140,8 @@ class BatchRun:
     async def run(self, *, dry_run: bool) -> Batch:
         if not dry_run:
             await self._recover()
-        catalog = await self.workflow.pipeline.catalog.list()
+        with time_limit(self.workflow.timeout):
+            catalog = await self.workflow.pipeline.catalog.list()
         rows = [r for r in catalog.sessions if self.selection.rules.covers(r.workspace_id)]
         await self.selection.take(rows)
         chosen = self.selection.chosen
@@ -163,10 +168,13 @@ class BatchRun:
         )
 
     async def _recover(self) -> None:
-        for workspace_id, session_id in (await self.workflow.manager.unfinished()).items():
+        with time_limit(self.workflow.timeout):
+            unfinished = await self.workflow.manager.unfinished()
+        for workspace_id, session_id in unfinished.items():
             try:
                 if self.selection.rules.covers(workspace_id):
-                    await self.workflow.recover(workspace_id)
+                    with time_limit(self.workflow.timeout):
+                        await self.workflow.recover(workspace_id)
             except ColdsnapError as error:
                 self._skipped.append(skipped_for(session_id, error))
             await self._record_recovered()
@@ -247,14 +255,15 @@ class BatchRun:
 
         session_id = candidate.row.session_id
         try:
-            ended = await attempt(
-                self.workflow,
-                self.selection.rules,
-                session_id,
-                candidate.revision,
-                approve=self._approved if self.approve else None,
-                on_progress=count,
-            )
+            with time_limit(self.workflow.timeout) as limit:
+                ended = await attempt(
+                    self.workflow.within(limit),
+                    self.selection.rules,
+                    session_id,
+                    candidate.revision,
+                    approve=partial(self._approved, limit) if self.approve else None,
+                    on_progress=count,
+                )
         except (ColdsnapError, MemoryError) as error:
             ended = skipped_for(session_id, error)
         await self._record_recovered()
@@ -265,10 +274,11 @@ class BatchRun:
         self._skipped.append(ended)
         return None
 
-    async def _approved(self, plan: Plan) -> bool | Collection[str] | None:
+    async def _approved(self, limit: TimeLimit, plan: Plan) -> bool | Collection[str] | None:
         assert self.approve is not None
-        async with self._asking:
-            return await self.approve(plan)
+        with limit.lifted():
+            async with self._asking:
+                return await self.approve(plan)
 
     def _report(self) -> None:
         if self.on_progress:

@@ -66,6 +66,7 @@ class Drafter:
         *,
         budget: RequestBudget,
         max_parts: int,
+        purpose: str | None,
         obstacle: Callable[[bool], Awaitable[Outcome | None]],
         supervisor: Supervisor | None,
         on_progress: OnProgress | None,
@@ -76,6 +77,7 @@ class Drafter:
         self._journal = journal
         self._budget = budget
         self._max_parts = max_parts
+        self._purpose = purpose
         self._obstacle = obstacle
         self._supervisor = supervisor
         self._on_progress = on_progress
@@ -96,7 +98,7 @@ class Drafter:
     async def _ask_every_part(self) -> None:
         builder, parts = self._pending.builder, 0
         configured = size = await self._budget.current()
-        packer = Packer(size)
+        packer = Packer(size, self._purpose)
         self._report()
         while not builder.complete:
             if parts == self._max_parts:
@@ -110,7 +112,7 @@ class Drafter:
             try:
                 await self._ask_part(part, size)
             except _TooLong:
-                packer = Packer(size := await self._budget.current())
+                packer = Packer(size := await self._budget.current(), self._purpose)
                 continue
             if size != configured:
                 await self._budget.remember(configured := size)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from coldsnap.consolidation.prompt import INSTRUCTIONS, NOTICE, TOOL
+from coldsnap.consolidation.prompt import INSTRUCTIONS, NOTICE, TOOL, instructions_for
 from coldsnap.evidence.redaction import holds_secret, redact
 from coldsnap.evidence.values import Answer, Turn
 from coldsnap.journal.history import RecordState
@@ -83,8 +83,10 @@ def _is_object(text: str) -> bool:
 class Packer:
     """Makes the parts of one review. Memory is redacted once, however many parts show it."""
 
-    def __init__(self, budget: int) -> None:
-        self._room = budget - _RESERVED
+    def __init__(self, budget: int, purpose: str | None = None) -> None:
+        self._instructions = instructions_for(purpose)
+        self._extra = _size(self._instructions) - _size(INSTRUCTIONS)
+        self._room = budget - _RESERVED - self._extra
         self._index = Index()
         self._views: dict[tuple[MemoryRecord, str | None], tuple[dict[str, str], int]] = {}
 
@@ -120,8 +122,8 @@ class Packer:
         data = _data(sent, shown, abridged, len(records) - len(shown) - len(abridged), gone)
         names = {view["name"]: name for name, (view, _) in views.items()}
         return Part(
-            request=ModelRequest(instructions=INSTRUCTIONS, data=data, tool=TOOL),
-            size=_FIXED + _size(data),
+            request=ModelRequest(instructions=self._instructions, data=data, tool=TOOL),
+            size=_FIXED + self._extra + _size(data),
             turns=tuple(taken),
             shown={view["name"]: names[view["name"]] for view in shown},
         )

@@ -65,8 +65,8 @@ class PendingWork:
     def empties_workspace(self) -> bool:
         return deletes_everything(self._records, self.draft().changes)
 
-    def preview(self, budget: int, max_parts: int) -> Preview:
-        builder, packer = self._new_builder(), Packer(budget)
+    def preview(self, budget: int, max_parts: int, purpose: str | None) -> Preview:
+        builder, packer = self._new_builder(), Packer(budget, purpose)
         records = len(builder.records)
         sizes: list[int] = []
         unsent: set[int] = set()

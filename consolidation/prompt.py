@@ -63,6 +63,27 @@ With nothing to keep: {"changes":[],"outcome":"no-change"}\
 """
 
 
+def instructions_for(purpose: str | None) -> str:
+    """With a Host's purpose, the memory is of one user and not of a project."""
+    if purpose is None:
+        return INSTRUCTIONS
+    rules = INSTRUCTIONS
+    for of_a_project, of_a_user in _WITH_A_PURPOSE.items():
+        rules = rules.replace(of_a_project, of_a_user)
+    return rules.replace(" for one project.", f". What it is for: {purpose.rstrip('.')}.")
+
+
+_WITH_A_PURPOSE = {
+    "Keep only what will": "Keep only what serves that purpose, and will",
+    "how the user wants work done": "the user's preferences, personal ones too",
+    "decisions, constraints and facts about the project that its files would not reveal": (
+        "lasting facts and decisions that the user stated"
+    ),
+    "something outside the project, such as a dashboard or a runbook": "something",
+    "credentials, personal data,": "credentials, personal data beyond the purpose,",
+}
+
+
 def _object(required: list[str], **properties: Any) -> dict[str, Any]:
     return {
         "type": "object",

@@ -46,6 +46,10 @@ class Reviewer:
             It is lowered by itself for a model whose context turns out smaller.
         max_parts: How many requests one attempt makes. A Session that needs more is
             `evidence-too-large` for now, and the next attempt goes on from there.
+        purpose: A sentence that says what the memory is for, if not for a software project.
+            Reviews keep what serves it, and it heads what `manager` renders.
+        timeout: Seconds that a batch or a service waits for the model, or for the ports between
+            two requests. That Session is then left for later, and the others go on.
     """
 
     def __init__(
@@ -57,14 +61,18 @@ class Reviewer:
         *,
         max_request_bytes: int = 128 * 1024,
         max_parts: int = 100,
+        purpose: str | None = None,
+        timeout: timedelta | float = 600,
     ) -> None:
         require_at_least(MIN_REQUEST_BYTES, max_request_bytes=max_request_bytes)
         require_at_least(1, max_parts=max_parts)
+        if not (seconds := seconds_of("timeout", timeout)):
+            raise ValueError("timeout must be more than 0 seconds")
         self.memory, self.reviews = memory, reviews
         sessions = getattr(pipeline, "sessions", None) or _IdleSessions(pipeline)
-        self.manager = MemoryManager(memory, reviews, sessions=sessions)
+        self.manager = MemoryManager(memory, reviews, sessions=sessions, purpose=purpose)
         budget = RequestBudget(max_request_bytes, model, self.manager.journal)
-        self._workflow = Workflow(pipeline, self.manager, model, budget, max_parts)
+        self._workflow = Workflow(pipeline, self.manager, model, budget, max_parts, seconds)
 
     @property
     def has_model(self) -> bool:

@@ -21,6 +21,7 @@ from coldsnap.consolidation.supervision import (
     log_resumption,
 )
 from coldsnap.consolidation.sweep import Sweeper
+from coldsnap.consolidation.time_limit import time_limit
 from coldsnap.consolidation.workflow import Workflow
 from coldsnap.ports.errors import ColdsnapError, PipelineClosed
 from coldsnap.runtime.clock import now
@@ -127,8 +128,9 @@ class Scheduler:
         with span("sweep") as annotate:
             async with STORES:
                 await self._announce_recovered(await self._sweeper.recover())
-                await self.tokens.sync()
-                wait = await self._sweeper.queue_idle(hints)
+                with time_limit(self._workflow.timeout):
+                    await self.tokens.sync()
+                    wait = await self._sweeper.queue_idle(hints)
             annotate(waiting=self.backlog.waiting)
         return min(self._interval, wait)
 
@@ -207,7 +209,7 @@ class Scheduler:
 
     async def _store_costs(self) -> None:
         """If this fails, the next sweep does it. Until then the estimates count in their place."""
-        with suppress(ColdsnapError):
+        with suppress(ColdsnapError), time_limit(self._workflow.timeout):
             async with STORES:
                 await self.tokens.flush()
 
@@ -220,8 +222,9 @@ class Scheduler:
     async def _announce(self, receipt: Receipt) -> None:
         try:
             if self._on_receipt:
-                async with _CALLBACK:
-                    await self._on_receipt(receipt)
+                with time_limit(self._workflow.timeout):
+                    async with _CALLBACK:
+                        await self._on_receipt(receipt)
         except ColdsnapError as error:
             code = code_of(error.__cause__ or error)
             _log.error("on_receipt failed for %s (%s)", receipt.review_id, code)

@@ -15,6 +15,7 @@ from coldsnap.consolidation.attempt import ReviewRules, attempt, settled_as
 from coldsnap.consolidation.backlog import SessionProgress
 from coldsnap.consolidation.budget import BudgetSpent, DailyTokens
 from coldsnap.consolidation.results import Receipt, StalePlan
+from coldsnap.consolidation.time_limit import PortTimeout, time_limit
 from coldsnap.consolidation.workflow import Workflow
 from coldsnap.journal import queries
 from coldsnap.journal.heads import latest_receipt
@@ -48,6 +49,7 @@ class Verdict(Enum):
     BAD_REPLY = auto()
     MODEL_DOWN = auto()
     STORE_FAILED = auto()
+    TIMED_OUT = auto()  # A port hung. If it hangs for every Session, a sweep will show that.
     SET_ASIDE = auto()  # It is damaged, keeps failing or needs a person: once a day is enough.
 
 
@@ -103,16 +105,19 @@ class Attempt:
     async def run(self, session: SessionProgress) -> AttemptResult:
         """Raises nothing but a cancellation."""
         try:
-            async with STORES:
-                return await self._under_locks(session)
+            with time_limit(self._workflow.timeout) as limit:
+                async with STORES:
+                    return await self._under_locks(self._workflow.within(limit), session)
+        except PortTimeout as error:
+            return AttemptResult(Verdict.TIMED_OUT, error.code, str(error))
         except ColdsnapError as error:
             return AttemptResult(Verdict.STORE_FAILED, error.code, str(error))
         finally:
             if self._reservation:  # Cancelled in flight: the model may do the work all the same.
                 self.after_request(Usage(), billed=True, replied=False)
 
-    async def _under_locks(self, session: SessionProgress) -> AttemptResult:
-        journal, session_id, held = self._workflow.journal, session.session_id, False
+    async def _under_locks(self, workflow: Workflow, session: SessionProgress) -> AttemptResult:
+        journal, session_id, held = workflow.journal, session.session_id, False
         try:
             # Among replicas, most of a queue has been done by another when its turn comes.
             heads = {e.id: head_of(e) for e in await journal.read(queries.reviews_of, session_id)}
@@ -122,7 +127,7 @@ class Attempt:
             async with journal.lock("service", session.workspace_id, wait=False):
                 held = True
                 ended = await attempt(
-                    self._workflow,
+                    workflow,
                     self._rules,
                     session_id,
                     session.revision,

@@ -10,6 +10,7 @@ import anyio.lowlevel
 from coldsnap.consolidation.attempt import ReviewRules, settled_as
 from coldsnap.consolidation.backlog import Backlog, SessionProgress
 from coldsnap.consolidation.results import Receipt
+from coldsnap.consolidation.time_limit import time_limit
 from coldsnap.consolidation.workflow import Workflow
 from coldsnap.ports.errors import ColdsnapError
 from coldsnap.ports.results import CatalogRow
@@ -106,12 +107,15 @@ class Sweeper:
         journal, time = self._workflow.journal, anyio.current_time()
         receipts: list[Receipt] = []
         workflow = replace(self._workflow, on_recovered=receipts.append)
-        for workspace_id in filter(self._rules.covers, await workflow.manager.unfinished()):
+        with time_limit(workflow.timeout):
+            unfinished = await workflow.manager.unfinished()
+        for workspace_id in filter(self._rules.covers, unfinished):
             if self._recover_after.get(workspace_id, time) > time:
                 continue
             try:
-                async with journal.lock("service", workspace_id, wait=False):
-                    await workflow.recover(workspace_id, wait=False)
+                with time_limit(workflow.timeout):
+                    async with journal.lock("service", workspace_id, wait=False):
+                        await workflow.recover(workspace_id, wait=False)
             except Busy:
                 continue
             except ColdsnapError as error:

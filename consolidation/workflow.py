@@ -19,6 +19,7 @@ from coldsnap.consolidation.results import (
     StalePlan,
     receipt_of,
 )
+from coldsnap.consolidation.time_limit import TimedModel, TimeLimit
 from coldsnap.journal import queries
 from coldsnap.journal.changes import Change, deletes_everything
 from coldsnap.journal.entry import Entry, Write
@@ -55,6 +56,7 @@ class Workflow:
     model: Model | None
     budget: RequestBudget
     max_parts: int
+    timeout: float
     supervisor: Supervisor | None = None
     on_recovered: Callable[[Receipt], object] | None = None
 
@@ -66,6 +68,9 @@ class Workflow:
         if self.model is None:
             raise ModelMissing("this Reviewer has no model, so it cannot propose")
         return self.model
+
+    def within(self, limit: TimeLimit) -> "Workflow":
+        return replace(self, model=TimedModel(self.require_model(), limit))
 
     async def freeze(self, session_id: str, workspace_id: str | None = None) -> FrozenInput:
         """For the Workspace that holds the memory now, which the pipeline need not know."""
@@ -142,7 +147,8 @@ class Workflow:
         return await run_blocking(lambda: PendingWork(new, history, barriers, removed, asks=asks))
 
     async def preview(self, pending: PendingWork) -> Preview:
-        return await run_blocking(pending.preview, await self.budget.current(), self.max_parts)
+        budget, purpose = await self.budget.current(), self.manager.purpose
+        return await run_blocking(pending.preview, budget, self.max_parts, purpose)
 
     async def draft(self, pending: PendingWork, on_progress: OnProgress | None = None) -> Plan:
         """Inside `holding`."""
@@ -161,6 +167,7 @@ class Workflow:
                 self.journal,
                 budget=self.budget,
                 max_parts=self.max_parts,
+                purpose=self.manager.purpose,
                 obstacle=partial(self._obstacle, pending),
                 supervisor=self.supervisor,
                 on_progress=on_progress,

@@ -18,7 +18,7 @@ from coldsnap.memory.forgetting import Forgetter
 from coldsnap.memory.moving import Mover
 from coldsnap.memory.notices import Notices
 from coldsnap.memory.reading import GLOBAL, MemoryReader
-from coldsnap.memory.render import DEFAULT_MAX_BYTES, Rendered
+from coldsnap.memory.render import DEFAULT_MAX_BYTES, Rendered, checked_purpose
 from coldsnap.memory.results import (
     Forgotten,
     Found,
@@ -61,6 +61,7 @@ class MemoryManager:
         global_memory: Add the records of `GLOBAL` to every Workspace's, and allow changing them.
         sessions: Lets forgetting read a Session, and so bar exactly the turns that it holds.
             Without it, the next review tells them from later ones by their dates.
+        purpose: A sentence that says what the memory is for, if not for a software project.
     """
 
     def __init__(
@@ -70,10 +71,12 @@ class MemoryManager:
         *,
         global_memory: bool = False,
         sessions: SessionPersistence | None = None,
+        purpose: str | None = None,
     ) -> None:
         if not callable(getattr(memory, "commit", None)):
             raise TypeError(f"`memory` needs commit(), and {type(memory).__name__} has none")
         self._global, self._sessions = global_memory, sessions
+        self.purpose = checked_purpose(purpose)
         # What follows is shared with consolidation and the commands, and is not public.
         self.router = (
             memory if isinstance(memory, WorkspaceRouter) else WorkspaceRouter(memory, reviews)
@@ -111,11 +114,26 @@ class MemoryManager:
         return await self._reader.search(workspace, query, limit, shared=self._global)
 
     async def render(
-        self, workspace: Workspace, *, query: str | None = None, max_bytes: int = DEFAULT_MAX_BYTES
+        self,
+        workspace: Workspace,
+        *,
+        query: str | None = None,
+        max_bytes: int = DEFAULT_MAX_BYTES,
+        search_hint: str = "",
     ) -> Rendered:
-        """Markdown for a prompt. Over the budget, what matches `query` is kept first."""
+        """Markdown for a prompt. Over the budget, what matches `query` is kept first.
+
+        `search_hint` is a line that tells the agent how to find the records that were left out.
+        """
         workspace = self._allowed(workspace)
-        return await self._reader.render(workspace, query, max_bytes, shared=self._global)
+        return await self._reader.render(
+            workspace,
+            query,
+            max_bytes,
+            shared=self._global,
+            purpose=self.purpose,
+            search_hint=search_hint,
+        )
 
     async def add(
         self,

@@ -12,7 +12,7 @@ from coldsnap.journal.kinds import Place
 from coldsnap.journal.store import Journal
 from coldsnap.journal.tables import PLACES, Version, version_of
 from coldsnap.memory.notices import Notices
-from coldsnap.memory.render import Rendered, render
+from coldsnap.memory.render import SEARCH_HINT, Rendered, render
 from coldsnap.memory.results import Found, Hit, Memory, WorkspaceInfo
 from coldsnap.memory.router import WorkspaceRouter
 from coldsnap.memory.search import Searcher
@@ -85,7 +85,14 @@ class MemoryReader:
         return await run_blocking(self._searcher.search, workspace.id, records, query, limit)
 
     async def render(
-        self, workspace: Workspace, query: str | None, max_bytes: int, *, shared: bool
+        self,
+        workspace: Workspace,
+        query: str | None,
+        max_bytes: int,
+        *,
+        shared: bool,
+        purpose: str | None = None,
+        search_hint: str = SEARCH_HINT,
     ) -> Rendered:
         memory = await self.read(workspace, shared=shared)
 
@@ -95,7 +102,14 @@ class MemoryReader:
             if query:
                 relevant = self._searcher.search(workspace.id, records, query, len(records))
             skipped = [os.path.basename(file.path) for file in memory.skipped]
-            return render(records, max_bytes=max_bytes, relevant=relevant, skipped=skipped)
+            return render(
+                records,
+                max_bytes=max_bytes,
+                relevant=relevant,
+                skipped=skipped,
+                purpose=purpose,
+                search_hint=search_hint,
+            )
 
         return await run_blocking(work)
 

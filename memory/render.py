@@ -12,11 +12,19 @@ from coldsnap.ports.memory import MemoryRecord
 
 DEFAULT_MAX_BYTES = 16 * 1024
 MIN_BYTES = 512
+MAX_PURPOSE_BYTES = 300
+# For an agent that has a shell.
+SEARCH_HINT = "Find them with `coldsnap memory search WORDS`."
 
 _HEADING = (
     "# Project memory\n\n"
     "Notes from earlier conversations in this project. They may be out of date: "
     "what the user says now, and what the code shows, come first.\n"
+)
+_PURPOSE_HEADING = (
+    "# Memory\n\n{}\n\n"
+    "Notes from earlier conversations. They may be out of date: "
+    "what the user says now comes first.\n"
 )
 _PRIORITY = {"feedback": 0, "project": 1, "reference": 2}
 _TITLE = re.compile(rf"^## ([a-z0-9-]+) \((?:{'|'.join(_PRIORITY)})\)$", re.MULTILINE)
@@ -44,6 +52,8 @@ def render(
     max_bytes: int = DEFAULT_MAX_BYTES,
     relevant: Sequence[Hit] = (),
     skipped: Sequence[str] = (),
+    purpose: str | None = None,
+    search_hint: str = "",
 ) -> Rendered:
     """Markdown of at most `max_bytes` in UTF-8, or "" if there are no records.
 
@@ -54,31 +64,47 @@ def render(
         relevant: The entries that match a query, best first. Over the budget, they are kept first.
         skipped: The names of files that could not be read.
     """
-    if max_bytes < MIN_BYTES:
-        raise ValueError(f"max_bytes must be {MIN_BYTES} or more, not {max_bytes!r}")
+    heading = _HEADING if purpose is None else _PURPOSE_HEADING.format(purpose)
+    closing = f"\n{search_hint}\n" if search_hint else "\n"
+    if max_bytes < (least := MIN_BYTES + _size(purpose or "") + max(_size(closing) - 64, 0)):
+        raise ValueError(f"max_bytes must be {least} or more, not {max_bytes!r}")
     if not (entries or skipped):
         return Rendered(text="")
     unread = ""
     if skipped:
         opening = f"\n{len(skipped)} skipped as unreadable"
         unread = _naming(opening, map(printable, skipped), "\n", max(128, max_bytes // 16))
-    room = max_bytes - _size(_HEADING + unread)
+    room = max_bytes - _size(heading + unread)
     kept = sections = _sections(entries)
     left_out: list[str] = []
     notice = ""
     if sum(each.size for each in sections) > room:
-        ranked = _ranked(sections, relevant, for_records := room - max(160, max_bytes // 32))
+        ranked = _ranked(
+            sections, relevant, for_records := room - max(160, 96 + _size(closing), max_bytes // 32)
+        )
         kept = _fitting(ranked, for_records)
         shown = {each.position for each in kept}
         left_out = [each.entry.record.name for each in ranked if each.position not in shown]
         notice = _naming(
             f"\n{len(left_out)} more left out for lack of room",
             left_out,
-            "\nFind them with `coldsnap memory search WORDS`.\n",
+            closing,
             room - sum(each.size for each in kept),
         )
-    text = "".join([_HEADING, *(each.text for each in kept), unread, notice])
+    text = "".join([heading, *(each.text for each in kept), unread, notice])
     return Rendered(text=text, left_out=tuple(left_out), skipped=tuple(skipped))
+
+
+def checked_purpose(purpose: str | None) -> str | None:
+    """On one line. It is short, because the smallest request must still have room for turns."""
+    if purpose is None:
+        return None
+    if not isinstance(purpose, str):
+        raise TypeError(f"purpose must be a string, not {type(purpose).__name__}")
+    line = printable(" ".join(purpose.split()))
+    if not 0 < _size(line) <= MAX_PURPOSE_BYTES:
+        raise ValueError(f"purpose must be a sentence of at most {MAX_PURPOSE_BYTES} bytes")
+    return line
 
 
 def section_of(record: MemoryRecord, scope: str = "workspace") -> str:

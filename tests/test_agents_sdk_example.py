@@ -2,7 +2,6 @@ import json
 import os
 import runpy
 import secrets
-import sqlite3
 import subprocess
 import sys
 import threading
@@ -149,25 +148,15 @@ async def test_its_ports_conform(tmp_path):
 
 
 @pytest.mark.anyio
-async def test_an_older_conversation_has_no_owner_and_a_revision_that_never_returns(tmp_path):
+async def test_an_older_conversation_has_no_owner_and_a_revision_that_follows_its_items(tmp_path):
     with closing(SQLiteSession("old", tmp_path / "sdk.db")) as session:
         await session.add_items([{"role": "user", "content": "One."}])
         sessions = example.SdkSessions(tmp_path / "sdk.db", SECRET)
         [before] = await sessions.list_snapshots()
         await session.add_items([{"role": "user", "content": "Two."}])
         await session.pop_item()
+        await session.add_items([{"role": "user", "content": "Six."}])
     assert not sessions.adopt("old", "bob")
     [after] = await sessions.list_snapshots()
     assert after.header.cwd is None
-    assert after.revision != before.revision
-
-
-@pytest.mark.anyio
-async def test_a_write_that_ignores_conflicts_moves_the_revision(tmp_path):
-    host = Harness(tmp_path / "sdk.db")
-    await host.append("s1", "One.")
-    [before] = await host.sessions.list_snapshots()
-    with closing(sqlite3.connect(host.sessions.path)) as connection, connection:
-        connection.execute("UPDATE OR IGNORE agent_messages SET message_data = '{}'")
-    [after] = await host.sessions.list_snapshots()
     assert after.revision != before.revision

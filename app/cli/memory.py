@@ -31,6 +31,7 @@ from coldsnap.memory import (
     UndoConflict,
 )
 from coldsnap.memory.blocks import block_at, left_out_advice, skipped_advice, stranded_advice
+from coldsnap.memory.render import SEARCH_HINT
 from coldsnap.memory.results import record_json
 from coldsnap.ports import SessionPersistence, TargetConflict, Workspace
 from coldsnap.ports._internal.text import visible
@@ -106,7 +107,9 @@ async def show(options: ShowOptions) -> int:
                 for file in options.into:
                     manager.notices.note(f"{file} is up to date.")
             return memory.status
-        rendered = await manager.render(workspace, query=options.query, max_bytes=budget)
+        rendered = await manager.render(
+            workspace, query=options.query, max_bytes=budget, search_hint=SEARCH_HINT
+        )
         sys.stdout.buffer.write(rendered.text.encode())
         if rendered.left_out:
             output.note(left_out_advice(rendered))

@@ -59,6 +59,7 @@ def reviewer_from(options: ModelOptions, connection: Connection, model: Model | 
         connection.reviews,
         max_request_bytes=options.max_request_bytes,
         max_parts=options.max_parts,
+        timeout=max(600, 2 * options.timeout),  # The model's own limit comes first.
     )
 
 

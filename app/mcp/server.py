@@ -12,7 +12,7 @@ from mcp.types import ToolAnnotations
 from pydantic import Field
 
 from coldsnap.memory import Found, MemoryManager
-from coldsnap.memory.render import DEFAULT_MAX_BYTES, MIN_BYTES
+from coldsnap.memory.render import DEFAULT_MAX_BYTES, MIN_BYTES, SEARCH_HINT
 from coldsnap.memory.results import record_json
 from coldsnap.ports import ColdsnapError
 from coldsnap.ports._internal.text import printable, visible
@@ -30,7 +30,8 @@ async def build_server(
 ) -> MCPServer:
     """The instructions hold the memory as it is now. Each tool call reads it again."""
     budget = max(max_bytes - len(_OPENING), MIN_BYTES)
-    memory = (await manager.render(await manager.resolve(cwd), max_bytes=budget)).text
+    workspace = await manager.resolve(cwd)
+    memory = (await manager.render(workspace, max_bytes=budget, search_hint=SEARCH_HINT)).text
     server = MCPServer(
         "coldsnap",
         version=version("coldsnap"),

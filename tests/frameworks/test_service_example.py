@@ -13,7 +13,7 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
 ROOT = Path(__file__).parents[2]
 example = SimpleNamespace(**runpy.run_path(str(ROOT / "examples/langgraph_service.py")))
-ANN, BOB = "ann", "bob/../ann"
+ANN, BOB = "ann@example.com", "bob/../ann@example.com"
 
 
 def test_it_runs(capsys):
@@ -27,13 +27,14 @@ def test_it_runs(capsys):
 
 @pytest.mark.anyio
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
-async def test_the_guides_code_is_a_whole_host(tmp_path, monkeypatch):
+@pytest.mark.parametrize("blocks", [3, 4], ids=["StateGraph", "create_agent"])
+async def test_the_guides_code_is_a_whole_host(tmp_path, monkeypatch, blocks):
     monkeypatch.chdir(tmp_path)
     page = await anyio.Path(ROOT / "docs/frameworks.md").read_text("utf-8")
     async with AsyncSqliteSaver.from_conn_string("chats.db") as saver:
         await saver.setup()
         names = {"llm": example.ScriptedModel(), "saver": saver}
-        exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[:3]), names)
+        exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[:blocks]), names)
         guide = SimpleNamespace(**names)
         async with guide.open_memory(guide.graph, guide.llm, guide.owners, 0, 0.05) as opened:
 
@@ -45,11 +46,13 @@ async def test_the_guides_code_is_a_whole_host(tmp_path, monkeypatch):
             with anyio.fail_after(60):
                 while "zeppelins" not in await say("ann", 2, "Hello."):  # noqa: ASYNC110
                     await anyio.sleep(0.05)
+            prompt = await say("ann", 2, "Hello.")
+            assert (guide.PURPOSE in prompt, "roject" in prompt) == (True, False)
             assert "zeppelins" not in await say("bob", 1, "Hello.")
 
 
 def test_users_never_mix_and_one_is_forgotten_for_good(tmp_path):
-    app = example.make_app(tmp_path, example.ScriptedModel(), idle=0, interval=0.05)
+    app = example.make_app(tmp_path, example.ScriptedModel(), b"secret", idle=0, interval=0.05)
     with TestClient(app) as client:
 
         def say(user, chat, text):
@@ -71,7 +74,8 @@ def test_users_never_mix_and_one_is_forgotten_for_good(tmp_path):
         say(ANN, "first", "Always use Latin.")
         assert "zeppelins" not in prompt_once_it_has("Latin", ANN)
         assert "French" in say(BOB, "third", "Hello.")
-    assert not any(b"zeppelins" in path.read_bytes() for path in tmp_path.glob("memory.db*"))
+    stored = b"".join(path.read_bytes() for path in tmp_path.glob("memory.db*"))
+    assert (b"zeppelins" in stored, ANN.encode() in stored) == (False, False)
     with closing(sqlite3.connect(tmp_path / "chats.db")) as chats:
         dump = "".join(chats.iterdump())
     assert b"French".hex().upper() in dump
