@@ -179,6 +179,9 @@ def _events(messages: Iterable[FrameworkMessage]) -> list[dict[str, Any]]:
             if turn[start].role == "relay":
                 events.append(opening | {"type": "step/relay"})
             events += [*body, closing | {"type": "step/end"} if end < len(turn) else closing]
+        # In a turn of their own, so that they alone are new if the rest was reviewed without them.
+        if answers := [(f"Call {each.text}?", each.answer) for each in turn if each.answer]:
+            events += turn_events(answers=answers, time=time)
     return events
 
 
@@ -189,6 +192,5 @@ def _step_events(messages: Sequence[FrameworkMessage], time: int | None) -> list
         summary=first.text if first.role == "summary" else None,
         assistant=last.text if last.role == "assistant" else None,
         tools=[(each.text, each.succeeded) for each in messages if each.role == "tool"],
-        answers=[(f"Call {each.text}?", each.answer) for each in messages if each.answer],
         time=time,
     )

@@ -11,17 +11,19 @@ from coldsnap.consolidation import open_service, prompt
 from coldsnap.consolidation.packing import MIN_REQUEST_BYTES
 from coldsnap.memory import MemoryManager
 from coldsnap.memory.render import MAX_PURPOSE_BYTES, MIN_BYTES
+from tests.consolidation import test_service
 from tests.consolidation.host import WORKSPACE, Host, obey, record
 
 pytestmark = pytest.mark.trio
+
+clock = test_service.clock
 
 CALLS = ["sessions.inspect", "memory.read", "model.complete"]
 PURPOSE = "What a customer of our shop prefers."
 
 
 @pytest.fixture
-def host(autojump_clock):
-    autojump_clock.autojump_threshold = 0.05  # Real threads must get to finish.
+def host():
     return Host(InMemoryMemory())
 
 
@@ -40,7 +42,7 @@ def hang_for_one_tenant(host, call):
 
 
 @pytest.mark.parametrize("call", CALLS)
-async def test_a_batch_leaves_a_session_for_which_a_call_hangs(host, call):
+async def test_a_batch_leaves_a_session_for_which_a_call_hangs(clock, host, call):
     hang_for_one_tenant(host, call)
     async with open_pipeline(
         host.sessions, host.agents, host.memory, drift_interval=1e4
@@ -53,7 +55,7 @@ async def test_a_batch_leaves_a_session_for_which_a_call_hangs(host, call):
 
 
 @pytest.mark.parametrize("call", CALLS)
-async def test_a_service_goes_on_to_the_other_tenants(host, call):
+async def test_a_service_goes_on_to_the_other_tenants(clock, host, call):
     hang_for_one_tenant(host, call)
     async with open_pipeline(
         host.sessions, host.agents, host.memory, drift_interval=1e4
@@ -64,7 +66,7 @@ async def test_a_service_goes_on_to_the_other_tenants(host, call):
     assert await host.remembered() == {"a": "1"}
 
 
-async def test_neither_a_slow_model_nor_a_person_uses_up_the_time_of_the_ports(host):
+async def test_neither_a_slow_model_nor_a_person_uses_up_the_time_of_the_ports(clock, host):
     async def slowly(data):
         await anyio.sleep(500)
         return obey(data)
@@ -83,7 +85,7 @@ async def test_neither_a_slow_model_nor_a_person_uses_up_the_time_of_the_ports(h
     assert (len(host.model.requests), [each.state for each in batch.receipts]) == (2, ["committed"])
 
 
-async def test_a_purpose_takes_the_place_of_the_project_within_the_budget(host):
+async def test_a_purpose_takes_the_place_of_the_project_within_the_budget(clock, host):
     purpose = PURPOSE.ljust(MAX_PURPOSE_BYTES, "!")
     host.start("s", "word " * 1500)
     async with open_pipeline(host.sessions, host.agents, host.memory) as host.pipeline:
@@ -95,7 +97,7 @@ async def test_a_purpose_takes_the_place_of_the_project_within_the_budget(host):
     assert all(phrase in prompt.INSTRUCTIONS for phrase in prompt._WITH_A_PURPOSE)
 
 
-async def test_what_the_library_renders_names_the_purpose_and_no_command(host):
+async def test_what_the_library_renders_names_the_purpose_and_no_command(clock, host):
     await host.write(*(record(f"r{number}", "Text. " * 20) for number in range(20)))
     for purpose in None, PURPOSE:
         manager = MemoryManager(host.memory, host.reviews, purpose=purpose)

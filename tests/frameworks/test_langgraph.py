@@ -488,8 +488,8 @@ async def test_words_typed_at_a_tool_call_are_kept(
         await host.say("t", "Send it.", durability=durability)
         resume = Command(resume={"decisions": [decision]})
         await host.graph.ainvoke(resume, at("t"), durability=durability)
-        [turn] = await turns_of(host.sessions, "t")
-    assert ([each.answer for each in turn.answers], turn.tools[0].status) == (answers, status)
+        turn, *rest = await turns_of(host.sessions, "t")
+    assert ([each.answers[0].answer for each in rest], turn.tools[0].status) == (answers, status)
 
 
 @sqlite_only
