@@ -233,11 +233,11 @@ class McpOptions(BudgetOptions, MemoryOptions):
 async def serve_mcp(options: McpOptions) -> int:
     if find_spec("mcp") is None:
         raise MissingExtra("mcp")
-    from coldsnap.mcp.server import build_server
+    from coldsnap.mcp.server import build_server, serve_stdio
 
     async with opened(options) as memory:
         server = await build_server(memory.manager, options.cwd, max_bytes=options.max_memory_bytes)
         # The SDK reads stdin in a thread that no cancellation ends, and we have no write to finish.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-        await server.run_stdio_async()
+        await serve_stdio(server)
     return output.DONE

@@ -1,5 +1,8 @@
 """One Workspace's memory as an MCP server that only reads."""
 
+import io
+import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -14,7 +17,7 @@ from pydantic import Field
 from coldsnap.memory import Found, MemoryManager
 from coldsnap.memory.render import DEFAULT_MAX_BYTES, MIN_BYTES, SEARCH_HINT
 from coldsnap.memory.results import record_json
-from coldsnap.ports import ColdsnapError
+from coldsnap.ports import ColdsnapError, LimitExceeded
 from coldsnap.ports._internal.text import printable, visible
 
 # It comes first, because a client may cut long instructions.
@@ -22,6 +25,7 @@ _OPENING = (
     "Call memory_search for what earlier conversations in this project settled, and memory_get "
     "for one record by name. Both are always up to date.\n\n"
 )
+_MAX_MESSAGE_BYTES = 1 << 20
 _READS = ToolAnnotations(read_only_hint=True, idempotent_hint=True, open_world_hint=False)
 
 
@@ -64,6 +68,37 @@ async def build_server(
             return _shown(await manager.get(await manager.resolve(cwd), name))
 
     return server
+
+
+async def serve_stdio(server: MCPServer) -> None:
+    """Until stdin ends. The SDK alone would read a line of any length into memory."""
+    original, lines = sys.stdin, _BoundedLines(sys.stdin.fileno())
+    sys.stdin = io.TextIOWrapper(io.BufferedReader(lines))
+    try:
+        await server.run_stdio_async()
+    finally:
+        sys.stdin = original
+    if lines.length > _MAX_MESSAGE_BYTES:
+        raise LimitExceeded(f"an MCP message is past the limit of {_MAX_MESSAGE_BYTES:,} bytes")
+
+
+class _BoundedLines(io.RawIOBase):
+    """It ends once the `length` of a line is past the limit."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor, self.length = descriptor, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if self.length > _MAX_MESSAGE_BYTES:
+            return 0
+        data = os.read(self._descriptor, len(buffer))
+        _, newline, rest = data.rpartition(b"\n")
+        self.length = len(rest) + (0 if newline else self.length)
+        buffer[: len(data)] = data
+        return len(data)
 
 
 def _shown(found: Found) -> dict[str, str | None]:

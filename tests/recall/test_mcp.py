@@ -89,3 +89,9 @@ def test_ctrl_c_ends_it_while_stdin_is_open(site):
         assert json.loads(server.stdout.readline())["id"] == 1
         server.send_signal(signal.SIGINT)
         assert (server.wait(30), server.stderr.read()) == (-signal.SIGINT, "")
+
+
+def test_an_endless_message_is_refused(site):
+    with open("/dev/zero") as endless, site.spawn("mcp", stdin=endless) as server:
+        _, errors = server.communicate()
+    assert (server.returncode, "past the limit" in str(errors)) == (1, True)

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coldsnap.memory.render import names_in, render
+from coldsnap.memory.render import SEARCH_HINT, names_in, render
 from coldsnap.memory.results import Hit
 from tests.consolidation.host import record
 
@@ -18,7 +18,9 @@ def entry(name, day, type="project", scope="workspace", size=100):
 
 def test_old_feedback_and_then_the_newest_are_kept():
     facts = [entry(f"fact-{day:02}", day) for day in range(1, 50)]
-    rendered = render([*facts, entry("rule", 0, "feedback")], max_bytes=1024)
+    rendered = render(
+        [*facts, entry("rule", 0, "feedback")], max_bytes=1024, search_hint=SEARCH_HINT
+    )
     assert names_in(rendered.text) == {"rule", "fact-49", "fact-48", "fact-47", "fact-46"}
     assert rendered.left_out[:2] == ("fact-45", "fact-44")
     assert "45 more left out for lack of room: fact-45, " in rendered.text
