@@ -174,8 +174,9 @@ class LangGraphSessions(Conversations):
             return None
         if source:  # Some middleware wrote it in the user's place.
             return FrameworkMessage("notice", text)
-        words = history.persons_words(key, message)
-        return FrameworkMessage("relay", "") if words is None else FrameworkMessage("user", words)
+        if (words := history.persons_words(key, message)) is None:
+            return FrameworkMessage("relay", "")
+        return FrameworkMessage("user", words, whole=text)
 
 
 def _config(thread_id: str, checkpoint: Checkpoint) -> Any:

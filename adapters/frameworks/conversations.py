@@ -37,6 +37,8 @@ class FrameworkMessage(NamedTuple):
     time: int | None = None
     succeeded: bool = True
     answer: str | None = None
+    whole: str | None = None
+    """The message from which the user's `text` was cut. Reviews know it by this."""
 
 
 class Conversations(ABC):
@@ -187,10 +189,13 @@ def _events(messages: Iterable[FrameworkMessage]) -> list[dict[str, Any]]:
 
 def _step_events(messages: Sequence[FrameworkMessage], time: int | None) -> list[dict[str, Any]]:
     first, last = messages[0], messages[-1]
-    return turn_events(
+    events = turn_events(
         user=first.text if first.role == "user" else None,
         summary=first.text if first.role == "summary" else None,
         assistant=last.text if last.role == "assistant" else None,
         tools=[(each.text, each.succeeded) for each in messages if each.role == "tool"],
         time=time,
     )
+    if first.whole not in (None, first.text):
+        events[1]["data"]["whole"] = first.whole
+    return events
