@@ -97,6 +97,7 @@ def _failure(error: Exception) -> ModelError:
     return ModelError(
         f"the chat model raised {names[0]}: {refusal.said[:_LONGEST_QUOTE]}",
         cause=cause,
+        shared_context=refusal.is_about_a_shared_context,
         billed=cause == "timed-out" or any(name.endswith("RefusalError") for name in names),
         context_tokens=refusal.context_tokens,
     )

@@ -48,7 +48,7 @@ CAUSES: Mapping[str, Advice] = {
     ),
     "unreachable": Advice(
         "The model's endpoint could not be reached, or refused the request.",
-        "Check that the server runs, and check --base-url and --model.",
+        "Check that the server runs, and check --base-url or --via, and --model.",
     ),
     "timed-out": Advice(
         "The model did not answer in time.",
@@ -61,6 +61,22 @@ CAUSES: Mapping[str, Advice] = {
     "no-usable-reply": Advice(
         "The model answered, but not with a valid proposal.",
         "Try again, raise --max-output-tokens, or choose a model that can call tools.",
+    ),
+    "content-refused": Advice(
+        "The model's provider refused this conversation's content, so it is set aside.",
+        "It is sent again if it gains a turn, or if you name it, perhaps with another model.",
+    ),
+    "not-signed-in": Advice(
+        "The agent's program is not signed in.",
+        "Start it and sign in, or name an endpoint in place of --via.",
+    ),
+    "usage-limit": Advice(
+        "The agent's account has reached its usage limit.",
+        "Nothing is lost: try again once the limit is reset.",
+    ),
+    "program-too-old": Advice(
+        "The agent's program is too old for the flags that keep a review apart from your files.",
+        "Update it, or name an endpoint in place of --via.",
     ),
 }
 

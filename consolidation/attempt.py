@@ -22,7 +22,15 @@ Skip = Callable[[CatalogRow], str | Awaitable[str | None] | None]
 Approve = Callable[[Plan], Awaitable[bool | Collection[str] | None]]
 
 _SECONDS_TO_SKIP = 60.0  # Every other Session waits meanwhile.
-_OUTAGES = ("key-refused", "rate-limited", "unreachable", "timed-out")
+_OUTAGES = (
+    "key-refused",
+    "rate-limited",
+    "unreachable",
+    "timed-out",
+    "not-signed-in",
+    "usage-limit",
+    "program-too-old",
+)
 
 
 def skipped_for(session_id: str, error: ColdsnapError | MemoryError) -> Skipped:
@@ -116,6 +124,8 @@ class ReviewRules:
         # With `hold`, a plan is brought up to date, so that its person need not wait for the model.
         if review.waiting and not self.asks and (review.phase is Phase.PLANNED or not self.hold):
             return Skipped(session_id=session_id, reason="waiting")
+        if pending.was_refused:
+            return Skipped(session_id=session_id, reason="content-refused")
         excused = self.outlasts_outages and last is not None and last.cause in _OUTAGES
         if (
             review.phase is Phase.DRAFTING

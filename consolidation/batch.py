@@ -10,6 +10,7 @@ import anyio
 
 from coldsnap.consolidation.attempt import Approve, ReviewRules, attempt, settled_as, skipped_for
 from coldsnap.consolidation.drafting import OnProgress
+from coldsnap.consolidation.pace import LONGEST_WAIT
 from coldsnap.consolidation.results import Batch, Plan, Preview, Progress, Receipt, Skipped
 from coldsnap.consolidation.time_limit import TimeLimit, time_limit
 from coldsnap.consolidation.workflow import Workflow
@@ -227,9 +228,13 @@ class BatchRun:
         return left
 
     def _count_failures(self, receipt: Receipt) -> None:
+        if receipt.cause == "content-refused":  # It says nothing of the other Sessions.
+            return
         failed = receipt.state in _FAILED and receipt.cause != "empties-workspace"
         self._failures = self._failures + 1 if failed else 0
-        if self._failures >= _FAILURES_IN_A_ROW:
+        if self._failures >= _FAILURES_IN_A_ROW or (
+            failed and self.workflow.pace.wait > LONGEST_WAIT
+        ):
             self._stopped = receipt
 
     def _skip(self, candidate: Candidate, reason: str) -> None:

@@ -7,6 +7,7 @@ from typing import NoReturn, Protocol
 import anyio
 
 from coldsnap.consolidation.budget import RequestBudget
+from coldsnap.consolidation.pace import LONGEST_WAIT, Pace, Slot
 from coldsnap.consolidation.packing import Packer, Part
 from coldsnap.consolidation.pending import PendingWork
 from coldsnap.consolidation.proposal import InvalidProposal, validate
@@ -30,6 +31,7 @@ OnProgress = Callable[[Progress], object]
 
 # How long a supervised attempt keeps an answer for a store that is down, as in a restart.
 _SAVE_PAUSES = (0.25, 0.5, 1, 2, 4, 8, 15, 30)
+_WAITS_PER_REQUEST = 3
 
 
 class Supervisor(Protocol):
@@ -51,6 +53,10 @@ class _TooLong(Exception):
     """The request did not fit the model's context, and a smaller one can be made."""
 
 
+class _TooSoon(Exception):
+    """The same request can pass later, or beside fewer others."""
+
+
 class Drafter:
     """One attempt to complete one draft. The caller holds the Session's lock.
 
@@ -65,6 +71,7 @@ class Drafter:
         journal: Journal,
         *,
         budget: RequestBudget,
+        pace: Pace,
         max_parts: int,
         purpose: str | None,
         obstacle: Callable[[bool], Awaitable[Outcome | None]],
@@ -76,6 +83,8 @@ class Drafter:
         self._model = model
         self._journal = journal
         self._budget = budget
+        self._pace = pace
+        self._waits = 0  # For the request at hand.
         self._max_parts = max_parts
         self._purpose = purpose
         self._obstacle = obstacle
@@ -131,8 +140,24 @@ class Drafter:
                 await self._fail(Outcome("invalid-proposal", "no-usable-reply", detail))
 
     async def _ask(self, request: ModelRequest, size: int) -> str:
-        if self._supervisor:  # First, since it may wait.
+        self._waits = 0
+        while True:
+            with suppress(_TooSoon):
+                async with self._pace.slot() as slot:
+                    return await self._ask_once(request, size, slot)
+
+    async def _wait_as_asked(self) -> None:
+        while wait := self._pace.wait:
+            if wait > LONGEST_WAIT:
+                detail = f"the model's server wants no request for another {wait:,.0f} s"
+                await self._model_failed("rate-limited", detail)
+            await anyio.sleep_until(self._pace.not_before)
+
+    async def _ask_once(self, request: ModelRequest, size: int, slot: Slot) -> str:
+        if self._supervisor:  # First, since either may wait.
             await self._supervisor.before_request(request)
+        else:
+            await self._wait_as_asked()
         try:
             if outcome := await self._obstacle(self._asked):
                 await self._fail(outcome)
@@ -145,9 +170,15 @@ class Drafter:
             reply = await self._complete(request)
         except ModelError as error:
             too_long = error.cause == "context-too-small"
-            self._charge(
-                error.usage, billed=error.billed, replied=too_long or error.usage != Usage()
-            )
+            replied = too_long or error.usage != Usage() or error.cause == "content-refused"
+            replied |= error.billed and error.cause == "no-usable-reply"
+            self._charge(error.usage, billed=error.billed, replied=replied)
+            self._pace.obey(error)
+            if error.shared_context and self._pace.lower_concurrency(slot):
+                raise _TooSoon from error
+            if error.retry_after and self._may_wait():
+                self._waits += 1
+                raise _TooSoon from error
             if too_long and self._budget.shrink(size, error.context_tokens):
                 raise _TooLong from error
             await self._model_failed(error.cause, str(error), error)
@@ -168,6 +199,11 @@ class Drafter:
                 "use a model and a server that support tool calls",
             )
         return reply.arguments
+
+    def _may_wait(self) -> bool:
+        """A supervisor does its own waiting, and holds no lock meanwhile."""
+        reasonable = self._pace.wait <= LONGEST_WAIT and self._waits < _WAITS_PER_REQUEST
+        return reasonable and not self._supervisor
 
     async def _complete(self, request: ModelRequest) -> ModelReply:
         with span("model", review_id=self.review.id) as annotate:

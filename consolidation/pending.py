@@ -65,6 +65,14 @@ class PendingWork:
     def empties_workspace(self) -> bool:
         return deletes_everything(self._records, self.draft().changes)
 
+    @property
+    def was_refused(self) -> bool:
+        """The model's provider refused these very turns. A write that adds none changes nothing."""
+        outcome = self.latest.outcome if self.latest else None
+        if outcome is None or outcome.cause != "content-refused" or self._earlier is None:
+            return False
+        return self.review.phase is Phase.DRAFTING and self._earlier.turns == self.draft().turns
+
     def preview(self, budget: int, max_parts: int, purpose: str | None) -> Preview:
         builder, packer = self._new_builder(), Packer(budget, purpose)
         records = len(builder.records)

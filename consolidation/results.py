@@ -139,7 +139,8 @@ class Skipped(WireValue):
 class Batch(WireValue):
     """The outcome of `review_all`, oldest turns first. A dry run has `previews` instead.
 
-    `stopped` is the last of the failures in a row that ended it early.
+    `stopped` is the last of the failures in a row that ended it early, or one after which the
+    server asked for a long wait.
     """
 
     receipts: tuple[Receipt, ...] = ()

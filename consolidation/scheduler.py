@@ -69,7 +69,7 @@ class Scheduler:
     ) -> None:
         self.backlog = Backlog(rules.idle, rules.is_idle)
         self.tokens = DailyTokens(workflow.journal, daily_tokens)
-        self.pauses = Pauses(interval)
+        self.pauses = Pauses(interval, workflow.pace)
         self.done = self.failed = 0
         self.pipeline_closed = self._ended = False
         self._workflow = workflow

@@ -14,6 +14,7 @@ import anyio
 from coldsnap.consolidation.attempt import ReviewRules, attempt, settled_as
 from coldsnap.consolidation.backlog import SessionProgress
 from coldsnap.consolidation.budget import BudgetSpent, DailyTokens
+from coldsnap.consolidation.pace import Pace
 from coldsnap.consolidation.results import Receipt, StalePlan
 from coldsnap.consolidation.time_limit import PortTimeout, time_limit
 from coldsnap.consolidation.workflow import Workflow
@@ -91,6 +92,9 @@ class Attempt:
             raise _TurnOver
         self._reservation = await self._tokens.reserve(request)
         self.requests += 1
+        if self._workflow.pace.wait:  # Another attempt was told to wait.
+            self.request_dropped()
+            raise _TurnOver
 
     def after_request(self, usage: Usage, *, billed: bool, replied: bool) -> None:
         self.billed, self._replied = billed, replied
@@ -156,6 +160,8 @@ class Attempt:
                 verdict = Verdict.SETTLED
             case "evidence-too-large":
                 verdict = Verdict.UNFINISHED
+            case "provider-failed" if receipt.cause == "content-refused":
+                verdict = Verdict.SET_ASIDE
             case "provider-failed":
                 verdict = Verdict.BAD_REPLY if self._replied else Verdict.MODEL_DOWN
             case "invalid-proposal":
@@ -206,14 +212,15 @@ class Pause:
         """Also after `until`: only a success ends it."""
         return self._seconds > 0
 
-    def begin(self, cause: str | None, detail: str) -> None:
+    def begin(self, cause: str | None, detail: str, *, at_least: float = 0) -> None:
         if not self.active or cause != self.cause:
             log_pause(self.reason, cause)
         self.cause, self.detail = cause, detail
         if anyio.current_time() >= self.until:  # Those that fail together count once.
             self._seconds = min(2 * self._seconds or self.shortest, self.longest)
             self.until = anyio.current_time() + self._seconds
-            self.resumes_at = now() + round(self._seconds * 1000)
+        self.until = max(self.until, anyio.current_time() + at_least)
+        self.resumes_at = now() + round((self.until - anyio.current_time()) * 1000)
 
     def count_failure(self, cause: str | None, detail: str) -> None:
         self._failures += 1
@@ -229,7 +236,8 @@ class Pause:
 class Pauses:
     """An answer ends the model's pause, and a sweep the store's. All scale with the `interval`."""
 
-    def __init__(self, interval: float) -> None:
+    def __init__(self, interval: float, pace: Pace) -> None:
+        self._pace = pace
         self.shortest = min(interval, _SHORTEST)
         self.longest = min(max(16 * interval, _SHORTEST), _LONGEST)
         self.model = Pause("model-failing", self.shortest, self.longest)
@@ -244,7 +252,9 @@ class Pauses:
         elif not self.store.active:
             self.store.end()  # The failures so far were not in a row.
         if verdict is Verdict.MODEL_DOWN:
-            self.model.begin(cause, detail)
+            self.model.begin(cause, detail, at_least=self._pace.wait)
+        elif wait := self._pace.wait:  # An answer that was under way does not cut it short.
+            self.model.begin(self.model.cause or "rate-limited", self.model.detail, at_least=wait)
         elif verdict is Verdict.BAD_REPLY:
             self.model.count_failure(cause, detail)
         elif attempt.requests:

@@ -3,12 +3,13 @@
 import logging
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from coldsnap.consolidation.budget import RequestBudget
 from coldsnap.consolidation.drafting import Drafter, OnProgress, Supervisor
 from coldsnap.consolidation.novelty import find_new_turns
+from coldsnap.consolidation.pace import Pace
 from coldsnap.consolidation.pending import PendingWork
 from coldsnap.consolidation.results import (
     ModelMissing,
@@ -59,6 +60,7 @@ class Workflow:
     timeout: float
     supervisor: Supervisor | None = None
     on_recovered: Callable[[Receipt], object] | None = None
+    pace: Pace = field(default_factory=Pace)
 
     @property
     def journal(self) -> Journal:
@@ -166,6 +168,7 @@ class Workflow:
                 self.require_model(),
                 self.journal,
                 budget=self.budget,
+                pace=self.pace,
                 max_parts=self.max_parts,
                 purpose=self.manager.purpose,
                 obstacle=partial(self._obstacle, pending),

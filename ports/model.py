@@ -14,6 +14,10 @@ FailureCause = Literal[
     "timed-out",
     "context-too-small",
     "no-usable-reply",
+    "content-refused",
+    "not-signed-in",
+    "usage-limit",
+    "program-too-old",
 ]
 
 
@@ -72,9 +76,13 @@ class ModelError(ColdsnapError):
     Args:
         billed: It may have done the work, as after a timeout.
         cause: What a person can act on. After `context-too-small`, smaller requests are tried.
+            After `content-refused`, the Session is set aside.
             The default is `no-usable-reply` if `billed`, else `unreachable`.
         usage: The tokens, if the endpoint counted any.
         context_tokens: How many tokens of a request the model takes, if that has shown.
+        shared_context: The context that was too small is shared by the requests in flight, so
+            fewer at once are tried before smaller ones.
+        retry_after: The seconds for which the server wants no request.
     """
 
     code = "provider-failed"
@@ -87,6 +95,8 @@ class ModelError(ColdsnapError):
         cause: FailureCause | None = None,
         usage: Usage | None = None,
         context_tokens: int | None = None,
+        shared_context: bool = False,
+        retry_after: float | None = None,
     ) -> None:
         if cause not in (None, *get_args(FailureCause)):
             raise ValueError(f"cause must be one of {get_args(FailureCause)}, not {cause!r}")
@@ -95,6 +105,8 @@ class ModelError(ColdsnapError):
         self.cause: FailureCause = cause or ("no-usable-reply" if billed else "unreachable")
         self.usage = usage or Usage()
         self.context_tokens = context_tokens
+        self.shared_context = shared_context
+        self.retry_after = retry_after
 
 
 class Model(Protocol):
@@ -111,3 +123,27 @@ class NamedModel(Protocol):
     @property
     def identity(self) -> str:
         """The same text for the same model on the same server. Only its digest is stored."""
+
+
+_CHECK = ModelRequest(
+    instructions="This is a test of the connection.",
+    data="Call the tool confirm, with ok set to true.",
+    tool=ModelTool(
+        name="confirm",
+        description="Confirm that tool calls work.",
+        parameters={
+            "type": "object",
+            "properties": {"ok": {"type": "boolean"}},
+            "required": ["ok"],
+        },
+    ),
+)
+
+
+async def check_model(model: Model) -> Usage:
+    """One tiny request that holds nothing of any Session. Raises ModelError."""
+    reply = await model.complete(_CHECK)
+    if reply.arguments is None:
+        why = "was cut off" if reply.cut_off else "holds no tool call"
+        raise ModelError(f"the model's reply {why}", billed=True, usage=reply.usage)
+    return reply.usage

@@ -2,8 +2,10 @@
 
 import ipaddress
 import math
+import time
 from contextlib import suppress
 from dataclasses import dataclass
+from email.utils import mktime_tz, parsedate_tz
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -135,8 +137,9 @@ def _is_loopback(host: str) -> bool:
 
 
 def _seconds(header: str) -> float | None:
-    try:
-        seconds = float(header)
-    except ValueError:
-        return None
-    return None if math.isnan(seconds) else max(seconds, 0.0)
+    """`Retry-After` is a number of seconds, or a date."""
+    with suppress(ValueError, OverflowError):
+        date = parsedate_tz(header)
+        seconds = mktime_tz(date) - time.time() if date else float(header)
+        return max(seconds, 0.0) if math.isfinite(seconds) else None
+    return None

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from coldsnap.adapters.openai.context import CountJudge, context_after_cut, filled_context
-from coldsnap.adapters.openai.http import Endpoint
+from coldsnap.adapters.openai.http import Endpoint, Response
 from coldsnap.adapters.openai.reply import Completion, read_completion, usage_in
 from coldsnap.adapters.openai.request import Bodies, ServerQuirk, ServerRefusal, quirks_shown_by
 from coldsnap.ports.errors import MissingExtra
-from coldsnap.ports.model import ModelError, ModelReply, ModelRequest, ModelTool, Usage
+from coldsnap.ports.model import ModelError, ModelReply, ModelRequest, Usage, check_model
 from coldsnap.runtime.threads import run_blocking
 
 if TYPE_CHECKING:
@@ -21,19 +21,6 @@ if TYPE_CHECKING:
 
 _LONGEST_WAIT = 10.0
 _LONGEST_NOTICE = 400
-_CHECK = ModelRequest(
-    instructions="This is a test of the connection.",
-    data="Call the tool confirm, with ok set to true.",
-    tool=ModelTool(
-        name="confirm",
-        description="Confirm that tool calls work.",
-        parameters={
-            "type": "object",
-            "properties": {"ok": {"type": "boolean"}},
-            "required": ["ok"],
-        },
-    ),
-)
 
 
 @dataclass
@@ -56,7 +43,8 @@ class OpenAIModel:
         base_url: What comes before `/chat/completions`, such as `http://127.0.0.1:8080/v1`.
         api_key: Sent as a Bearer token. Without one, no Authorization header is sent.
         timeout: Seconds for one call, its retries included.
-        retries: After a 429, 503 or 529, which cost nothing.
+        retries: After a 429, 503 or 529, which cost nothing. A wait of over 10 s is left to the
+            caller, as the ModelError's `retry_after`.
         max_output_tokens: By default the endpoint's own limit holds.
         extra_body: Fields for every request. They replace ours, and None removes one.
     """
@@ -98,11 +86,7 @@ class OpenAIModel:
 
         Raises ModelError. Cancelling closes the connection at once.
         """
-        reply = await self.complete(_CHECK)
-        if reply.arguments is None:
-            why = "was cut off" if reply.cut_off else "holds no tool call"
-            raise ModelError(f"the model's reply {why}", billed=True, usage=reply.usage)
-        return reply.usage
+        return await check_model(self)
 
     async def complete(self, request: ModelRequest) -> ModelReply:
         """The usage, a ModelError's too, is that of every request that this call made.
@@ -153,7 +137,7 @@ class OpenAIModel:
             wait = 0.5 * 2**retried if response.retry_after is None else response.retry_after
             longest = min(_LONGEST_WAIT, call.deadline - anyio.current_time())
             if succeeded or not refusal.may_pass or retried >= self._retries or wait > longest:
-                raise self._refused(response.status, refusal)
+                raise self._refused(response, refusal)
             retried += 1
             await anyio.sleep(wait)
 
@@ -167,18 +151,23 @@ class OpenAIModel:
                 return True
         return False
 
-    def _refused(self, status: int, refusal: ServerRefusal) -> ModelError:
+    def _refused(self, response: Response, refusal: ServerRefusal) -> ModelError:
+        status, wait = response.status, response.retry_after if refusal.may_pass else None
         what, cause = f"{self._endpoint.label} answered HTTP {status}", refusal.cause
         if 300 <= status < 400:
             what += "; redirects are not followed"
         elif status < 300:
             hint = "; check the base URL" if cause == "no-usable-reply" else ""
             what += f", but the reply is not a chat completion{hint}"
+        if wait:
+            what += f", and asked for a wait of {wait:,.0f} s"
         return ModelError(
             f"{what}: {self._endpoint.quote(refusal.said)}",
             cause=cause,
-            billed=cause == "timed-out",
+            billed=cause == "timed-out" or refusal.is_about_the_reply,
             context_tokens=refusal.context_tokens,
+            shared_context=refusal.is_about_a_shared_context,
+            retry_after=wait,
         )
 
     async def _require_room(
@@ -216,7 +205,10 @@ class OpenAIModel:
             raise
 
     def _reply(self, call: _CallState, request: ModelRequest, completion: Completion) -> ModelReply:
-        cut_off = completion.finish in ("length", "model_length", "content_filter")
+        if completion.finish == "content_filter":
+            message = f"the content filter of {self._endpoint.label} stopped the reply"
+            raise ModelError(message, cause="content-refused", billed=True)
+        cut_off = completion.finish in ("length", "model_length")
         if completion.arguments is not None or cut_off or not completion.text:
             return ModelReply(arguments=completion.arguments, cut_off=cut_off, usage=call.usage)
         # Gateways pass their notices off as the model's words.

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -63,15 +63,15 @@ def read_completion(body: str, tool: ModelTool) -> Completion | None:
         given = [each.get("arguments") for each in functions if _is_call_of(tool, each)]
         text = _without_thoughts(_text_of(message))
         given = given or list(_calls_in(text, tool))
-        calls = list(dict.fromkeys(map(_encoded, given)))
+        arguments = _joined(given)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return None
     error = completion.get("error") or choice.get("error")
-    if choice.get("finish_reason") == "error" or (error and not calls):
+    if choice.get("finish_reason") == "error" or (error and arguments is None):
         return None
     usage = completion.get("usage")
     return Completion(
-        arguments=f"[{','.join(calls)}]" if len(calls) > 1 else next(iter(calls), None),
+        arguments=arguments,
         text=text,
         finish=choice.get("finish_reason"),
         usage=_usage(usage),
@@ -80,6 +80,19 @@ def read_completion(body: str, tool: ModelTool) -> Completion | None:
         or _count(usage, "cache_read_input_tokens")
         or _count(completion, "timings", "cache_n"),
     )
+
+
+def arguments_in(text: str, tool: ModelTool) -> str | None:
+    """Of a model that answers in text."""
+    try:
+        return _joined(_calls_in(_without_thoughts(text), tool))
+    except RecursionError:
+        return None
+
+
+def _joined(given: Iterable[object]) -> str | None:
+    calls = list(dict.fromkeys(map(_encoded, given)))
+    return f"[{','.join(calls)}]" if len(calls) > 1 else next(iter(calls), None)
 
 
 def usage_in(body: str) -> Usage:

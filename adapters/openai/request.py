@@ -1,6 +1,6 @@
 """The body of a request, what a server's refusal of it means, and how it then changes.
 
-Few servers have a code for a refusal, so its wording decides.
+A refusal's code and status decide first. Its wording comes last, since it can quote anything.
 """
 
 import json
@@ -40,6 +40,45 @@ _BAD_KEY = re.compile(
     | authentication[ _](?:error|fail)
     """
 )
+_FILTERED = re.compile(
+    r"""(?ix) content[ _](?:management[ ]|filtering[ ])?policy | content[ ]exists[ ]risk
+    | (?:input|prompt|content|request)[ ](?:was|has[ ]been)[ ]flagged | inappropriate[ ]content
+    | limited[ ]access[ ]to[ ]this[ ]content
+    """
+)
+# Ollama and llama.cpp go on to quote what the model wrote.
+_UNPARSED = re.compile(
+    r"""(?ix) error[ ]parsing[ ]tool[ ]call | (?:tool[ ]call|xml)[ ](?:parsing[ ]failed|syntax)
+    | failed[ ]to[ ]parse[ ](?:tool[ ]call|input[ ]at[ ]pos)
+    """
+)
+_CODES: dict[str, FailureCause] = {
+    "content_filter": "content-refused",
+    "content_policy_violation": "content-refused",
+    "data_inspection_failed": "content-refused",
+    "invalid_prompt": "content-refused",
+    "responsibleaipolicyviolation": "content-refused",
+    "context_length_exceeded": "context-too-small",
+    "exceed_context_size_error": "context-too-small",
+    "insufficient_quota": "rate-limited",
+    "invalid_api_key": "key-refused",
+    "model_not_found": "unreachable",
+    "output_parse_failed": "no-usable-reply",
+    "tool_use_failed": "no-usable-reply",
+}
+_STATUSES: dict[int, FailureCause] = {
+    401: "key-refused",
+    402: "rate-limited",
+    404: "unreachable",
+    408: "timed-out",
+    413: "context-too-small",
+    429: "rate-limited",
+    504: "timed-out",
+    524: "timed-out",
+    529: "rate-limited",
+}
+# The fields in which servers give back the request, or the model's words.
+_ECHOES = ("failed_generation", "flagged_input", "input")
 
 ServerQuirk = Literal[
     "no-tool-choice", "max-completion-tokens", "no-reasoning", "alternating-roles"
@@ -59,17 +98,31 @@ _SIGNS: dict[ServerQuirk, re.Pattern[str]] = {
 
 @dataclass(frozen=True)
 class ServerRefusal:
-    """`said` is the message for a person. `text` is the body, with its codes and field names."""
+    """`said` is the message for a person. `text` is the body, less what it is known to quote.
+
+    `coded` is the cause that the error's code names.
+    """
 
     status: int
     said: str
     text: str
+    coded: FailureCause | None
 
     @classmethod
     def read(cls, status: int, body: str) -> "ServerRefusal":
         said: object = body
+        causes: list[FailureCause] = []
+
+        def without_echoes(fields: dict[str, Any]) -> dict[str, Any]:
+            codes = (str(fields.get(key)).lower() for key in ("code", "type"))
+            causes.extend(_CODES[code] for code in codes if code in _CODES)
+            if "flagged_input" in fields:  # OpenRouter's code is only the status again.
+                causes.append("content-refused")
+            return {key: value for key, value in fields.items() if key not in _ECHOES}
+
         with suppress(ValueError, RecursionError):
-            said = json.loads(body)
+            said = json.loads(body, object_hook=without_echoes)
+            body = json.dumps(said, ensure_ascii=False)
             said = said[0] if isinstance(said, list) and said else said  # Gemini's is in a list.
             for key in "error", "message":
                 if isinstance(said, dict) and said.get(key):
@@ -78,22 +131,39 @@ class ServerRefusal:
                         status = code  # A gateway had sent its own status already.
                     said = said[key]
         message = str(said)
-        return cls(status, message, f"{message[:_MOST_READ]} {body[:_MOST_READ]}")
+        text = f"{message[:_MOST_READ]} {body[:_MOST_READ]}"
+        if unparsed := _UNPARSED.search(text):
+            text = text[: unparsed.end()]
+            causes.append("no-usable-reply")
+        return cls(status, message, text, next(iter(causes), None))
 
     @property
     def cause(self) -> FailureCause:
         status, text = self.status, self.text
-        if status == 429:  # One that is larger than a minute's allowance would never pass.
-            return "context-too-small" if "request too large" in text.lower() else "rate-limited"
-        if status in (408, 504, 524):
-            return "timed-out"
-        if status == 413 or (status not in (401, 402, 403) and _TOO_LONG.search(text)):
+        if status == 429 and "request too large" in text.lower():
+            return "context-too-small"  # It is over a minute's allowance, so would never pass.
+        if known := self.coded or _STATUSES.get(status):
+            return known
+        if _FILTERED.search(text):
+            return "content-refused"
+        if status != 403 and _TOO_LONG.search(text):
             return "context-too-small"
-        if status in (402, 529) or _NO_QUOTA.search(text):
+        if _NO_QUOTA.search(text):
             return "rate-limited"
-        if status in (401, 403) or _BAD_KEY.search(text):
+        if status == 403 or _BAD_KEY.search(text):
             return "key-refused"
         return "no-usable-reply" if status in (200, 400, 422) else "unreachable"
+
+    @property
+    def is_about_the_reply(self) -> bool:
+        """The model answered, and the server could not parse that."""
+        return self.coded == "no-usable-reply"
+
+    @property
+    def is_about_a_shared_context(self) -> bool:
+        """llama.cpp's slots ran out of room together. A prompt that is too long alone gets 400."""
+        exceeded = "context size has been exceeded" in self.text.lower()
+        return exceeded and self.cause == "context-too-small"
 
     @property
     def context_tokens(self) -> int | None:
@@ -103,7 +173,8 @@ class ServerRefusal:
     @property
     def may_pass(self) -> bool:
         """Whether the server is only busy, and did no work."""
-        lasting = self.cause == "context-too-small" or "insufficient_quota" in self.text
+        lasting = self.cause in ("context-too-small", "content-refused")
+        lasting |= "insufficient_quota" in self.text
         return self.status in (429, 503, 529) and not lasting
 
 
@@ -147,8 +218,10 @@ class Bodies:
 
 
 def quirks_shown_by(refusal: ServerRefusal) -> list[ServerQuirk]:
+    if refusal.coded or refusal.cause in ("context-too-small", "content-refused"):
+        return []
     # llama.cpp reports a template's complaint as 500, and OpenRouter a lack of providers as 404.
-    if refusal.status not in (200, 400, 404, 422, 500) or refusal.cause == "context-too-small":
+    if refusal.status not in (200, 400, 404, 422, 500):
         return []
     return [quirk for quirk, sign in _SIGNS.items() if sign.search(refusal.text)]
 

@@ -24,6 +24,7 @@ _WHY = {
     "waiting": "its plan awaits your answer; give that with `coldsnap consolidate ID`",
     "in-doubt": "an interrupted commit may have landed; name the Session to review it again",
     "keeps-failing": "too many failures were paid for; name the Session, or wait a day",
+    "content-refused": "the model's provider refused its content; name the Session to try again",
     "empties-workspace": "its plan would delete every record; --allow-empty permits that",
     "forgotten": "its turns were erased with `coldsnap memory forget`, and are not sent again",
     "stopped": "the batch ended early; the next run takes them up",

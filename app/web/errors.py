@@ -39,6 +39,22 @@ MODEL_FAILURES: Mapping[str, Advice] = {
         "The model answered, but not with a valid proposal.",
         "Try again. If this lasts, choose a model that can call tools.",
     ),
+    "content-refused": Advice(
+        "The model's provider refused this conversation's content, so it is set aside.",
+        "To review it, restart the server with another model.",
+    ),
+    "not-signed-in": Advice(
+        "The agent's program is not signed in.",
+        "Start it in a terminal, sign in, and try again.",
+    ),
+    "usage-limit": Advice(
+        "The agent's account has reached its usage limit.",
+        "Try again once the limit is reset.",
+    ),
+    "program-too-old": Advice(
+        "The agent's program is too old for the flags that keep a review apart from your files.",
+        "Update it, and try again.",
+    ),
 }
 
 DAMAGED_LOGS: Mapping[str, Advice] = {

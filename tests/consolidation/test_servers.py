@@ -2,6 +2,8 @@
 
 import json
 import threading
+import time
+from email.utils import formatdate
 
 import anyio
 import pytest
@@ -277,6 +279,46 @@ async def test_every_failure_has_a_cause_and_shows_what_was_said(endpoint):
     endpoint.script = [HANG]
     failure = await failure_of(model_at(endpoint, timeout=0.3).complete(REQUEST))
     assert (failure.cause, failure.billed) == ("timed-out", True)
+
+
+QUOTED = "Our quota is 9; the context length, tool_choice and the content policy are unauthorized"
+
+
+@pytest.mark.anyio
+async def test_a_code_or_status_counts_before_the_words(endpoint):
+    inner = {"code": "ResponsibleAIPolicyViolation"}
+    flagged = {"reasons": ["violence"], "flagged_input": QUOTED}
+    for raw, cause, billed in [
+        (error(400, "Filtered", code="content_filter", innererror=inner), "content-refused", False),
+        (error(403, "m requires moderation", code=403, metadata=flagged), "content-refused", False),
+        (error(400, "Content Exists Risk"), "content-refused", False),
+        (says("I", "content_filter"), "content-refused", True),
+        (error(403, "Forbidden"), "key-refused", False),
+        (error(401, "No quota is known for this key"), "key-refused", False),
+        (error(404, "No model called context-length-8k"), "unreachable", False),
+        (error(400, "Over quota", code="context_length_exceeded"), "context-too-small", False),
+        (error(500, f"error parsing tool call: raw='{QUOTED}'"), "no-usable-reply", True),
+        (error(500, f"Failed to parse input at pos 0: {QUOTED}"), "no-usable-reply", True),
+        (error(400, QUOTED, code="tool_use_failed"), "no-usable-reply", True),
+        (Raw(422, {"detail": [{"msg": "Invalid", "input": QUOTED}]}), "no-usable-reply", False),
+    ]:
+        endpoint.script, endpoint.bodies = [raw], []
+        failure = await failure_of(model_at(endpoint).complete(REQUEST))
+        assert (failure.cause, failure.billed, len(endpoint.bodies)) == (cause, billed, 1), raw
+
+
+@pytest.mark.anyio
+async def test_a_long_wait_and_a_shared_context_are_passed_on(endpoint):
+    date = formatdate(time.time() + 600, usegmt=True)
+    for header, wait in ("45", 45), (date, pytest.approx(600, abs=60)), ("inf", None), ("?", None):
+        endpoint.script = [Raw(429, headers={"Retry-After": header})]
+        failure = await failure_of(model_at(endpoint, retries=0).complete(REQUEST))
+        assert failure.retry_after == wait
+    alone = error(400, "exceeds the available context size", type="exceed_context_size_error")
+    for raw, shared in (error(500, "Context size has been exceeded."), True), (alone, False):
+        endpoint.script = [raw]
+        failure = await failure_of(model_at(endpoint).complete(REQUEST))
+        assert (failure.cause, failure.shared_context) == ("context-too-small", shared)
 
 
 def tokens_in(text, per_ascii=0.25, per_other=0.6):

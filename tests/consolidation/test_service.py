@@ -440,3 +440,117 @@ async def test_it_keeps_to_the_sessions_that_it_is_given(clock, host):
     async with open_service(host.reviewer(), idle=0, workspaces=workspaces, skip=skip):
         await anyio.sleep(HOUR)
     assert host.sessions.inspected == {"s0": 1}
+
+
+def refusing(data):
+    if "forbidden" in json.dumps(data["turns"]):
+        return ModelError("filtered", cause="content-refused")
+    return obey(data)
+
+
+async def test_refused_sessions_pause_nobody_and_are_sent_once(clock, host):
+    for n in range(5):
+        host.start(f"refused{n}", "forbidden", cwd=f"/srv/r{n}")
+    host.start("fine", "set a=1;")
+    host.model.answer = refusing
+    async with open_service(host.reviewer(), idle=0, concurrency=1, interval=HOUR) as service:
+        await anyio.sleep(61)
+        assert (await host.remembered(), service.status().paused) == ({"a": "1"}, None)
+        await anyio.sleep(2 * DAY)
+    assert len(host.model.requests) == 6
+
+
+async def test_a_batch_sends_a_refused_session_again_only_if_it_is_named_or_grows(clock, host):
+    for n in range(4):
+        host.start(f"refused{n}", "forbidden")
+    host.start("fine", "set a=1;")
+    host.model.answer = refusing
+    batch = await host.reviewer().review_all(idle=0)
+    assert (batch.stopped, await host.remembered()) == (None, {"a": "1"})
+    await anyio.sleep(2 * DAY)
+    host.touch("refused0")
+    host.say("refused1", "More.")
+    batch = await host.reviewer().review_all(idle=0)
+    assert [each.session_id for each in batch.receipts] == ["refused1"]
+    skipped = [(s.session_id, s.failed) for s in batch.skipped if s.reason == "content-refused"]
+    assert skipped == [("refused0", False), ("refused2", False), ("refused3", False)]
+    host.model.answer = obey
+    assert (await host.review("refused2")).state == "no-change"
+
+
+class LimitedModel(ScriptedModel):
+    """Refuses its first request after a second, and takes ten seconds over each other."""
+
+    def __init__(self, retry_after):
+        super().__init__()
+        self.retry_after, self.times = retry_after, []
+
+    async def complete(self, request):
+        self.times.append(anyio.current_time())
+        if len(self.times) == 1:
+            await anyio.sleep(1)
+            raise ModelError("later", cause="rate-limited", retry_after=self.retry_after)
+        await anyio.sleep(10)
+        return await super().complete(request)
+
+
+async def test_the_service_obeys_retry_after_though_another_request_is_answered(clock, host):
+    host.model = LimitedModel(HOUR)
+    start_many(host, 1)
+    reviewer = long_session(host, 3)
+    host.start("later", "set z=1;", cwd="/srv/later")
+    async with open_service(reviewer, idle=0, concurrency=2) as service:
+        await anyio.sleep(HOUR)
+        status = service.status()
+        assert (len(host.model.times), status.cause) == (2, "rate-limited")
+        assert status.resumes_at == pytest.approx((NOON + HOUR + 1) * 1000, abs=5)
+        await anyio.sleep(5 * MINUTE)
+        assert (service.status().paused, service.status().done) == (None, 3)
+
+
+@pytest.mark.parametrize(("wait", "times"), [(60, [0, 61, 71, 81]), (HOUR, [0])])
+async def test_a_batch_waits_a_while_if_asked_and_else_ends(clock, host, wait, times):
+    host.model = LimitedModel(wait)
+    start_many(host, 3)
+    batch = await host.reviewer().review_all(idle=0, concurrency=1)
+    assert host.model.times == times
+    states = ["committed"] * 3 if wait == 60 else ["provider-failed"]
+    assert ([r.state for r in batch.receipts], bool(batch.stopped)) == (states, wait == HOUR)
+
+
+async def test_a_batch_does_not_wait_for_ever(clock, host):
+    host.start("s", "Hello.")
+    host.model.answer = lambda _: ModelError("later", cause="rate-limited", retry_after=30)
+    [receipt] = (await host.reviewer().review_all(idle=0)).receipts
+    assert (receipt.cause, len(host.model.requests)) == ("rate-limited", 4)
+
+
+class SharedContext(ScriptedModel):
+    """As llama.cpp's slots: when the requests in flight are too large together, all fail."""
+
+    def __init__(self, room):
+        super().__init__()
+        self.room, self.flying, self.sizes = room, {}, []
+
+    async def complete(self, request):
+        self.sizes.append(len(request.data))
+        self.flying[key := object()] = len(request.data)
+        await anyio.sleep(5)
+        full = sum(self.flying.values()) > self.room
+        await anyio.sleep(5)
+        del self.flying[key]
+        if full:
+            raise ModelError("exceeded", cause="context-too-small", shared_context=True)
+        return await super().complete(request)
+
+
+@pytest.mark.parametrize(("room", "whole"), [(45_000, True), (25_000, True), (15_000, False)])
+async def test_a_shared_context_lowers_the_concurrency_before_the_size(clock, host, room, whole):
+    host.model = SharedContext(room)
+    for n in range(8):
+        long_session(host, 9, f"s{n}", cwd=f"/srv/s{n}")
+    batch = await host.reviewer().review_all(idle=0, concurrency=4)
+    assert [each.state for each in batch.receipts] == ["committed"] * 8
+    assert (len(host.model.requests) == 8) == whole
+    if whole:
+        assert len(host.model.sizes) == {45_000: 12, 25_000: 14}[room]

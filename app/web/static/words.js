@@ -57,7 +57,7 @@ export function entryTitle({ kind, changes: [change] }) {
 // The codes and causes of failures that can pass while the server stays as it is.
 const PASSING = [
   "unreachable", "busy", "live", "unstable", "source-changed", "evidence-too-large", "backend-error", "source-timeout",
-  "internal-error", "rate-limited", "timed-out", "no-usable-reply",
+  "internal-error", "rate-limited", "timed-out", "no-usable-reply", "not-signed-in", "usage-limit", "program-too-old",
 ];
 
 export const mayPass = ({ code, cause }) => PASSING.includes(cause ?? code);
