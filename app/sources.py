@@ -30,17 +30,29 @@ class Kind(NamedTuple):
     is_home: str | None = None
     """Recognizes the layout at a path."""
     has_memory: bool = False
+    model: str | None = None
+    """The `ProgramModel` that asks through the agent's own program."""
 
 
-def _agent(title: str, home: str, *, has_memory: bool = False) -> Kind:
+def _agent(title: str, home: str, *, has_memory: bool = False, model: str | None = None) -> Kind:
     """`home` names the agent's `FileHome`."""
-    return Kind(title, f"{home}.open_source", f"{home}.default_home", f"{home}.is_home", has_memory)
+    return Kind(
+        title, f"{home}.open_source", f"{home}.default_home", f"{home}.is_home", has_memory, model
+    )
 
 
 KINDS = {
     "dsh": _agent("DSH", "coldsnap.adapters.dsh:DshHome", has_memory=True),
-    "claude-code": _agent("Claude Code", "coldsnap.adapters.claude_code:ClaudeCodeHome"),
-    "codex": _agent("Codex", "coldsnap.adapters.codex:CodexHome"),
+    "claude-code": _agent(
+        "Claude Code",
+        "coldsnap.adapters.claude_code:ClaudeCodeHome",
+        model="coldsnap.adapters.claude_code.model:ClaudeCodeModel",
+    ),
+    "codex": _agent(
+        "Codex",
+        "coldsnap.adapters.codex:CodexHome",
+        model="coldsnap.adapters.codex.model:CodexModel",
+    ),
     "sql": Kind("SQL", "coldsnap.sources:open_database", has_memory=True),
     # It fails as a source, and so hides no other. If it was meant to hold the memory, no other
     # memory may take its place.

@@ -9,7 +9,7 @@ from coldsnap.cli import output, review_output
 from coldsnap.cli.config import UsageError
 from coldsnap.cli.into import InstructionFiles
 from coldsnap.cli.listing import note_unavailable
-from coldsnap.cli.model import HOW_TO_NAME_A_MODEL, model_from, reviewer_from
+from coldsnap.cli.model import HOW_TO_NAME_A_MODEL, cancelling_on_sigterm, model_from, reviewer_from
 from coldsnap.cli.options import ConsolidateOptions, Refused, connect_from, one_of
 from coldsnap.cli.sessions import complete_session, note_absent_exclusions, skip_from
 from coldsnap.consolidation import (
@@ -44,7 +44,10 @@ async def run(options: ConsolidateOptions) -> int:
     if model is None and not options.dry_run:
         raise UsageError(f"no model is configured: {HOW_TO_NAME_A_MODEL}")
 
-    async with connect_from(options, create_memory=not options.dry_run) as connection:
+    async with (
+        cancelling_on_sigterm(options),
+        connect_from(options, create_memory=not options.dry_run) as connection,
+    ):
         reviewer = reviewer_from(options, connection, model)
         files = None
         if options.into and not options.dry_run:

@@ -2,43 +2,120 @@
 
 import json
 import os
-from typing import Any, NamedTuple
+import signal
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from copy import copy
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import anyio
 
 from coldsnap.cli import output
 from coldsnap.cli.config import UsageError
 from coldsnap.cli.options import ModelOptions
 from coldsnap.consolidation import Model, Reviewer
 from coldsnap.evidence.redaction import redact
-from coldsnap.ports.model import FailureCause, ModelError
+from coldsnap.ports.model import FailureCause, ModelError, check_model
+from coldsnap.runtime.tasks import open_tasks
+from coldsnap.sources import KINDS
 from coldsnap.wiring import Connection
 
-HOW_TO_NAME_A_MODEL = (
+if TYPE_CHECKING:
+    from coldsnap.adapters.homes.program import ProgramModel
+
+_PROGRAMS = {name: kind.model for name, kind in KINDS.items() if kind.model}
+_HOW_TO_NAME_AN_ENDPOINT = (
     "name an OpenAI-compatible endpoint with --base-url and --model, "
     "or with COLDSNAP_BASE_URL and COLDSNAP_MODEL"
 )
+HOW_TO_NAME_A_MODEL = (
+    f"use an agent's sign-in with --via {'|'.join(_PROGRAMS)}, or {_HOW_TO_NAME_AN_ENDPOINT}"
+)
+
+
+def agents_on_path() -> list[str]:
+    """The kinds that `--via` can use here. It runs none of them."""
+    return [kind for kind in _PROGRAMS if _program_of(kind).find()]
+
+
+def _program_of(kind: str) -> "type[ProgramModel]":
+    program: type[ProgramModel] = resolve_name(_PROGRAMS[kind])
+    return program
 
 
 def model_from(options: ModelOptions) -> Model | None:
-    """None if neither an endpoint nor a model is named. Raises UsageError or MissingExtra."""
+    """None if no agent, endpoint or model is named. Raises UsageError or MissingExtra."""
+    options = _with_one_route(options)
+    try:
+        return _agent(options, options.via) if options.via else _endpoint(options)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+
+
+def _with_one_route(options: ModelOptions) -> ModelOptions:
+    """Of `via` and `base-url`, the nearer wins. The other goes, with what was set beside it."""
+    if not (options.via and options.base_url):
+        return options
+
+    def nearness(field: str) -> int:
+        return 2 if field in options.given else 1 if field in options.from_variables else 0
+
+    if nearness("via") == nearness("base_url"):
+        raise UsageError("--via is not allowed with --base-url; keep one of the two")
+    overruled, options = min(nearness("via"), nearness("base_url")), copy(options)
+    for field in "via", "base_url", "model", "max_output_tokens", "extra_body":
+        if nearness(field) <= overruled:
+            setattr(options, field, None)
+    return options
+
+
+def _agent(options: ModelOptions, kind: str) -> Model:
+    if options.extra_body or options.max_output_tokens:
+        raise UsageError("--extra-body and --max-output-tokens are for an endpoint, not for --via")
+    program = _program_of(kind)
+    if not program.find():
+        raise UsageError(f"--via {kind} needs `{program.program}`, which is not on the PATH")
+    return program(model=options.model or None, timeout=options.timeout)
+
+
+def _endpoint(options: ModelOptions) -> Model | None:
     base_url, name = options.base_url, options.model
     if not base_url and not name:
         return None
     if not base_url or not name:
         missing = "the model's name" if base_url else "the base URL"
-        raise UsageError(f"{missing} is missing: {HOW_TO_NAME_A_MODEL}")
+        raise UsageError(f"{missing} is missing: {_HOW_TO_NAME_AN_ENDPOINT}")
     from coldsnap.adapters.openai import OpenAIModel
 
-    try:
-        return OpenAIModel(
-            base_url=base_url,
-            model=name,
-            api_key=os.environ.get("COLDSNAP_API_KEY"),
-            timeout=options.timeout,
-            max_output_tokens=options.max_output_tokens,
-            extra_body=_extra_body(options.extra_body or ""),
-        )
-    except ValueError as error:
-        raise UsageError(str(error)) from None
+    return OpenAIModel(
+        base_url=base_url,
+        model=name,
+        api_key=os.environ.get("COLDSNAP_API_KEY"),
+        timeout=options.timeout,
+        max_output_tokens=options.max_output_tokens,
+        extra_body=_extra_body(options.extra_body or ""),
+    )
+
+
+@asynccontextmanager
+async def cancelling_on_sigterm(options: ModelOptions) -> AsyncIterator[None]:
+    """SIGTERM still ends the process, but only after an agent's program has been killed."""
+    if not options.via:
+        yield
+        return
+
+    async def cancel() -> None:
+        await anext(signals)
+        scope.cancel()
+
+    with anyio.open_signal_receiver(signal.SIGTERM) as signals, anyio.CancelScope() as scope:
+        async with open_tasks() as tasks:
+            tasks.start_soon(cancel)
+            yield
+            tasks.cancel_scope.cancel()
+    if scope.cancel_called:
+        signal.raise_signal(signal.SIGTERM)
 
 
 def _extra_body(text: str) -> dict[str, Any]:
@@ -77,13 +154,10 @@ async def try_endpoint(options: ModelOptions, *, send: bool = True) -> EndpointT
     """
     if (model := model_from(options)) is None or not send:
         return None
-    from coldsnap.adapters.openai import OpenAIModel  # Only now: it needs the extra.
-
-    assert isinstance(model, OpenAIModel)
     try:
         with output.progress("Trying the model") as advance:
             advance(0, 1)
-            await model.check()
+            await check_model(model)
     except ModelError as error:
         return EndpointTrial(error.cause, redact(str(error)))
     return EndpointTrial()

@@ -217,8 +217,14 @@ class BudgetOptions(Options):
 
 
 class ModelOptions(Options, heading="Model (a key is read from $COLDSNAP_API_KEY alone)"):
+    via: str | None = setting(
+        type=click.Choice([name for name, kind in KINDS.items() if kind.model]),
+        help="ask through this agent's own program and sign-in, with no endpoint or key",
+    )
     base_url: str | None = setting(metavar="URL", help="what comes before /chat/completions")
-    model: str | None = setting(metavar="NAME", help="as the endpoint calls it")
+    model: str | None = setting(
+        metavar="NAME", help="as the endpoint calls it; optional with --via"
+    )
     timeout: float = setting(type=duration, default="120s", metavar="TIME", help="per request")
     max_request_bytes: int = setting(
         type=_request_size,
