@@ -16,7 +16,7 @@ from coldsnap.adapters.openai.request import ServerRefusal
 from coldsnap.ports.model import FailureCause, ModelError, ModelReply, ModelRequest, Usage
 from coldsnap.runtime.tasks import clean_up
 from coldsnap.runtime.threads import run_blocking
-from coldsnap.system.processes import Exit, run_program
+from coldsnap.system.process_tree import Exit, run_program
 
 _LONGEST_QUOTE = 400
 _UNKNOWN_FLAG = re.compile(

@@ -5,7 +5,6 @@ import os
 import signal
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from copy import copy
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -25,6 +24,8 @@ if TYPE_CHECKING:
     from coldsnap.adapters.homes.program import ProgramModel
 
 _PROGRAMS = {name: kind.model for name, kind in KINDS.items() if kind.model}
+ROUTE = ("via", "base_url", "model", "max_output_tokens", "extra_body")
+"""The options that mean something for one agent or endpoint alone."""
 _HOW_TO_NAME_AN_ENDPOINT = (
     "name an OpenAI-compatible endpoint with --base-url and --model, "
     "or with COLDSNAP_BASE_URL and COLDSNAP_MODEL"
@@ -46,28 +47,27 @@ def _program_of(kind: str) -> "type[ProgramModel]":
 
 def model_from(options: ModelOptions) -> Model | None:
     """None if no agent, endpoint or model is named. Raises UsageError or MissingExtra."""
-    options = _with_one_route(options)
+    keep_one_route(options)
     try:
         return _agent(options, options.via) if options.via else _endpoint(options)
     except ValueError as error:
         raise UsageError(str(error)) from None
 
 
-def _with_one_route(options: ModelOptions) -> ModelOptions:
+def keep_one_route(options: ModelOptions) -> None:
     """Of `via` and `base-url`, the nearer wins. The other goes, with what was set beside it."""
     if not (options.via and options.base_url):
-        return options
+        return
 
     def nearness(field: str) -> int:
         return 2 if field in options.given else 1 if field in options.from_variables else 0
 
     if nearness("via") == nearness("base_url"):
         raise UsageError("--via is not allowed with --base-url; keep one of the two")
-    overruled, options = min(nearness("via"), nearness("base_url")), copy(options)
-    for field in "via", "base_url", "model", "max_output_tokens", "extra_body":
+    overruled = min(nearness("via"), nearness("base_url"))
+    for field in ROUTE:
         if nearness(field) <= overruled:
             setattr(options, field, None)
-    return options
 
 
 def _agent(options: ModelOptions, kind: str) -> Model:
