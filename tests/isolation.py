@@ -24,6 +24,7 @@ KEPT = (
     "PYTHONPYCACHEPREFIX",
     "TMPDIR",
 )
+AGENTS = ("claude", "codex")
 XDG = {
     "XDG_CACHE_HOME": ".cache",
     "XDG_CONFIG_HOME": ".config",
@@ -39,6 +40,19 @@ def move_home(patch, home):
         patch.setenv(name, str(Path(home, folder)))
 
 
+def path_without_agents(scratch):
+    """A folder that holds an agent's program gives way to links to its other programs."""
+    folders = list(map(Path, os.get_exec_path()))
+    for index, folder in enumerate(folders):
+        if any(os.path.lexists(folder / name) for name in AGENTS):
+            folders[index] = scratch / str(index)
+            folders[index].mkdir(parents=True)
+            for program in folder.absolute().iterdir():
+                if program.name not in AGENTS:
+                    (folders[index] / program.name).symlink_to(program)
+    return os.pathsep.join(map(str, folders))
+
+
 def pytest_sessionstart(session):
     """Covers what runs outside a test: imports, and fixtures of a wider scope."""
     patch, home = pytest.MonkeyPatch(), tempfile.TemporaryDirectory(prefix="coldsnap-home-")
@@ -48,6 +62,7 @@ def pytest_sessionstart(session):
         if not any(fnmatchcase(name, pattern) for pattern in KEPT):
             patch.delenv(name)
     move_home(patch, home.name)
+    patch.setenv("PATH", path_without_agents(Path(home.name, "bin")))
 
 
 @pytest.fixture(autouse=True)

@@ -51,13 +51,15 @@ def test(wide, name, monkeypatch):
 def test_nothing_of_the_user_reaches_an_import_a_fixture_a_test_or_a_subprocess(tmp_path):
     (tmp_path / "test_probe.py").write_text(PROBE)
     private = str(tmp_path / "private")
+    (programs := tmp_path / "private/bin").mkdir(parents=True)
+    (programs / "codex").touch()
     subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "-p", "tests.isolation"],
         cwd=tmp_path,
         env=dict.fromkeys(PRIVATE, private)
         | {
             "COLDSNAP_TEST_TOOL": "kept",
-            "PATH": os.environ["PATH"],
+            "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}",
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
             "PYTHONPATH": str(Path(__file__).parents[1]),
         },
