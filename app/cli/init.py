@@ -16,7 +16,7 @@ import tomlkit
 
 from coldsnap.cli import config, output
 from coldsnap.cli.config import Setting, UsageError, flag
-from coldsnap.cli.model import try_endpoint
+from coldsnap.cli.model import ROUTE, agents_on_path, keep_one_route, try_endpoint
 from coldsnap.cli.options import (
     HistoryOptions,
     ModelOptions,
@@ -41,7 +41,7 @@ from coldsnap.system.files import replace_file
 from coldsnap.wiring import WorkspaceBy, open_memory
 
 # The endpoint was found and took the key, so the settings themselves may well be right.
-_PASSING_CAUSES = ("rate-limited", "no-usable-reply")
+_PASSING_CAUSES = ("rate-limited", "usage-limit", "no-usable-reply")
 
 # Claude Code passes on 8,000 characters of a hook's output whole, and cuts what is much longer.
 _HOOK_BYTES = 8000
@@ -60,7 +60,7 @@ class InitOptions(HistoryOptions, ModelOptions, SourceOptions):
     yes: bool = flag(
         "--yes", "-y", help="ask nothing; without --source, choose every home that is found"
     )
-    no_check: bool = flag(help="do not try the endpoint")
+    no_check: bool = flag(help="do not try the model")
     workspace_by: WorkspaceBy = workspace_by_setting("git")
 
 
@@ -81,8 +81,9 @@ async def run(options: InitOptions) -> int:
     own = (memory for memory in memories.values() if memory)
     memory = options.memory or next(own, None) or shared_memory()
     settings["memory"] = anchored(memory)
-    if options.model:
-        settings |= {"base_url": options.base_url, "model": options.model}
+    if options.via or options.model:
+        settings |= {"via": options.via, "base_url": options.base_url, "model": options.model}
+        settings |= {name: None for name in ROUTE if not getattr(options, name)}
     if memory not in memories.values():
         await _try_memory(memory, options)
     _save(options.config, settings)
@@ -94,7 +95,7 @@ async def run(options: InitOptions) -> int:
     _show_steps(
         [*memories, *found_homes()],
         options.config,
-        has_model=bool(options.model),
+        has_model=bool(options.via or options.model),
         takes_all=options.archived and not (options.since or options.exclude),
     )
     return output.DONE
@@ -156,9 +157,10 @@ async def _try_memory(memory: str, options: InitOptions) -> None:
 
 async def _choose_model(options: InitOptions, asks: bool) -> None:
     """Leaves the choice in `options`."""
-    ask_now = asks and not {"base_url", "model"} <= options.given
+    keep_one_route(options)
+    ask_now = asks and "via" not in options.given and not {"base_url", "model"} <= options.given
     while True:
-        if ask_now:
+        if ask_now and not await _offer_agents(options):
             output.note("Memory is written by a model behind any OpenAI-compatible endpoint.")
             hint = " (such as http://localhost:11434/v1; empty to choose later)"
             question = "Base URL" if options.base_url else f"Base URL{hint}"
@@ -174,6 +176,24 @@ async def _choose_model(options: InitOptions, asks: bool) -> None:
         ask_now = True
 
 
+async def _offer_agents(options: InitOptions) -> bool:
+    """Whether one was chosen. The settings of a former choice go."""
+    if "base_url" in options.given | options.from_variables and not options.via:
+        return False
+    chosen = None
+    for kind in sorted(agents_on_path(), key=lambda kind: kind != options.via):
+        question = f"Write memory with {KINDS[kind].title}, on its sign-in and within its limits?"
+        if await _agrees(question, default=not options.base_url):
+            chosen = kind
+            break
+    if chosen != options.via:
+        for name in ROUTE:
+            if name != "model" or options.via or "model" not in options.given:
+                setattr(options, name, None)
+        options.via = chosen
+    return chosen is not None
+
+
 async def _fault_of_the_model(options: InitOptions, asks: bool) -> str | None:
     try:
         _refuse_keys(options)
@@ -185,7 +205,8 @@ async def _fault_of_the_model(options: InitOptions, asks: bool) -> str | None:
     if trial is None:
         return None
     if trial.cause is None:
-        output.say(f"The model {options.model} answers.", "green")
+        name = KINDS[options.via].title if options.via else f"The model {options.model}"
+        output.say(f"{name} answers.", "green")
         return None
     why, remedy = CAUSES[trial.cause]
     fault = f"{why} {remedy} ({trial.cause}: {trial.detail})"
@@ -227,7 +248,10 @@ def _save(path: Path, settings: Mapping[str, Any]) -> None:
             value = f"{int(value.total_seconds())}s" if rest else f"{days}d"
         key = name.replace("_", "-")
         document.pop(f"no-{key}", None)
-        document[key] = value
+        if value is None:
+            document.pop(key, None)
+        else:
+            document[key] = value
     try:
         data = tomlkit.dumps(document).encode()
     except UnicodeEncodeError:

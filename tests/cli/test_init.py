@@ -20,6 +20,15 @@ def homes(scratch_home):
 
 
 @pytest.fixture
+def claude(tmp_path, monkeypatch):
+    """A stand-in that confirms, alone on the PATH."""
+    (program := tmp_path / "bin/claude").parent.mkdir()
+    program.write_text("""#!/bin/sh\necho '{"is_error": false, "structured_output": {}}'""")
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(program.parent))
+
+
+@pytest.fixture
 def server():
     """An endpoint that no variable names."""
     with serve_model() as server:
@@ -70,6 +79,21 @@ def test_by_question_and_answer(coldsnap, homes, server, config_file, monkeypatc
     saved = tomllib.loads(config_file.read_text())
     assert (saved["source"], saved["model"]) == ([homes[0]], "right")
     assert (outcome.status, "no such model" in outcome.err) == (0, True)
+
+
+def test_an_agent_is_offered_first(coldsnap, homes, claude, server, config_file, monkeypatch):
+    def route():
+        saved = tomllib.loads(config_file.read_text())
+        return {key: saved[key] for key in ("via", "base-url", "model") if key in saved}
+
+    with typing(monkeypatch, "\nn\n"):
+        assert "Claude Code answers" in coldsnap("init", "--source", "codex").out
+    assert route() == {"via": "claude-code"}
+    with typing(monkeypatch, f"n\n{server.url}\nm\nn\n"):
+        coldsnap("init", "--source", "codex")
+    assert route() == {"base-url": server.url, "model": "m"}
+    assert coldsnap("init", "--yes", "--via", "claude-code").status == 0
+    assert route() == {"via": "claude-code"}
 
 
 @pytest.mark.parametrize("keys", ["n\nn\n", "y\n\x04"])
