@@ -60,7 +60,7 @@ CAUSES: Mapping[str, Advice] = {
     ),
     "no-usable-reply": Advice(
         "The model answered, but not with a valid proposal.",
-        "Try again, raise --max-output-tokens, or choose a model that can call tools.",
+        "Try again, raise an endpoint's --max-output-tokens, or use a model that can call tools.",
     ),
     "content-refused": Advice(
         "The model's provider refused this conversation's content, so it is set aside.",

@@ -85,6 +85,7 @@ class Drafter:
         self._budget = budget
         self._pace = pace
         self._waits = 0  # For the request at hand.
+        self._shares_context = False  # Then another program may have taken the room, for now.
         self._max_parts = max_parts
         self._purpose = purpose
         self._obstacle = obstacle
@@ -123,7 +124,7 @@ class Drafter:
             except _TooLong:
                 packer = Packer(size := await self._budget.current(), self._purpose)
                 continue
-            if size != configured:
+            if size != configured and not self._shares_context:
                 await self._budget.remember(configured := size)
             parts += 1
             self._report()
@@ -174,6 +175,7 @@ class Drafter:
             replied |= error.billed and error.cause == "no-usable-reply"
             self._charge(error.usage, billed=error.billed, replied=replied)
             self._pace.obey(error)
+            self._shares_context |= error.shared_context
             if error.shared_context and self._pace.lower_concurrency(slot):
                 raise _TooSoon from error
             if error.retry_after and self._may_wait():

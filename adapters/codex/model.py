@@ -31,6 +31,7 @@ _FEATURES = (
     "goals",
     "hooks",
     "image_generation",
+    "incremental_tools",  # With no tools, it sends the instructions twice.
     "memories",
     "multi_agent",
     "plugins",

@@ -109,6 +109,7 @@ def test_a_review_leaves_no_trace_and_takes_nothing_but_its_evidence(kind, real,
 
     assert (ran.status, site.remembered()) == (0, {"owner": "Ask @ann about $HOME."}), ran.err
     assert ["7 to 9" in json.dumps(each) for each in ran.requests] == [False, True]
+    assert json.dumps(ran.requests[0]).count("You keep the long-term memory") == 1
     assert "lighthouse" in ran.sent
     assert PRIVATE not in ran.sent
     assert {"codex": "; 20 tokens in", "claude-code": "; 200 tokens in"}[kind] in ran.err

@@ -554,3 +554,13 @@ async def test_a_shared_context_lowers_the_concurrency_before_the_size(clock, ho
     assert (len(host.model.requests) == 8) == whole
     if whole:
         assert len(host.model.sizes) == {45_000: 12, 25_000: 14}[room]
+
+
+async def test_a_size_that_a_shared_context_forced_does_not_outlast_the_run(clock, host):
+    host.model = SharedContext(15_000)
+    host.model.identity = "shared"
+    long_session(host, 9, "first")
+    await host.review("first")
+    assert len(host.model.requests) > 1
+    long_session(host, 9, "second", cwd="/srv/second")
+    assert (await host.reviewer().preview("second")).requests == 1
