@@ -242,6 +242,9 @@ class Workflow:
         """The review as it ends, or with the write that is to be made."""
         order = await self.journal.read(queries.next_order, review.workspace.id)
         if only is not None and not only:  # That holds whatever has changed since.
+            reviews = await self.journal.read(queries.reviews_of, review.header.id)
+            if reviews[-1].id != review.id:
+                raise StalePlan("the plan was replaced by a newer one, which is yours to answer")
             return replace(review.refused(), order=order)
         # What was approved whole may be tried again unattended. A part may not.
         review = replace(review, waiting=only is not None)

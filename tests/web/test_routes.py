@@ -101,7 +101,7 @@ async def test_a_later_proposal_does_not_make_a_stale_approval_good(site):
     assert len(site.model.requests) == 1
     assert refusal(await client.approve(stale)) == (409, "source-changed")
     assert await site.remembered() == {}
-    await client.discard(stale)
+    assert refusal(await client.discard(stale)) == (409, "stale-plan")
     assert (await client.approve(fresh)).json()["receipt"]["state"] == "committed"
 
 
@@ -132,7 +132,7 @@ async def test_a_discarded_plan_cannot_be_approved(site):
     site.start("s1", "set tabs=Use tabs;")
     client = site.client()
     plan = await client.plan("s1")
-    assert (await client.discard(plan)).json()["receipt"]["cause"] == "discarded"
+    assert (await client.discard(plan)).json()["receipt"]["state"] == "declined"
     assert refusal(await client.approve(plan)) == (404, "plan-not-found")
     assert refusal(await client.undo(plan)) == (409, "nothing-to-undo")
 

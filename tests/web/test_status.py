@@ -31,7 +31,6 @@ async def test_a_log_is_read_once_for_each_revision_to_tell_its_new_turns(site):
     assert await standing() == ("plan-waiting", True, 0)
     await site.review("s1")
     site.say("s1", "Still more.")
-    await client.discard(await client.plan("s1"))
     assert await standing() == ("committed", True, 1)
 
 
