@@ -72,6 +72,7 @@ class ReviewRules:
     hold: bool = False
     asks: bool = False
     outlasts_outages: bool = False
+    automated: bool = False
 
     def __post_init__(self) -> None:
         require_at_least(1, max_failures=self.max_failures)
@@ -110,6 +111,8 @@ class ReviewRules:
             return row.reason
         if row.subagent:
             return "subagent"
+        if row.automated and not self.automated:
+            return "automated"
         return "too-old" if self.is_too_old(row.modified_at) else None
 
     def against_preview(self, preview: Preview) -> str | None:
@@ -119,6 +122,8 @@ class ReviewRules:
     def against_reviews(self, pending: PendingWork) -> Skipped | None:
         review, session_id = pending.review, pending.review.header.id
         last = pending.latest.outcome if pending.latest else None
+        if pending.excluded:
+            return Skipped(session_id=session_id, reason=pending.excluded)
         if is_settled(review.phase):
             return Skipped(session_id=session_id, reason=TABLE[review.phase].batch)
         # With `hold`, a plan is brought up to date, so that its person need not wait for the model.
@@ -148,6 +153,8 @@ class ReviewRules:
 def settled_as(receipt: ReceiptSummary | None, heads: Mapping[str, Head]) -> str | None:
     """The reason to skip a Session, where its latest receipt tells. That spares it a freeze."""
     head = heads.get(receipt.review_id) if receipt and receipt.current else None
+    if head and head.has_excluded:  # It may no longer be.
+        return None
     # One that had no turns is looked at again: a later release may find some.
     if head and is_settled(head.phase) and head.phase is not Phase.NO_EVIDENCE:
         return TABLE[head.phase].batch

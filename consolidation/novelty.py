@@ -2,13 +2,14 @@
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Collection, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from anyio.from_thread import check_cancelled
 
 from coldsnap.evidence.projection import Text, TurnTexts, read_turns
+from coldsnap.evidence.transcript import TurnSpan
 from coldsnap.evidence.values import Turn
 from coldsnap.journal.kinds import ForgottenSession
 from coldsnap.journal.marks import Mark, digest, text_digest, unpack
@@ -19,16 +20,44 @@ from coldsnap.ports._internal.dates import to_time
 from coldsnap.ports.events import Event, EventLog
 from coldsnap.ports.results import FrozenInput
 
+Exclusion = Literal["excluded", "unknown-project"]
+
 
 class MarkedTurn(NamedTuple):
     turn: Turn
     mark: Mark
     texts: Sequence[Text]
+    span: TurnSpan
 
     def keeping(self, texts: Sequence[Text]) -> "MarkedTurn":
         """With only the summaries that are among `texts`."""
         summaries = tuple(text.sent for text in texts if text.role == "summary")
-        return MarkedTurn(self.turn.model_copy(update={"summaries": summaries}), self.mark, texts)
+        return self._replace(
+            turn=self.turn.model_copy(update={"summaries": summaries}), texts=texts
+        )
+
+    def less(self, summaries: Collection[Text]) -> list["MarkedTurn"]:
+        """Without those, which are not marked as reviewed. Nothing, if that leaves no text."""
+        if not summaries:
+            return [self]
+        kept = [text for text in self.texts if text not in summaries]
+        gone = set(_digests(summaries))
+        mark = self.mark._replace(digests=tuple(d for d in self.mark.digests if d not in gone))
+        return [self.keeping(kept)._replace(mark=mark)] if kept else []
+
+    def with_new_words(self, fresh: Set[str]) -> "MarkedTurn":
+        """Only the `fresh` texts, if all are the user's and the rest was reviewed."""
+        texts = [text for text in self.texts if _digest(text) in fresh]
+        if fresh >= set(self.mark.digests) or any(t.role not in ("user", "answer") for t in texts):
+            return self
+        turn = Turn(
+            from_seq=self.turn.from_seq,
+            to_seq=self.turn.to_seq,
+            date=self.turn.date,
+            user=tuple(text.sent for text in texts if text.role == "user"),
+            answers=tuple(text.answer for text in texts if text.role == "answer"),
+        )
+        return self._replace(turn=turn, texts=texts)
 
 
 class Conversation:
@@ -62,7 +91,11 @@ class Conversation:
         end = max((mark.to_seq for mark in marks), default=-1)
         present = [_without_old_summaries(*pair, known, end) for pair in pairs]
         new = _unreviewed([each.mark for each in present], marks, compacted=self._compacted)
-        return [present[at] for at in sorted({*new, *again}) if present[at].mark.digests]
+        return [
+            present[at] if at in again else present[at].with_new_words(new[at])
+            for at in sorted({*new, *again})
+            if present[at].mark.digests
+        ]
 
     def _made_exact(self, mark: Mark) -> Mark:
         """Format 1 knew no answers, and its digest of a redacted text depends on the rules."""
@@ -84,6 +117,11 @@ def _digest(text: Text) -> str:
     return text_digest(text.role, text.written)
 
 
+def _digests(texts: Iterable[Text]) -> list[str]:
+    """A mere note that something is missing has none, so it makes no turn new."""
+    return [_digest(text) for text in texts if text.written]
+
+
 def _start(turn: Turn, events: Sequence[Event]) -> str:
     first = events[turn.from_seq] if 0 <= turn.from_seq < len(events) else None
     return str(first.time or "") if first and first.seq == turn.from_seq else ""
@@ -91,16 +129,16 @@ def _start(turn: Turn, events: Sequence[Event]) -> str:
 
 def _mark(turn: Turn, texts: Sequence[Text], start: str) -> Mark:
     # Tools count only where there is no text: closing an interrupted turn changes their status.
-    digests = [*map(_digest, texts)] or [digest(f"tool:{tool.name}") for tool in turn.tools]
+    digests = _digests(texts) or [digest(f"tool:{tool.name}") for tool in turn.tools]
     return Mark(turn.from_seq, turn.to_seq, start, tuple(digests))
 
 
 def _without_old_summaries(each: TurnTexts, mark: Mark, known: Set[str], end: int) -> MarkedTurn:
-    whole = MarkedTurn(each.turn, mark, each.texts)
+    whole = MarkedTurn(each.turn, mark, each.texts, each.span)
     kept = [text for text in each.texts if not _retells_only(text, known, end)]
     if len(kept) == len(each.texts):
         return whole
-    return whole.keeping(kept)._replace(mark=mark._replace(digests=tuple(map(_digest, kept))))
+    return whole.keeping(kept)._replace(mark=mark._replace(digests=tuple(_digests(kept))))
 
 
 def _retells_only(text: Text, known: Set[str], end: int) -> bool:
@@ -123,12 +161,15 @@ def _retells_only(text: Text, known: Set[str], end: int) -> bool:
     return True
 
 
-def _unreviewed(present: Sequence[Mark], reviewed: Iterable[Mark], *, compacted: bool) -> list[int]:
-    """The positions in `present` of the turns that hold something new.
+def _unreviewed(
+    present: Sequence[Mark], reviewed: Iterable[Mark], *, compacted: bool
+) -> dict[int, set[str]]:
+    """By position in `present`, the turns that hold something new, with the digests of that.
 
     A turn is old if all its texts were reviewed at its place in the log. So it may lose texts to
     a compaction, while one that was open and has gained a text is new, and so is a repetition.
     A turn is also old if the very same one has left another place, as when a log is renumbered.
+    One that reads otherwise than it did is known by the time when it began.
     """
     marks = list(dict.fromkeys(reviewed))
     places: dict[str, list[Mark]] = defaultdict(list)
@@ -155,12 +196,24 @@ def _unreviewed(present: Sequence[Mark], reviewed: Iterable[Mark], *, compacted:
         left[identity(mark)] += 1
     for position in set(range(len(present))).difference(displaced):
         left[identity(present[position])] -= 1
-    new = []
+    new = {}
     for position in displaced:
         left[identity(present[position])] -= 1
         if left[identity(present[position])] < 0:
-            new.append(position)
-    return new
+            new[position] = set(present[position].digests)
+
+    # Each earlier reading stands for one turn, since a coarse clock gives several the same time.
+    readings = defaultdict(list)
+    for mark in marks:
+        if mark.time and left[identity(mark)] > 0:
+            readings[mark.time].append(mark)
+    for position, fresh in new.items():
+        if same_time := readings.get(present[position].time):
+            closest = max(same_time, key=lambda mark: len(fresh.intersection(mark.digests)))
+            if not fresh.isdisjoint(closest.digests):
+                fresh.difference_update(closest.digests)
+                same_time.remove(closest)
+    return {position: fresh for position, fresh in new.items() if fresh}
 
 
 @dataclass(frozen=True)
@@ -173,6 +226,8 @@ class NewTurns:
     reviews: Sequence[Review]
     own: Sequence[Review]
     redo: Redo
+    excluded: Exclusion | None = None
+    """Why some that are new are not among the `turns`."""
 
     @property
     def settled(self) -> Review | None:

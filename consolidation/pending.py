@@ -8,7 +8,7 @@ from hashlib import sha256
 from anyio.from_thread import check_cancelled
 
 from coldsnap.consolidation.draft import DraftBuilder, newest
-from coldsnap.consolidation.novelty import NewTurns
+from coldsnap.consolidation.novelty import Exclusion, NewTurns
 from coldsnap.consolidation.packing import Packer
 from coldsnap.consolidation.results import Plan, Preview, plan_of
 from coldsnap.journal.changes import deletes_everything
@@ -49,6 +49,7 @@ class PendingWork:
     def draft(self) -> Draft:
         new, earlier = self._new, self._earlier
         cause: Cause = "nothing-new" if len(new.conversation) else "no-evidence"
+        cause = "excluded" if new.excluded else cause
         draft = self.builder.draft(
             self._plan_id,
             new.frozen.generation.revision,
@@ -60,6 +61,15 @@ class PendingWork:
         if earlier and (earlier.turns, earlier.changes) == (draft.turns, draft.changes):
             return replace(draft, plan_id=earlier.plan_id)
         return draft
+
+    @property
+    def excluded(self) -> Exclusion | None:
+        """Why nothing is sent, though there are new turns."""
+        return None if self._new.turns else self._new.excluded
+
+    @property
+    def turn_ids(self) -> set[str]:
+        return {each.span.id for each in self._new.turns if each.span.id}
 
     @property
     def empties_workspace(self) -> bool:
@@ -152,4 +162,4 @@ class PendingWork:
                 failures = latest.paid_failures
         review = replace(review, paid_failures=failures, furthest=furthest, ordinal=ordinal)
         review = replace(review, waiting=bool(latest and latest.waiting))
-        return review.drafted(draft)
+        return replace(review, has_excluded=bool(self._new.excluded)).drafted(draft)

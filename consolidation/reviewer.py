@@ -50,6 +50,8 @@ class Reviewer:
             Reviews keep what serves it, and it heads what `manager` renders.
         timeout: Seconds that a batch or a service waits for the model, or for the ports between
             two requests. That Session is then left for later, and the others go on.
+        exclude: Directories. No turn that happened in or below one, or in a worktree of a checkout
+            there, is sent, unless a Session that lies there is named.
     """
 
     def __init__(
@@ -63,7 +65,10 @@ class Reviewer:
         max_parts: int = 100,
         purpose: str | None = None,
         timeout: timedelta | float = 600,
+        exclude: Collection[str] = (),
     ) -> None:
+        if isinstance(exclude, str):
+            raise TypeError("exclude takes a list of directories; put a single one in a list")
         require_at_least(MIN_REQUEST_BYTES, max_request_bytes=max_request_bytes)
         require_at_least(1, max_parts=max_parts)
         if not (seconds := seconds_of("timeout", timeout)):
@@ -72,7 +77,9 @@ class Reviewer:
         sessions = getattr(pipeline, "sessions", None) or _IdleSessions(pipeline)
         self.manager = MemoryManager(memory, reviews, sessions=sessions, purpose=purpose)
         budget = RequestBudget(max_request_bytes, model, self.manager.journal)
-        self._workflow = Workflow(pipeline, self.manager, model, budget, max_parts, seconds)
+        self._workflow = Workflow(
+            pipeline, self.manager, model, budget, max_parts, seconds, exclude=tuple(exclude)
+        )
 
     @property
     def has_model(self) -> bool:
@@ -81,7 +88,8 @@ class Reviewer:
     async def preview(self, session_id: str, *, redo: bool | Literal["all"] = False) -> Preview:
         """What `propose` would send. Writes nothing. Raises SessionRefused."""
         frozen = await self._workflow.freeze(session_id)
-        return await self._workflow.preview(await self._workflow.assess(frozen, redo=redo))
+        pending = await self._workflow.assess(frozen, redo=redo, named=True)
+        return await self._workflow.preview(pending)
 
     async def propose(
         self,
@@ -113,7 +121,7 @@ class Reviewer:
         self._workflow.require_model()
         await self._workflow.recover_session(session_id)
         frozen = await self._workflow.freeze(session_id, workspace_id)
-        async with self._workflow.holding(frozen, redo=redo, asks=True) as pending:
+        async with self._workflow.holding(frozen, redo=redo, asks=True, named=True) as pending:
             return await self._workflow.draft(pending, on_progress)
 
     async def commit(
@@ -168,6 +176,7 @@ class Reviewer:
         dry_run: bool = False,
         workspaces: Collection[str] | None = None,
         since: datetime | timedelta | None = None,
+        automated: bool = False,
         skip: Skip | None = None,
         approve: Approve | None = None,
         on_progress: Callable[[Progress], object] | None = None,
@@ -187,6 +196,7 @@ class Reviewer:
             dry_run: Give `previews`, write nothing, and need no model.
             workspaces: Only the Sessions of these Workspaces, by id. Others are not mentioned.
             since: Skip, as `too-old`, a Session with no unreviewed turn that is this recent.
+            automated: Also review the Sessions that a program drove.
             skip: Gives the reason to leave a Session out, or None. It may be async.
             approve: Asked about each plan that has changes, waiting ones too, one at a time. True
                 commits it, names commit that part, False declines it, and None leaves it waiting.
@@ -195,7 +205,15 @@ class Reviewer:
         """
         seconds = seconds_of("idle", idle)
         rules = ReviewRules(
-            seconds, max_failures, allow_empty, workspaces, since, skip, hold, approve is not None
+            seconds,
+            max_failures,
+            allow_empty,
+            workspaces,
+            since,
+            skip,
+            hold,
+            approve is not None,
+            automated=automated,
         )
         require_at_least(0, limit=limit or 0)
         require_at_least(1, concurrency=concurrency)

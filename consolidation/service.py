@@ -96,6 +96,7 @@ async def open_service(
     hold: bool = False,
     workspaces: Collection[str] | None = None,
     since: datetime | timedelta | None = None,
+    automated: bool = False,
     skip: Skip | None = None,
     on_receipt: OnReceipt | None = None,
 ) -> AsyncIterator[Service]:
@@ -125,6 +126,7 @@ async def open_service(
         skip,
         hold=hold,
         outlasts_outages=True,
+        automated=automated,
     )
     if not (seconds := seconds_of("interval", interval)):
         raise ValueError("interval must be more than 0 seconds")

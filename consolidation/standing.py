@@ -156,7 +156,8 @@ class Standings:
         if review is None:
             return False
         drafted = review.draft if review.is_open else None
-        pending = await self._workflow.assess(frozen, redo=bool(drafted and drafted.redo))
+        redo = bool(drafted and drafted.redo)
+        pending = await self._workflow.assess(frozen, redo=redo, named=True)
         draft = pending.draft()
         if drafted:
             return draft.total > drafted.total or (

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -20,7 +20,9 @@ from coldsnap.consolidation.results import (
     StalePlan,
     receipt_of,
 )
+from coldsnap.consolidation.screening import screened
 from coldsnap.consolidation.time_limit import TimedModel, TimeLimit
+from coldsnap.evidence.transcript import first_turn
 from coldsnap.journal import queries
 from coldsnap.journal.changes import Change, deletes_everything
 from coldsnap.journal.entry import Entry, Write
@@ -35,7 +37,7 @@ from coldsnap.memory.results import ReviewNotFound
 from coldsnap.pipeline import Pipeline
 from coldsnap.ports.errors import SessionRefused
 from coldsnap.ports.events import EventLog
-from coldsnap.ports.memory import Generation
+from coldsnap.ports.memory import Generation, Workspace
 from coldsnap.ports.model import Model
 from coldsnap.ports.results import FrozenInput
 from coldsnap.ports.reviews import Transaction
@@ -61,6 +63,7 @@ class Workflow:
     supervisor: Supervisor | None = None
     on_recovered: Callable[[Receipt], object] | None = None
     pace: Pace = field(default_factory=Pace)
+    exclude: Sequence[str] = ()
 
     @property
     def journal(self) -> Journal:
@@ -78,13 +81,26 @@ class Workflow:
         """For the Workspace that holds the memory now, which the pipeline need not know."""
         with span("freeze", session_id=session_id):
             frozen = await self.pipeline.consolidator.prepare(session_id)
-        workspace = await self.manager.route(frozen.workspace)
+        workspace = await self.manager.route(await self._workspace_of(frozen))
         if workspace_id not in (None, frozen.workspace.id, workspace.id):
             raise SessionRefused("not-found", session_id)
         if workspace.id == frozen.workspace.id:
             return frozen
         generation = await self.manager.writer.read(workspace)
         return frozen.model_copy(update={"workspace": workspace, "generation": generation})
+
+    async def _workspace_of(self, frozen: FrozenInput) -> Workspace:
+        """A removed worktree's is that of the checkout whose repository its log names."""
+        router, cwd = self.manager.router, frozen.header.cwd
+        if not (
+            cwd and (url := first_turn(frozen.events).repository) and await router.is_lost(cwd)
+        ):
+            return frozen.workspace
+        if not router.has_surveyed:  # A Session that was named has had no catalog before it.
+            await self.pipeline.catalog.list()
+            router.has_surveyed = True
+        await router.adopt(cwd, url)
+        return await router.resolve(cwd)
 
     async def recover(self, workspace_id: str, *, wait: bool = True) -> None:
         self._recovered(await self.manager.recover(workspace_id, wait=wait))
@@ -102,16 +118,26 @@ class Workflow:
 
     @asynccontextmanager
     async def holding(
-        self, frozen: FrozenInput, *, redo: Redo = False, asks: bool = False, wait: bool = True
+        self,
+        frozen: FrozenInput,
+        *,
+        redo: Redo = False,
+        asks: bool = False,
+        named: bool = False,
+        wait: bool = True,
     ) -> AsyncIterator[PendingWork]:
         """The Session's lock, and what there is to do. Unless it may `wait`, raises Busy.
 
         If it `asks`, a plan with changes waits for a person from the moment that it is stored.
         """
-        workspace = frozen.workspace
+        workspace, shared = frozen.workspace, first_turn(frozen.events).id
         while True:
             await self.recover(workspace.id, wait=wait)
-            async with self.journal.session_lock(frozen.session_id, wait=wait):
+            async with (
+                # A copy in another Workspace must not be asked about at the same time.
+                self.journal.lock("turn", shared, wait=wait) if shared else nullcontext(),
+                self.journal.session_lock(frozen.session_id, wait=wait),
+            ):
                 # The wait may have been long: for a move, a crash, or a write to either side.
                 routed, workspace = workspace, await self.manager.route(workspace)
                 if routed.id == workspace.id:
@@ -119,10 +145,13 @@ class Workflow:
                     await self.pipeline.consolidator.recheck(frozen)
                     generation = await self.manager.writer.read(workspace)
                     now = {"workspace": workspace, "generation": generation}
-                    yield await self.assess(frozen.model_copy(update=now), redo=redo, asks=asks)
+                    frozen = frozen.model_copy(update=now)
+                    yield await self.assess(frozen, redo=redo, asks=asks, named=named)
                     return
 
-    async def assess(self, frozen: FrozenInput, *, redo: Redo, asks: bool = False) -> PendingWork:
+    async def assess(
+        self, frozen: FrozenInput, *, redo: Redo, asks: bool = False, named: bool = False
+    ) -> PendingWork:
         workspace = frozen.workspace
         unmoved = await self.manager.unmoved(frozen.header.cwd)
         reviews, barriers = await self.journal.read(_past_of, frozen, unmoved)
@@ -136,6 +165,8 @@ class Workflow:
             )
             session = await run_blocking(made_exact, session, new.conversation.turns, written)
             barriers = barriers._replace(session=session)
+        new = await run_blocking(new.not_forgotten, barriers.session, barriers.forgotten_until)
+        new = await screened(new, self.manager, self.exclude, named=named)
         history, removed = History(workspace.id), []
         if new.turns:
             history = await self.manager.writer.history(workspace, frozen.generation.records)
@@ -145,7 +176,6 @@ class Workflow:
                 history.include(
                     await self.journal.read(queries.history_of_changes, workspace.id, changes)
                 )
-        new = await run_blocking(new.not_forgotten, session, barriers.forgotten_until)
         return await run_blocking(lambda: PendingWork(new, history, barriers, removed, asks=asks))
 
     async def preview(self, pending: PendingWork) -> Preview:
@@ -326,6 +356,7 @@ def _begin(sql: Transaction, pending: PendingWork) -> None:
     if (latest := pending.latest) and latest.waiting:  # The new review waits in its place.
         queries.save_entry(sql, replace(latest, waiting=False))
     queries.save_entry(sql, pending.review)
+    queries.note_taken(sql, pending.review.header.id, pending.turn_ids)
     for each in pending.superseded():
         ENTRIES.delete(sql, id=each.id)
     if session := pending.barriers.session:

@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
-from coldsnap.evidence.redaction import redact
+from coldsnap.evidence.redaction import redact, without_private
 from coldsnap.evidence.redaction.shapes import Pattern
 from coldsnap.evidence.transcript import SurfaceMessage, TurnSpan, surface_messages
 from coldsnap.evidence.values import Answer, Evidence, Turn
@@ -26,9 +26,9 @@ _FENCE = Pattern(
 def project_evidence(frozen: FrozenInput) -> Evidence:
     """What the human said, what was summarized and answered, and how each tool fared, by turn.
 
-    Only the Session's own turns count, and only what is still on its surface. All text is
-    redacted, which is best effort. Takes time in step with the log and never yields, so a Host
-    with long Sessions calls it in a worker thread.
+    Only the Session's own turns count, and only what is still on its surface. Private passages
+    are left out, and all text is redacted, which is best effort. Takes time in step with the log
+    and never yields, so a Host with long Sessions calls it in a worker thread.
     """
     return Evidence(turns=tuple(each.turn for each in read_turns(frozen)))
 
@@ -38,15 +38,23 @@ class Text:
 
     A summary `retells` what the human said and what was summarized before, where that is known,
     and has the `time` of the newest of those. `turn_seq` is where the text's turn begins.
+    An `answer` is sent as a pair with its question.
     """
 
-    def __init__(self, role: str, written: str, message: SurfaceMessage) -> None:
+    def __init__(
+        self, role: str, text: str, message: SurfaceMessage, question: str | None = None
+    ) -> None:
+        written = text if message.whole is None else message.whole
         self.role = role
-        self.written = well_formed(written).strip()
+        self.written = well_formed(
+            written if question is None else f"{question}\n{written}"
+        ).strip()
+        self.cwds = message.cwds
         self.turn_seq = message.turn.from_seq
         self.time = message.time
         self.retells: list[Text] | None = None
-        self._raw = written
+        self._raw = text
+        self._question = question or ""
 
     @property
     def date(self) -> str | None:
@@ -56,10 +64,15 @@ class Text:
     def sent(self) -> str:
         return _clean(self._raw)
 
+    @property
+    def answer(self) -> Answer:
+        return Answer(question=_clean(self._question), answer=self.sent)
+
 
 class TurnTexts(NamedTuple):
     turn: Turn
     texts: list[Text]
+    span: TurnSpan
 
 
 def read_turns(frozen: FrozenInput | Inspected) -> list[TurnTexts]:
@@ -80,14 +93,10 @@ class _TurnReader:
         said = [text for message in messages for text in self._said(message)]
         user = [text for text in said if text.role == "user"]
         retold = [self._summary(each) for each in messages if each.role == "summary"]
-        summaries = [text for text in retold if text.written]
+        summaries = [text for text in retold if text.sent]
         last = [each for each in messages if each.role == "assistant"][-1:]
-        final = [Text("assistant", each.text, each) for each in last if each.text.strip()]
-        answers = tuple(
-            Answer(question=_clean(question), answer=_clean(answer))
-            for message in messages
-            for question, answer in self._answers(message)
-        )
+        final = [Text("assistant", each.text, each) for each in last if _shows(each.text)]
+        answers = [text for text in said if text.role == "answer"]
         tools = tuple(
             ToolUse(
                 name=_clean(each.text) or "unknown", status="failed" if each.failed else "succeeded"
@@ -95,7 +104,8 @@ class _TurnReader:
             for each in messages
             if each.role == "tool"
         )
-        if not (said or summaries or final or tools):
+        had_private = any(each.private for each in messages)
+        if not (said or summaries or final or (tools and not had_private)):
             return None
         # When the human spoke: a resume can close a turn, and a summary retell it, months later.
         times = [text.time for text in said or retold] or [messages[0].time]
@@ -104,20 +114,20 @@ class _TurnReader:
             to_seq=extent.to_seq,
             date=to_date(_latest(times)),
             user=tuple(text.sent for text in user),
-            answers=answers,
+            answers=tuple(text.answer for text in answers),
             summaries=tuple(text.sent for text in summaries),
             assistant_final=final[0].sent if final else None,
             tools=tools,
         )
-        return TurnTexts(turn, user + summaries + final + [t for t in said if t.role == "answer"])
+        return TurnTexts(turn, user + summaries + final + answers, extent)
 
     def _answers(self, message: SurfaceMessage) -> list[tuple[str, str]]:
-        return [pair for pair in message.answers if self._has_human and pair[1].strip()]
+        return [pair for pair in message.answers if self._has_human and _shows(pair[1])]
 
     def _said(self, message: SurfaceMessage) -> list[Text]:
-        if message.role == "human" and self._has_human and message.text.strip():
+        if message.role == "human" and self._has_human and _shows(message.text):
             return [Text("user", message.text, message)]
-        return [Text("answer", "\n".join(pair), message) for pair in self._answers(message)]
+        return [Text("answer", said, message, asked) for asked, said in self._answers(message)]
 
     def _summary(self, message: SurfaceMessage) -> Text:
         unread, chain = [message], []
@@ -126,7 +136,7 @@ class _TurnReader:
                 chain.append(summary)
                 unread += [each for each in summary.retells or () if each.role == "summary"]
         for summary in reversed(chain):
-            text = Text("summary", summary.text, summary)
+            text = Text("summary", "" if summary.private else summary.text, summary)
             if summary.retells is not None:
                 text.retells = [each for m in summary.retells for each in self._retold(m)]
             if text.retells:
@@ -142,8 +152,12 @@ def _latest(times: Iterable[float | None]) -> float | None:
     return max((time for time in times if time is not None), default=None)
 
 
+def _shows(text: str) -> bool:
+    return bool(without_private(text).strip())
+
+
 def _clean(text: str) -> str:
-    text = redact(text)
+    text = redact(without_private(text))
     kept, position = [], 0
     for start, end in _code_blocks(text):
         if (size := len(text[start:end].encode())) > _MAX_CODE_BYTES:

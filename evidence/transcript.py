@@ -6,8 +6,10 @@ A Host may store any JSON as a payload, so nothing here assumes a shape.
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Literal
 
+from coldsnap.evidence.redaction import without_private
 from coldsnap.evidence.surface import Surface
 from coldsnap.ports._internal import jsontext
 from coldsnap.ports.events import Event
@@ -15,17 +17,22 @@ from coldsnap.ports.events import Event
 
 @dataclass(slots=True, eq=False)
 class TurnSpan:
-    """The first and last seq of a turn."""
+    """The first and last seq of a turn, and what `turn_events` was told about it."""
 
     from_seq: int
     to_seq: int
+    cwds: tuple[str, ...] = ()
+    repository: str | None = None
+    id: str | None = None
+    also_in: tuple[str, ...] = ()
 
 
 @dataclass(slots=True, eq=False)
 class SurfaceMessage:
     """What evidence needs of one message. `text` is not yet redacted; a tool's is its name.
 
-    A summary `retells` earlier messages, or None if the log does not hold them.
+    A summary `retells` earlier messages, or None if the log does not hold them. Its `cwds` are
+    those of all turns so far. `private`: it holds a private passage, or may retell one.
     """
 
     role: Literal["human", "reply", "summary", "assistant", "tool", "other"]
@@ -37,6 +44,9 @@ class SurfaceMessage:
     failed: bool = False
     answers: tuple[tuple[str, str], ...] = ()
     retells: "list[SurfaceMessage] | None" = None
+    whole: str | None = None
+    cwds: tuple[str, ...] = ()
+    private: bool = False
 
 
 @dataclass(slots=True)
@@ -64,12 +74,19 @@ def surface_messages(events: Iterable[Event], inherited: int) -> list[SurfaceMes
     return sorted(own, key=lambda message: message.position)
 
 
+def first_turn(events: Iterable[Event]) -> TurnSpan:
+    """What the log's first event says, if that starts a turn."""
+    first = next(iter(events), None)
+    return _turn_from(first) if first and first.type == "turn/start" else TurnSpan(0, 0)
+
+
 class _EventReader:
     def __init__(self, inherited: int) -> None:
         self.surface: Surface[SurfaceMessage] = Surface()
         self._since_summary: list[SurfaceMessage] = []
         self._questions: dict[str | None, str] = {}
         self._inherited = inherited
+        self._cwds: dict[str, None] = {}
         self._turn: TurnSpan | None = None
         self._calls: dict[str | None, _ToolCall] = {}
         self._summaries: dict[str, str] = {}
@@ -77,7 +94,8 @@ class _EventReader:
     def take(self, event: Event, position: int) -> None:
         kind = event.type
         if kind == "turn/start":
-            self._turn = TurnSpan(event.seq, event.seq)
+            self._turn = _turn_from(event)
+            self._cwds |= dict.fromkeys(self._turn.cwds)
         elif self._turn is not None:
             self._turn.to_seq = event.seq
             if position == self._inherited:  # A fork made in mid-turn owns only the rest.
@@ -118,13 +136,19 @@ class _EventReader:
         if message.role == "summary":  # One that names no stretch is of all that came before it.
             if retold := replaced_messages or self._since_summary:
                 message.retells = [each for each in retold if each.position >= self._inherited]
+            message.cwds = tuple(self._cwds)
+            message.private = any(each.private for each in retold)
             self._since_summary = []
+        else:
+            texts = message.text, *chain.from_iterable(message.answers)
+            message.private = any(without_private(text) != text for text in texts)
         self._since_summary.append(message)
 
     def _read_user(self, message: SurfaceMessage, body: dict[str, Any], *, replaces: bool) -> None:
         source = _object(body.get("source"))
         kind, compaction_id = source.get("kind"), _string(source.get("compactionId"))
         checkpoint = kind == "compact-checkpoint" or source.get("plugin") == "compact"
+        message.whole = _string(body.get("whole"))
         if kind == "user":
             message.role = "human"
             message.text = "\n".join(map(_text_or_note, _blocks(body.get("content"))))
@@ -197,6 +221,18 @@ class _EventReader:
             message.position = call.position
         call.result = message
         return message
+
+
+def _turn_from(start: Event) -> TurnSpan:
+    data = _object(start.data)
+    return TurnSpan(
+        start.seq,
+        start.seq,
+        cwds=tuple(_texts(data.get("cwds"))),
+        repository=_string(data.get("repository")),
+        id=_string(data.get("id")),
+        also_in=tuple(_texts(data.get("alsoIn"))),
+    )
 
 
 def _object(value: object) -> dict[str, Any]:

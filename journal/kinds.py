@@ -31,6 +31,14 @@ class Checkout:
 
 
 @dataclass(frozen=True)
+class TakenTurn:
+    """A turn that has an id, and the Sessions in which a review or a forgetting has met it."""
+
+    turn_id: str
+    session_ids: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class RecordCopy:
     """How a move copies the records of one `revision`, under `token`.
 
@@ -115,6 +123,7 @@ class ForgottenSession:
     exact: bool = False
     until: int | None = None
     texts: tuple[str, ...] = ()
+    turn_ids: tuple[str, ...] = ()  # Stored as `TakenTurn`s.
 
 
 @dataclass(frozen=True)

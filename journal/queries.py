@@ -9,7 +9,7 @@ from typing import NamedTuple
 from coldsnap.journal.changes import Change
 from coldsnap.journal.entry import Entry
 from coldsnap.journal.history import History, RecordState, digests_in, has_effect
-from coldsnap.journal.kinds import Forgetting, ForgottenSession, Move, Place
+from coldsnap.journal.kinds import Forgetting, ForgottenSession, Move, Place, TakenTurn
 from coldsnap.journal.marks import digest
 from coldsnap.journal.review import Review
 from coldsnap.journal.states import Phase, is_settled
@@ -21,6 +21,7 @@ from coldsnap.journal.tables import (
     PLACES,
     RECORD_STATES,
     REMOVALS,
+    TAKEN_TURNS,
     key_in,
 )
 from coldsnap.ports.errors import WorkspaceUnavailable
@@ -116,7 +117,16 @@ def forget_turns(sql: Transaction, session: ForgottenSession) -> None:
         texts = Counter(known.texts) | Counter(session.texts)
         dates = [time for time in (known.until, session.until) if time is not None]
         session = replace(session, texts=tuple(texts.elements()), until=max(dates, default=None))
-    FORGOTTEN_SESSIONS.put(sql, session)
+    note_taken(sql, session.session_id, session.turn_ids)
+    FORGOTTEN_SESSIONS.put(sql, replace(session, turn_ids=()))
+
+
+def note_taken(sql: Transaction, session_id: str, turn_ids: Collection[str]) -> None:
+    """So that a copy finds what became of this Session, also once its log is gone."""
+    known = {each.turn_id: each.session_ids for each in TAKEN_TURNS.get_each(sql, turn_ids)}
+    for turn_id in turn_ids:
+        if session_id not in (session_ids := known.get(turn_id, ())):
+            TAKEN_TURNS.put(sql, TakenTurn(turn_id, (*session_ids, session_id)))
 
 
 def forget_turns_in(sql: Transaction, workspace: Workspace, until: int) -> None:

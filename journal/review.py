@@ -33,6 +33,7 @@ ReceiptState = Literal[
 Cause = Literal[
     "no-evidence",
     "nothing-new",
+    "excluded",
     "nothing-to-keep",
     "held-back",
     "discarded",
@@ -49,6 +50,7 @@ MEMORY_MOVED = "the Workspace's memory changed after the Session was frozen"
 _DETAILS: dict[Cause | None, str] = {
     "no-evidence": "the Session has no turns of its own yet, so no model was asked",
     "nothing-new": "every turn was reviewed before, so no model was asked",
+    "excluded": "its new turns are in an excluded directory, so no model was asked",
     "nothing-to-keep": "the model found nothing worth changing",
     "held-back": "all that the model proposed would undo something newer",
     "discarded": "the plan was discarded",
@@ -154,6 +156,8 @@ class Review(Entry):
     # The most of these turns that any draft has done, and the failures paid for since then.
     furthest: int = 0
     paid_failures: int = 0
+    # Turns were left out that are still to review once they are no longer excluded.
+    has_excluded: bool = False
 
     @property
     def set_aside(self) -> bool:

@@ -25,6 +25,7 @@ from coldsnap.journal.kinds import (
     Move,
     Place,
     RequestSize,
+    TakenTurn,
 )
 from coldsnap.journal.review import Review
 from coldsnap.journal.states import Phase
@@ -100,6 +101,7 @@ CREATE TABLE coldsnap_forgotten_sessions (
     id {binary} NOT NULL PRIMARY KEY, serial BIGINT NOT NULL, value {binary} NOT NULL
 );
 CREATE TABLE coldsnap_checkouts (id {binary} NOT NULL PRIMARY KEY, value {binary} NOT NULL);
+CREATE TABLE coldsnap_taken_turns (id {binary} NOT NULL PRIMARY KEY, value {binary} NOT NULL);
 CREATE TABLE coldsnap_moves (id {binary} NOT NULL PRIMARY KEY, value {binary} NOT NULL);
 CREATE TABLE coldsnap_days (id {binary} NOT NULL PRIMARY KEY, value {binary} NOT NULL);
 CREATE TABLE coldsnap_request_sizes (id {binary} NOT NULL PRIMARY KEY, value {binary} NOT NULL)
@@ -230,6 +232,7 @@ class Head(msgspec.Struct, frozen=True, array_like=True, gc=False):
     attempt: int
     updated_at: int
     completed_at: int | None
+    has_excluded: bool = False
 
 
 def head_of(entry: Entry) -> Head:
@@ -244,6 +247,7 @@ def head_of(entry: Entry) -> Head:
         review.attempt if review else 0,
         entry.updated_at,
         entry.completed_at,
+        bool(review and review.has_excluded),
     )
 
 
@@ -370,11 +374,12 @@ FORGOTTEN_SESSIONS = _SummedTable(
     "forgotten_sessions", ForgottenSession, lambda each: each.session_id
 )
 CHECKOUTS = Table("checkouts", Checkout, lambda checkout: checkout.directory)
+TAKEN_TURNS = Table("taken_turns", TakenTurn, lambda turn: turn.turn_id)
 MOVES = Table("moves", Move, lambda move: move.old.workspace.id)
 DAYS = Table("days", Day, lambda day: "latest")
 REQUEST_SIZES = Table("request_sizes", RequestSize, lambda size: size.model)
 
 TABLES: tuple[Table[Any], ...] = (
     *(ENTRIES, RECORD_STATES, REMOVALS, FORGETTINGS, FORGOTTEN_SESSIONS),
-    *(PLACES, CHECKOUTS, MOVES, BLOCKS, DAYS, REQUEST_SIZES),
+    *(PLACES, CHECKOUTS, MOVES, BLOCKS, DAYS, REQUEST_SIZES, TAKEN_TURNS),
 )

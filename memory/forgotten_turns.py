@@ -72,6 +72,7 @@ def _barring(forgotten: ForgottenSession, turns: Sequence[TurnTexts]) -> Forgott
     return replace(
         forgotten,
         exact=True,
+        turn_ids=tuple(turn.span.id for turn in turns if turn.span.id),
         until=max((date for date in dates if date <= now()), default=None),
         texts=tuple((texts | Counter(forgotten.texts)).elements()),
     )

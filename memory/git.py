@@ -2,11 +2,13 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 _WORK_TREE = re.compile(r'^\s*worktree\s*=\s*"?(.+?)"?\s*$', re.MULTILINE | re.IGNORECASE)
+_URL = re.compile(r'^\s*url\s*=\s*"?(.+?)"?\s*$', re.MULTILINE | re.IGNORECASE)
+_AROUND_A_NAME = re.compile(r"^(?:[\w+]+://)?(?:[^/@]*@)?|(?:\.git)?/*$")
 
 
 def main_checkout(cwd: str, known: Mapping[str, str]) -> tuple[str, dict[str, str]]:
@@ -39,6 +41,20 @@ def worktrees_of(main: str) -> list[str]:
         for entry in ((_git_folder(Path(main)) or Path(main)) / "worktrees").iterdir():
             if dot_git := _path_in(entry / "gitdir"):
                 found.append(str(dot_git.parent))
+    return found
+
+
+def checkouts_of(repository: str, mains: Iterable[str]) -> list[str]:
+    """Those that have this remote, by whatever protocol."""
+
+    def name(url: str) -> str:
+        return _AROUND_A_NAME.sub("", url).replace(":", "/").lower()
+
+    found = []
+    for main in mains:
+        config = _text_of((_git_folder(Path(main)) or Path(main)) / "config")
+        if name(repository) in map(name, _URL.findall(config)):
+            found.append(main)
     return found
 
 

@@ -11,7 +11,7 @@ from coldsnap.journal import queries
 from coldsnap.journal.kinds import Checkout
 from coldsnap.journal.store import Journal
 from coldsnap.journal.tables import CHECKOUTS, PLACES
-from coldsnap.memory.git import main_checkout, worktrees_of
+from coldsnap.memory.git import checkouts_of, main_checkout, worktrees_of
 from coldsnap.ports._internal.paths import normal_cwd
 from coldsnap.ports.errors import ColdsnapError, JournalDamaged
 from coldsnap.ports.memory import CommitCheck, Generation, MemoryRecord, MemoryStore, Workspace
@@ -44,6 +44,7 @@ class WorkspaceRouter:
             raise ValueError(f"Workspaces are by 'directory' or by 'git', not by {by!r}")
         self.store = store
         self.by = by
+        self.has_surveyed = False  # Whether it was given the cwds of all Sessions.
         self._journal = Journal(reviews)
         self._routes, self._read_at, self._reading = _Routes({}, {}), -math.inf, anyio.Lock()
         self._checkouts: dict[str, str] = {}  # Seen, but not stored yet.
@@ -75,6 +76,24 @@ class WorkspaceRouter:
         main, seen = await run_blocking(main_checkout, normal_cwd(cwd), known)
         self._checkouts.update({at: to for at, to in seen.items() if stored.get(at) != to})
         return main
+
+    async def checkouts(self) -> dict[str, str]:
+        """By directory, the main checkout of each that was ever seen."""
+        return (await self._current()).checkouts | self._checkouts
+
+    async def is_lost(self, cwd: str) -> bool:
+        """Whether it is gone, and neither its checkout nor any memory of it is known."""
+        if self.by != "git" or await run_blocking(os.path.isdir, cwd):
+            return False
+        if await self.directory_of(cwd) != normal_cwd(cwd):
+            return False
+        return await self._journal.read(PLACES.get, (await self.store.resolve(cwd)).id) is None
+
+    async def adopt(self, cwd: str, repository: str) -> None:
+        """Resolve a removed worktree to the known checkout of its repository, if there is one."""
+        mains = set((await self.checkouts()).values())
+        if len(found := await run_blocking(checkouts_of, repository, mains)) == 1:
+            self._checkouts[normal_cwd(cwd)] = found[0]
 
     async def remember(self) -> None:
         """Store the checkouts seen so far, so that they resolve the same once they are deleted."""

@@ -10,7 +10,7 @@ import msgspec
 
 from coldsnap.actors.observer import Observation
 from coldsnap.actors.source_actors import MemoryActors, SourceActors
-from coldsnap.evidence.redaction import redact
+from coldsnap.evidence.redaction import redact, without_private
 from coldsnap.pipeline import rules
 from coldsnap.pipeline.columns import Columns, Runs, unstable_ids
 from coldsnap.pipeline.sources import Patience
@@ -197,7 +197,7 @@ class Cataloguer:
         row = _build_row(
             {
                 "session_id": session_id,
-                "title": snapshot.title and redact(snapshot.title),
+                "title": snapshot.title and redact(without_private(snapshot.title)),
                 "created_at": header.created_at,
                 "workspace_id": workspace.id if workspace else None,
                 "workspace_name": workspace.name if workspace else None,
@@ -208,6 +208,7 @@ class Cataloguer:
                 "reason": reason,
                 "latest_receipt": receipt,
                 "source": kind,
+                "automated": snapshot.automated,
             }
         )
         return _CachedRow(row, header.created_at, snapshot, kind, workspace, reason, receipt)

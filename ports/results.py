@@ -35,6 +35,7 @@ class CatalogRow(WireValue):
     reason: Reason | None
     latest_receipt: ReceiptSummary | None
     source: str = "host"
+    automated: bool = False
 
 
 class UnavailableSource(WireValue):

@@ -19,13 +19,17 @@ class SessionHeader(Value):
 
 
 class Snapshot(Value):
-    """A Session's header and revision, read without its log. Only those two decide drift."""
+    """A Session's header and revision, read without its log. Only those two decide drift.
+
+    `automated`: a program wrote its prompts, not a person.
+    """
 
     header: SessionHeader
     revision: str
     modified_at: int | None = None
     title: str | None = None
     archived: bool = False
+    automated: bool = False
 
 
 def _hold(events: Any) -> Sequence[Any]:

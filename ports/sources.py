@@ -4,6 +4,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from pydantic import Field
+
 from coldsnap.ports._internal.values import Value
 from coldsnap.ports.errors import RefusalCode
 from coldsnap.ports.memory import MemoryStore
@@ -30,11 +32,17 @@ AdviceTable = Mapping[RefusalCode, Advice]
 
 
 class SourceReport(Value):
-    """What `coldsnap doctor` shows. `liveness` says how well a running Agent can be seen."""
+    """What `coldsnap doctor` shows. `liveness` says how well a running Agent can be seen.
+
+    `empty` has the logs with nothing in them, by Session id, and `expiring` the Sessions that their
+    agent may delete within a week. Whether those matter depends on what was reviewed.
+    """
 
     sessions: int
     liveness: str
     problems: tuple[Problem, ...] = ()
+    empty: Mapping[str, str] = Field(default={}, exclude=True)
+    expiring: tuple[Snapshot, ...] = Field(default=(), exclude=True)
 
 
 class Diagnostics(Protocol):

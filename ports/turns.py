@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
 
@@ -18,6 +19,18 @@ class ToolUse(WireValue):
     status: ToolStatus
 
 
+@dataclass(frozen=True, slots=True)
+class Excerpt:
+    """The human's words in a message that holds more, such as an editor's context.
+
+    Only `text` is evidence. The message is known by its `whole`, so it stays reviewed when the
+    rules for cutting change. With an empty `whole`, it never makes a turn new.
+    """
+
+    text: str
+    whole: str
+
+
 Tool = str | tuple[str, str | bool] | Mapping[str, str | bool] | ToolUse
 
 _STATUSES = ("succeeded", "failed")
@@ -25,12 +38,16 @@ _STATUSES = ("succeeded", "failed")
 
 def turn_events(
     *,
-    user: str | Iterable[str] | None = None,
+    user: str | Iterable[str | Excerpt] | None = None,
     assistant: str | None = None,
     tools: Iterable[Tool] | Mapping[str, str | bool] | None = (),
-    answers: Iterable[tuple[str, str]] = (),
+    answers: Iterable[tuple[str, str | Excerpt]] = (),
     summary: str | None = None,
     time: datetime | float | None = None,
+    cwd: str | Iterable[str] = (),
+    repository: str | None = None,
+    id: str | None = None,
+    also_in: str | Iterable[str] = (),
 ) -> list[dict[str, Any]]:
     """The event dicts of one whole turn, without `seq`. Turns can be concatenated.
 
@@ -43,18 +60,30 @@ def turn_events(
     of the conversation so far, which is never taken for the human's words. `time` is when the turn
     took place, as a datetime or in epoch milliseconds.
 
+    `cwd` is where it took place, or each such directory, if not only in the Session's. `repository`
+    is the URL of the Git remote of the Session's directory. `id` is the same in every copy of this
+    turn, and in no other turn of any Session. `also_in` names Sessions that hold it too.
+
     Raises TypeError or ValueError for anything else.
     """
-    for argument, given in ("assistant", assistant), ("summary", summary):
+    texts = {"assistant": assistant, "summary": summary, "repository": repository, "id": id}
+    for argument, given in texts.items():
         if not isinstance(given, str | None):
             raise TypeError(f"{argument} must be a string or None, not {type(given).__name__}")
     if not isinstance(time, datetime | int | float | None) or isinstance(time, bool):
         raise TypeError(f"time must be a datetime or milliseconds, not {type(time).__name__}")
-    events: list[dict[str, Any]] = [{"type": "turn/start", "data": {}}]
+    about = {
+        "cwds": _strings("cwd", cwd),
+        "repository": repository,
+        "id": id,
+        "alsoIn": _strings("also_in", also_in),
+    }
+    start = {key: value for key, value in about.items() if value}
+    events: list[dict[str, Any]] = [{"type": "turn/start", "data": start}]
     if summary is not None:
         events.append(_user_message("compact-checkpoint", summary))
     events += (_user_message("user", text) for text in _user_texts(user))
-    events += (_user_message("user-question-reply", _reply(pair)) for pair in answers)
+    events += map(_reply, answers)
     for number, (name, succeeded) in enumerate(map(_name_and_outcome, _each_tool(tools)), 1):
         call_id = f"call-{number}"
         result = {"role": "tool", "toolCallId": call_id, "content": [], "isError": not succeeded}
@@ -70,15 +99,19 @@ def turn_events(
     return [event | {"time": moment} for event in events]
 
 
-def _user_message(kind: str, text: str) -> dict[str, Any]:
+def _user_message(kind: str, said: str | Excerpt) -> dict[str, Any]:
+    text, whole = (said, said) if isinstance(said, str) else (said.text, said.whole)
     data = {"role": "user", "source": {"kind": kind}, "content": _blocks(text)}
-    return _on_surface("user/message", data)
+    return _on_surface("user/message", data if whole == text else data | {"whole": whole})
 
 
-def _reply(pair: object) -> str:
+def _reply(pair: object) -> dict[str, Any]:
     match pair:
-        case (str(question), str(answer)):
-            return json.dumps({"answers": [{"question": question, "custom": answer}]})
+        case (str(question), str() | Excerpt() as said):
+            answer = said if isinstance(said, str) else said.text
+            text = json.dumps({"answers": [{"question": question, "custom": answer}]})
+            whole = text if isinstance(said, str) else said.whole
+            return _user_message("user-question-reply", Excerpt(text, whole))
     raise TypeError("each answer must be a pair of strings: the question, and the answer")
 
 
@@ -98,12 +131,19 @@ def _in_order(argument: str, values: object) -> list[object]:
     return list(values)
 
 
-def _user_texts(user: object) -> list[str]:
+def _strings(argument: str, given: object) -> list[object]:
+    values: list[object] = [given] if isinstance(given, str) else _in_order(argument, given)
+    if not all(isinstance(each, str) for each in values):
+        raise TypeError(f"{argument} must be a string or a list of strings")
+    return values
+
+
+def _user_texts(user: object) -> list[str | Excerpt]:
     if user is None:
         return []
     texts = []
     for text in [user] if isinstance(user, str) else _in_order("user", user):
-        if not isinstance(text, str):
+        if not isinstance(text, str | Excerpt):
             raise TypeError(f"each user message must be a string, not {type(text).__name__}")
         texts.append(text)
     return texts

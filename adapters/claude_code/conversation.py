@@ -4,130 +4,24 @@ Summaries stay out. The turns that they retell are still in the file, and a summ
 retell injected memory or a parent's turns.
 """
 
-import re
 import sys
 from collections.abc import Iterable, Iterator
-from typing import Literal
 
 import msgspec
 
+from coldsnap.adapters.claude_code.speakers import (
+    Meaning,
+    answers_in,
+    leads_to_a_prompt,
+    may_rewind,
+    meaning_of,
+    objection_in,
+    queue_keys,
+)
 from coldsnap.adapters.homes.rows import Row, looks_human, members, objects, string, time_of
-from coldsnap.adapters.homes.turns import GatheredCall, GatheredTurn, packed
-
-Meaning = Literal[
-    "prompt",  # A human's message, which starts a turn.
-    "queued",  # A human's message within a turn.
-    "notice",  # Starts a turn that no human asked for.
-    "reply",  # A block of the model's answer.
-    "interrupt",
-    "error",
-    "resume",  # The filler that a resume puts after an unanswered prompt.
-    "end",
-    "unknown",  # Looks like a human's, but cannot be read.
-    "other",
-]
-
-SAID = (
-    "/message/content",
-    "/message/content/text",
-    "/attachment/prompt",
-    "/attachment/prompt/text",
-)
-
-_INTERRUPT = re.compile(r"\[Request interrupted by user[^\]]*\]\s*")
-_NOTICE = re.compile(
-    r"<(command-name|local-command-(?:stdout|stderr|caveat)|bash-(?:input|stdout|stderr)"
-    r"|(?:task|bash|agent)-notification|teammate-message)[ >].*</\1>",
-    re.DOTALL,
-)
-_INJECTED = re.compile(r"(?:\s*(?><(system-reminder|ide_\w+)>.*?</\1>))++\s*", re.DOTALL)
-_FEEDBACK = "the user said:\n"
-_COMMAND = re.compile(r"<command-name>/?([^<]*)</command-name>")
-_ARGUMENTS = re.compile(r"<command-args>(.*)</command-args>", re.DOTALL)
-_PASTE = re.compile(r'<pasted_content id="[^"]*">\n?|\n?</pasted_content(?: id="[^"]*")?>')
+from coldsnap.adapters.homes.turns import GatheredCall, GatheredTurn, Words
 
 _QUESTION_TOOL = "AskUserQuestion"
-
-
-def meaning_of(row: Row) -> tuple[Meaning, str]:
-    """With the text of a prompt, a queued message or a reply."""
-    message = members(row.get("message"))
-    match row:
-        case {"type": "user"}:
-            return _from_user(row, message.get("content"))
-        case {"type": "assistant", "isApiErrorMessage": True}:
-            return "error", ""
-        case {"type": "assistant", "message": {"model": "<synthetic>"}}:
-            return "resume", ""
-        case {"type": "assistant"}:
-            return "reply", "\n".join(_texts(message.get("content")))
-        case {"type": "attachment", "attachment": {"type": "queued_command"} as queued}:
-            if queued.get("commandMode", "prompt") == "prompt":
-                meaning, text = _from_user(row | queued, queued.get("prompt"))
-                if meaning == "prompt":
-                    return "queued", text
-        case {"type": "system", "subtype": "turn_duration"}:
-            return "end", ""
-        case {"type": "attachment" | "system" | "progress"}:
-            pass
-        case _ if looks_human(row):
-            return "unknown", ""
-    return "other", ""
-
-
-def _from_user(row: Row, content: object) -> tuple[Meaning, str]:
-    blocks = [block.get("type") for block in objects(content)]
-    origin = members(row.get("origin")).get("kind")
-    if "tool_result" in blocks or row.get("isCompactSummary"):
-        return "other", ""
-    if origin not in (None, "human"):
-        return "notice" if origin == "task-notification" or row.get("isMeta") else "unknown", ""
-    if row.get("isMeta"):
-        return "other", ""
-    texts = _texts(content)
-    if not (texts or "image" in blocks or "document" in blocks):
-        return "unknown", ""
-    said = [text for text in texts if not _INJECTED.fullmatch(text)]
-    only_injected = not said and len(texts) >= len(blocks)
-    text = "\n".join(texts if only_injected else said)
-    # Newer releases mark what was sent as a prompt, and a person may send any marker.
-    if row.get("promptSource") not in ("typed", "sdk"):
-        if only_injected:
-            return "other", ""
-        if _INTERRUPT.fullmatch(text):
-            return "interrupt", ""
-        if _NOTICE.match(text):
-            return "notice", ""
-    if text.startswith("<command-message>") and (command := _COMMAND.search(text)):
-        arguments = _ARGUMENTS.search(text)
-        text = f"/{command[1]} {arguments[1] if arguments else ''}".rstrip()
-    return "prompt", _PASTE.sub("", text) if "pasted_content" in text else text
-
-
-def _texts(content: object) -> list[str]:
-    if isinstance(content, str):
-        return [content]
-    texts = [block.get("text") for block in objects(content) if block.get("type") == "text"]
-    return [text for text in texts if isinstance(text, str)]
-
-
-def answers_in(result: object) -> tuple[tuple[str, str], ...]:
-    """Each question of an `AskUserQuestion` call, with what the human picked or typed."""
-    notes = members(members(result).get("annotations"))
-    pairs = []
-    for question, answer in members(members(result).get("answers")).items():
-        parts = answer if isinstance(answer, list) else [answer]
-        parts = [*parts, members(notes.get(question)).get("notes")]
-        if said := "\n".join(filter(None, map(string, parts))):
-            pairs.append((question, said))
-    return tuple(pairs)
-
-
-def objection_in(row: Row, result: Row) -> str:
-    """What the human typed when they refused a tool call."""
-    if not (row.get("holdsPersonsWords") and result.get("is_error")):
-        return ""
-    return "\n".join(_texts(result.get("content"))).split(_FEEDBACK, 1)[-1].strip()
 
 
 class _ModelMessage(msgspec.Struct, gc=False):
@@ -137,18 +31,38 @@ class _ModelMessage(msgspec.Struct, gc=False):
     stop_reason: str = ""
 
 
+class _Stretch(msgspec.Struct, gc=False):
+    """A prompt, and the rows until the next. Only a prompt begins a branch, so these are a line."""
+
+    number: int = 0
+    parent: "_Stretch | None" = None
+    last: str | None = None
+
+    def leads_to(self, other: "_Stretch") -> bool:
+        while other.parent is not None and other.number > self.number:
+            other = other.parent
+        return other is self
+
+
 class _Node(msgspec.Struct, gc=False):
-    parent: str | None
-    before: str | None
-    """The row that is stored before this one."""
+    uuid: str
     meaning: Meaning
-    text: bytes
+    words: Words
     time: int | None
-    reply: _ModelMessage | None
-    made_in: str
+    cwd: str = ""
+    reply: _ModelMessage | None = None
+    made_in: str = ""
     """The Session in which this was said, where the row tells."""
-    copied: bool
-    prompt_id: str
+    copied: bool = False
+    prompt_id: str = ""
+    parent: str | None = None
+    stretch: _Stretch | None = None
+    stray: bool = False
+    """It names another parent than the row that it follows."""
+    orphan: bool = False
+    """Its parent is not in the file."""
+    absorbed: tuple["_Node", ...] = ()
+    """The messages that were taken from the queue after this row."""
 
 
 class ClaudeCodeConversation:
@@ -159,15 +73,25 @@ class ClaudeCodeConversation:
         self._name = name
         self._is_named = False
         self._last_named = name
-        self._last: str | None = None
+        self._root = self._stretch = _Stretch()
+        self._lead_in: tuple[_Node, str | None] | None = None
         self._nodes: dict[str, _Node] = {}
         self._replies: dict[str, _ModelMessage] = {}
         self._calls: dict[str, GatheredCall] = {}
+        self._queued: list[tuple[set[str], _Node, bool]] = []
         for row in rows:
             self._take(row)
 
+    @property
+    def own_name(self) -> str:
+        """A file that was only renamed has no row with its name, and is no fork."""
+        return self._name if self._is_named else self._last_named
+
     def _take(self, row: Row) -> None:
         uuid, kind = string(row.get("uuid")), string(row.get("type"))
+        if kind == "queue-operation":
+            self._take_absorbed(row)
+            return
         if not uuid or "parentUuid" not in row:
             self.unknown_rows += not kind.startswith("api-request") and looks_human(row)
             return
@@ -176,33 +100,81 @@ class ClaudeCodeConversation:
         session = sys.intern(string(row.get("sessionId")))
         self._is_named |= session == self._name
         self._last_named = session or self._last_named
-        meaning, text = meaning_of(row)
+        meaning, said = meaning_of(row)
         self.unknown_rows += meaning == "unknown"
         message = members(row.get("message"))
         if kind == "user":
             self._note_results(row)
-        self._nodes[uuid] = _Node(
-            parent=self._parent_of(row),
-            before=self._last,
+        node = _Node(
+            uuid=uuid,
             meaning=meaning,
-            text=packed(text),
+            words=Words.of(said),
             time=time_of(row.get("timestamp")) if meaning != "other" else None,
+            cwd=sys.intern(string(row.get("cwd"))),
             reply=self._note_reply(message, uuid) if meaning == "reply" else None,
             made_in=string(row.get("requestSessionId")) or (session if kind == "user" else ""),
             copied=bool(row.get("forkedFrom")),
             prompt_id=string(row.get("promptId")) if meaning == "prompt" else "",
         )
-        self._last = uuid
+        self._link(node, row)
+        if members(row.get("attachment")).get("type") == "queued_command":
+            self._pair(queue_keys(row), node, attached=True)
+
+    def _take_absorbed(self, row: Row) -> None:
+        if row.get("reason") == "absorbed_mid_turn" and (last := self._stretch.last):
+            meaning, said = meaning_of(row)
+            node = _Node(last, meaning, Words.of(said), time_of(row.get("timestamp")))
+            self._nodes[last].absorbed += (node,)
+            self._pair(queue_keys(row), node, attached=False)
+
+    def _pair(self, keys: set[str], node: _Node, *, attached: bool) -> None:
+        """Where an attachment repeats a queue's row, it counts, since it tells who spoke."""
+        for at, (others, twin, twin_attached) in enumerate(self._queued):
+            if twin_attached != attached and keys & others:
+                (twin if attached else node).meaning = "other"
+                del self._queued[at]
+                return
+        self._queued.append((keys, node, attached))
+
+    def _link(self, node: _Node, row: Row) -> None:
+        """Only a prompt that was sent here can rewind. Any other row follows the last one."""
+        stretch, parent = self._stretch, self._parent_of(row)
+        node.orphan = parent is not None and parent not in self._nodes
+        if node.orphan:  # A damaged line must not take all earlier turns with it.
+            parent = stretch.last
+        if may_rewind(row, node.meaning):
+            if self._lead_in and parent == stretch.last:
+                first, rewound_to = self._lead_in
+                first.parent, stretch.parent = rewound_to, self._stretch_of(rewound_to)
+            node.parent = parent
+            stretch = self._stretch = _Stretch(len(self._nodes) + 1, self._stretch_of(parent))
+            self._lead_in = None
+            self._queued.clear()
+        else:
+            if not (own := self._stretch_of(parent)).leads_to(stretch):
+                stretch = own  # It goes on with a branch that was left, as another process may.
+            node.parent, node.stray = stretch.last, parent != stretch.last
+            if node.stray and stretch is self._stretch and leads_to_a_prompt(row):
+                self._lead_in = node, parent
+                stretch = self._stretch = _Stretch(len(self._nodes) + 1, stretch)
+        if node.meaning in ("prompt", "reply"):
+            self._lead_in = None
+        node.stretch, stretch.last = stretch, node.uuid
+        self._nodes[node.uuid] = node
+
+    def _stretch_of(self, uuid: str | None) -> _Stretch:
+        return (uuid and self._nodes[uuid].stretch) or self._root
 
     def _parent_of(self, row: Row) -> str | None:
-        if self._last and row["parentUuid"] == self._last:
-            return self._last  # As nearly always, which saves a copy of the id.
+        last = self._stretch.last
+        if last and row["parentUuid"] == last:
+            return last  # As nearly always, which saves a copy of the id.
         if row.get("subtype") != "compact_boundary":
             return string(row["parentUuid"]) or None
         # The logical parent of a partial summary skips the very turns that were summarized.
         if "messagesSummarized" in members(row.get("compactMetadata")):
-            return self._last
-        return string(row.get("logicalParentUuid")) or self._last
+            return last
+        return string(row.get("logicalParentUuid")) or last
 
     def _note_reply(self, message: Row, uuid: str) -> _ModelMessage:
         reply = self._replies.setdefault(string(message.get("id")) or uuid, _ModelMessage())
@@ -238,20 +210,17 @@ class ClaudeCodeConversation:
 
     def _own_branch(self) -> list[_Node]:
         """Newest first."""
-        # A file that was only renamed has no row with its name, and is no fork.
-        own = ("", self._name if self._is_named else self._last_named)
+        own = ("", self.own_name)
         branch: list[_Node] = []
-        uuid = self._last
+        uuid = self._stretch.last
         while uuid is not None and (node := self._nodes.pop(uuid, None)):
             if node.copied or node.made_in not in own:
                 while branch and branch[-1].meaning not in ("prompt", "notice"):
                     branch.pop()  # The rest of the parent's last turn.
                 break
-            branch.append(node)
+            branch += [*reversed(node.absorbed), node]
             uuid = node.parent
-            if uuid is not None and uuid not in self._nodes:
-                # A damaged line must not take all earlier turns with it. It may have begun a turn.
-                uuid = node.before
+            if node.orphan:  # The lost line may have begun a turn.
                 branch.append(msgspec.structs.replace(node, meaning="end", reply=None))
         return branch
 
@@ -280,20 +249,27 @@ def _turns(branch: Iterable[_Node]) -> Iterator[GatheredTurn]:
     turn: GatheredTurn | None = None
     reply: _ModelMessage | None = None
     for node in branch:
+        is_over = reply is not None and reply.stop_reason and node.reply is not reply
+        if node.stray and is_over and turn and turn.final:  # Or what follows would replace it.
+            yield turn
+            turn, reply = None, None
         if node.meaning in ("other", "resume"):
+            if turn is not None and not turn.final:
+                turn.visit(node.cwd)
             continue
         if turn is None or node.meaning in ("prompt", "notice", "unknown"):
             if turn is not None:
                 yield turn
-            turn, reply = GatheredTurn(node.time), None
+            turn, reply = GatheredTurn(node.time, id=f"{node.uuid}@{node.time}"), None
+        turn.visit(node.cwd)
         if node.meaning in ("prompt", "queued"):
-            turn.user.append(node.text)
+            turn.user.append(node.words)
         elif node.reply is not None:
             if node.reply is not reply:
                 reply, turn.final = node.reply, b""
                 turn.calls += reply.calls
-            if node.text and not reply.calls and reply.stop_reason != "tool_use":
-                turn.final += b"\n" + node.text if turn.final else node.text
+            if (text := node.words.text) and not reply.calls and reply.stop_reason != "tool_use":
+                turn.final += b"\n" + text if turn.final else text
         elif node.meaning == "interrupt" or (
             node.meaning == "error" and reply is not None and not reply.stop_reason
         ):

@@ -4,16 +4,19 @@ import os
 import sys
 import time
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
-from typing import ClassVar
+from typing import BinaryIO, ClassVar
 
-from coldsnap.adapters.claude_code.conversation import SAID, ClaudeCodeConversation
+from coldsnap.adapters.claude_code.conversation import ClaudeCodeConversation
 from coldsnap.adapters.claude_code.registry import read_registry
+from coldsnap.adapters.claude_code.speakers import SAID
 from coldsnap.adapters.claude_code.transcripts import (
     PREFIX,
     SUBAGENT,
     Transcript,
+    days_kept,
     default_home,
     is_home,
     name_of,
@@ -23,6 +26,7 @@ from coldsnap.adapters.claude_code.transcripts import (
 from coldsnap.adapters.homes.home import (
     DEFAULT_QUIET_FOR,
     MANY_IDS,
+    NOTICE_DAYS,
     Damage,
     FileHome,
     Remedies,
@@ -30,8 +34,8 @@ from coldsnap.adapters.homes.home import (
 )
 from coldsnap.adapters.homes.lines import Lines, LogChanged, open_log
 from coldsnap.adapters.homes.rows import JsonRows
-from coldsnap.adapters.homes.turns import events_of
-from coldsnap.ports import BackendError, EventLog, Inspection, Limits, UnsupportedFormat
+from coldsnap.adapters.homes.turns import GatheredTurn, events_of
+from coldsnap.ports import BackendError, EventLog, Inspection, Limits, Snapshot, UnsupportedFormat
 from coldsnap.ports.limits import DEFAULT_LIMITS
 from coldsnap.ports.sources import Advice, AdviceTable
 from coldsnap.system.stamps import StampCache, revision_of
@@ -101,6 +105,8 @@ class ClaudeCodeHome(FileHome[Transcript]):
             try:
                 if (log := self._ends.get(path)) is not None:
                     logs.append(log)
+                else:
+                    damage.empty[PREFIX + name_of(path)] = path
             except (OSError, BackendError) as error:
                 damage.pass_over(path, error)
         return logs
@@ -112,13 +118,38 @@ class ClaudeCodeHome(FileHome[Transcript]):
         with open_log(log.path) as (file, status):
             if revision_of(status) != revision:
                 raise LogChanged("it changed while it was read")
-            rows = JsonRows(Lines(file, self._limits, checkpoint), self._limits, SAID)
+            rows = self._rows(file)
             conversation = ClaudeCodeConversation(name_of(log.path), rows)
         turns = conversation.take_turns()
         if (damage := rows.damage()) and (strict or not turns):
             raise damage
-        events = events_of(turns, unknown_rows=conversation.unknown_rows)
+        if (renamed := PREFIX + conversation.own_name) != header.id:
+            for turn in turns:
+                turn.also_in = (renamed,)
+        if turns and not strict:
+            self._name_copies(log, turns)
+        events = events_of(turns, unknown_rows=conversation.unknown_rows, strict=strict)
         return Inspection(header=header, events=events, revision=revision)
+
+    def _name_copies(self, log: Transcript, turns: Sequence[GatheredTurn]) -> None:
+        """A backgrounded copy keeps the ids of its rows, but neither file names the other."""
+        listed = () if log.backgrounded else self._listed
+        for other in listed or self._everything(Damage(self.remedies)):
+            related = other.first_row == log.first_row and other.path != log.path
+            if related and (log.backgrounded or other.backgrounded):
+                with suppress(FileNotFoundError, BackendError), open_log(other.path) as (file, _):
+                    twin = ClaudeCodeConversation(name_of(other.path), self._rows(file))
+                    shared = {turn.id for turn in twin.take_turns()}
+                    for turn in turns:
+                        if turn.id in shared:
+                            turn.also_in += (other.snapshot.header.id,)
+
+    def _rows(self, file: BinaryIO) -> JsonRows:
+        return JsonRows(Lines(file, self._limits, checkpoint), self._limits, SAID)
+
+    def _expiring(self, logs: Sequence[Transcript]) -> list[Snapshot]:
+        oldest = time.time() - (days_kept(self._path) - NOTICE_DAYS) * 24 * 3600
+        return [log.snapshot for log in logs if log.written < oldest]
 
     def _live(self, session_ids: Collection[str]) -> set[str]:
         registry = read_registry(self._path)

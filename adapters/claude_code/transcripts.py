@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 
 import msgspec
@@ -19,7 +20,14 @@ from coldsnap.adapters.homes.rows import (
     row_of,
     time_of,
 )
-from coldsnap.ports import CorruptSession, Limits, SessionHeader, Snapshot, UnsupportedFormat
+from coldsnap.ports import (
+    BackendError,
+    CorruptSession,
+    Limits,
+    SessionHeader,
+    Snapshot,
+    UnsupportedFormat,
+)
 from coldsnap.ports._internal import jsontext
 from coldsnap.ports._internal.paths import absolute
 from coldsnap.ports._internal.text import well_formed
@@ -36,6 +44,7 @@ _LONGEST_NAME = 200
 
 # Claude Code repeats its labels so that they stay this near to the end.
 _END = 64 << 10
+_DAYS_KEPT = 30
 _FIRST_WITH_REGISTRY = (2, 1, 139)
 
 
@@ -98,10 +107,16 @@ class Transcript(msgspec.Struct, gc=False):
     """The Session whose process writes it: itself, or a subagent's parent."""
     registers: bool
     """Its last writer was a release that lists its open Sessions."""
+    first_row: str | None
+    """The id of its first row, which a copy keeps."""
+    backgrounded: bool
 
 
 class _Fields(msgspec.Struct, gc=False, rename="camel"):
     type: str | None = None
+    uuid: str | None = None
+    entrypoint: str | None = None
+    session_kind: str | None = None
     timestamp: str | float | None = None
     cwd: str | None = None
     version: str | int | None = None
@@ -140,6 +155,7 @@ def read_ends(limits: Limits, path: str, status: os.stat_result) -> Transcript |
         moves = [_pick(line) for line in _all_lines(path, limits) if b'"relocated"' in line]
         cwd = _last_move(filter(None, reversed(moves))) or cwd
     last = next((row for row in _rows_with(b'"version"', ends) if row.cwd), first)
+    prompted = next((row for row in _rows_with(b'"entrypoint"', ends) if row.entrypoint), first)
     header = {
         "id": PREFIX + name,
         "created_at": time_of(first.timestamp) or 0,
@@ -152,10 +168,23 @@ def read_ends(limits: Limits, path: str, status: os.stat_result) -> Transcript |
         "modified_at": status.st_mtime_ns // 1_000_000,
         "title": _title(ends),
         "archived": False,
+        # A person may take over what a program began, and the other way round.
+        "automated": all((row.entrypoint or "").startswith("sdk-") for row in (first, prompted)),
     }
     owner = PREFIX + (first.session_id or name if subagent else name)
     registers = release_of(last.version) >= _FIRST_WITH_REGISTRY
-    return Transcript(path, _build_snapshot(snapshot), status.st_mtime, owner, registers)
+    backgrounded = "bg" in (first.session_kind, last.session_kind)
+    return Transcript(
+        path, _build_snapshot(snapshot), status.st_mtime, owner, registers, first.uuid, backgrounded
+    )
+
+
+def days_kept(home: str) -> float:
+    """How long after its last write Claude Code deletes a transcript."""
+    days = None
+    with suppress(OSError, BackendError), open_regular(f"{home}/settings.json") as file:
+        days = (row_of(file.read(1 << 20)) or {}).get("cleanupPeriodDays")
+    return days if isinstance(days, int | float) else _DAYS_KEPT
 
 
 def _split(text: bytes) -> Iterator[bytes]:

@@ -7,23 +7,48 @@ Summaries stay out. The turns that they retell are still there, and a summary ma
 injected memory or a parent's turns.
 """
 
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from hashlib import sha256
 from typing import Literal
+from urllib.parse import unquote
 
 import msgspec
 
 from coldsnap.adapters.codex.rollouts import Meta
 from coldsnap.adapters.homes.rows import Row, looks_human, members, objects, row_of, string, time_of
-from coldsnap.adapters.homes.turns import GatheredCall, GatheredTurn, packed
+from coldsnap.adapters.homes.turns import (
+    GatheredCall,
+    GatheredTurn,
+    Words,
+    packed,
+    without_wrappers,
+)
+from coldsnap.ports.turns import Excerpt
 
 _QUESTION_TOOL = "request_user_input"
-_NO_HUMAN = ("session_meta", "turn_context", "world_state", "compacted", "retained_context")
+_NO_HUMAN = ("world_state", "compacted", "retained_context")
 
 
 # Such as "# Context from my IDE setup:" and "# Files mentioned by the user:".
 _EDITOR_PREAMBLE = re.compile(r"\s*# [^\n]*:\r?\n")
 _REQUEST = re.compile(r"^## My request for Codex:[ \t\r]*\n?", re.MULTILINE)
+_ANY_REQUEST = re.compile(r"^## My request(?: for \w+)?:[ \t\r]*\n?", re.MULTILINE)
+_PASTED_FILE = re.compile(r"^## [^\n]*?: ([^\n]*[/\\]pasted-text[\w-]*\.txt)\r?$", re.MULTILINE)
+_WRAPPER = re.compile(
+    r"<(heartbeat|environment_context|user_instructions|turn_aborted|subagent_notification"
+    r"|hook_prompt|user_shell_command|user_action|in-app-browser-context|codex_\w+)"
+    r"(?:\s[^<>]*+)?>"
+)
+_NO_PASTE = "[omitted pasted text: its file is not in the home]"
+_SCHEDULED = re.compile(r"\s*<(heartbeat|subagent_notification|codex_\w+)[ >]")
+_IMPORTED = "external-import-turn"
+_PARTS_OF_CODEX = (
+    "additional_content", "agents_md", "environments", "generic", "hooks",
+    "host_skills", "multi_agent", "shell", "skills", "tools",
+)  # fmt: skip
+_PERSONS_KINDS = ("user.text", "user.image")
 _IMAGE_LABEL = re.compile(r"<image( [^\n]*)?>|</image>")
 _INJECTED = re.compile(
     r"\s*(# AGENTS\.md instructions|Warning: (apply_patch|The maximum number of unified exec)"
@@ -42,17 +67,43 @@ _ITEM_TOOLS = {"CommandExecution": "exec_command", "FileChange": "apply_patch"}
 class _RolloutItem(msgspec.Struct, gc=False):
     """A `doubtful` message has no kinds and no event: it is steering if a turn is open."""
 
-    kind: Literal["prompt", "steering", "doubtful", "answer", "unphased", "call", "abort", "end"]
+    kind: Literal[
+        "prompt",
+        "steering",
+        "doubtful",
+        "answer",
+        "unphased",
+        "call",
+        "abort",
+        "end",
+        "move",
+        "visit",
+    ]
     time: int | None = None
     text: bytes = b""
     call: GatheredCall | None = None
+    said: tuple[Words, ...] = ()
+    """Empty where a program wrote the prompt."""
+    cwd: str = ""
 
 
 class CodexConversation:
-    """Takes a Session's rows in order, and keeps only what evidence needs."""
+    """Takes a Session's rows in order, and keeps only what evidence needs.
 
-    def __init__(self, meta: Meta, history: Iterable[Row]) -> None:
+    `read_paste` gives the text of a file that holds a long paste, or None.
+    """
+
+    def __init__(
+        self, meta: Meta, history: Iterable[Row], read_paste: Callable[[str], str | None]
+    ) -> None:
         self.unknown_rows = 0
+        self.unlabelled_rows = 0
+        """Of the kind `unknown`, as what a client injects is. Suspect only if nothing was said."""
+        self.ancestors: dict[str, int | None] = {}
+        """Those whose rows it copied with no boundary, nearest first, and when each began."""
+        self._read_paste = read_paste
+        self._cwd = meta.cwd or ""
+        self._imported = False
         self._id = meta.id
         # A legacy fork copies its parent's rows, and no ordinal says where they end.
         self._copying = bool(meta.forked_from_id) and not (
@@ -68,7 +119,16 @@ class CodexConversation:
         self._unpaired: tuple[str, _RolloutItem] | None = None
         for row in history:
             kind, payload = row.get("type"), members(row.get("payload"))
-            if kind == "response_item":
+            if payload.get("type") in ("task_started", "turn_started"):
+                self._imported = string(payload.get("turn_id")).startswith(_IMPORTED)
+            if self._imported:  # Another agent's conversation, under the date of the import.
+                self._imported = payload.get("type") not in ("task_complete", "turn_complete")
+            elif kind == "turn_context":
+                self._steps.append(_RolloutItem("move", cwd=string(payload.get("cwd"))))
+            elif kind == "session_meta":
+                if not meta.forked_from_id and (other := string(payload.get("id"))) != meta.id:
+                    self.ancestors.setdefault(other, time_of(payload.get("timestamp")))
+            elif kind == "response_item":
                 self._take_response(payload, row)
             elif kind == "event_msg":
                 self._take_event(payload, row)
@@ -82,6 +142,8 @@ class CodexConversation:
                 self._take_user_role(payload, row)
             case {"type": "function_call" | "custom_tool_call"}:
                 self._add_call(call_id, tool_name(payload))
+                if "workdir" in (arguments := string(payload.get("arguments"))):
+                    self._visit(_parsed(arguments).get("workdir"))
                 if payload.get("name") == _QUESTION_TOOL:
                     self._questions[call_id] = questions_in(payload.get("arguments"))
             case {"type": "local_shell_call" | "web_search_call" as kind}:
@@ -99,13 +161,20 @@ class CodexConversation:
     def _take_user_role(self, message: Row, row: Row) -> None:
         content, kinds = message.get("content"), kinds_of(message)
         parts = texts(content)
-        if kinds is not None and ("user.text" in kinds or "user.image" in kinds):
+        if kinds is not None and any(kind in _PERSONS_KINDS for kind in kinds):
             pairs = zip(objects(content), kinds, strict=False)
             parts = texts([block for block, kind in pairs if kind == "user.text"])
             self.unknown_rows += "user.text" in kinds and not parts
             self._add_human("response", parts, row, certain=True)
+        elif kinds is not None and any(string(kind).startswith("user.") for kind in kinds):
+            # Sent as a prompt, so its event follows, but by no person that we know of.
+            self.unknown_rows += "user.heartbeat" not in kinds
+            self._add_human("response", None, row, certain=True)
         elif (said := [part for part in parts if not is_injected(part)]) or not parts:
-            self.unknown_rows += kinds is not None or not parts
+            if kinds == ["unknown"] * len(parts) and parts:
+                self.unlabelled_rows += 1
+            else:
+                self.unknown_rows += not parts or (kinds is not None and not _are_injected(kinds))
             if kinds is None:
                 self._add_human("response", said, row, certain=False)
 
@@ -148,25 +217,36 @@ class CodexConversation:
                 if call_id not in self._calls and (name := item_tool_name(item)):
                     self._add_call(call_id, name)
                 self._note_status(call_id, item.get("status"))
+                self._visit(item.get("cwd"))
                 self.unknown_rows += item.get("source") != "user_shell" and looks_human(item, 1)
 
-    def _add_human(self, form: str, parts: list[str], row: Row, *, certain: bool) -> None:
+    def _visit(self, cwd: object) -> None:
+        """A command can run elsewhere than its turn."""
+        if place := string(cwd):
+            path = unquote(place.removeprefix("file://")) if place.startswith("file://") else place
+            self._steps.append(_RolloutItem("visit", cwd=path))
+
+    def _add_human(self, form: str, parts: list[str] | None, row: Row, *, certain: bool) -> None:
+        moves: list[_RolloutItem] = []
         if self._unpaired is not None and self._unpaired[0] != form:
             step, self._unpaired = self._unpaired[1], None
             if step.kind != "doubtful":
+                step.said = () if parts is None else step.said
                 return
             # A migration begins each turn after the model's copy of its message.
-            while self._steps.pop() is not step:
-                pass
+            while (later := self._steps.pop()) is not step:
+                moves += [later] * (later.kind == "move")
         else:
-            text = packed(human_part(parts))
-            step = _RolloutItem("doubtful", time_of(row.get("timestamp")), text)
+            said = (
+                () if parts is None else tuple(map(Words.of, human_parts(parts, self._read_paste)))
+            )
+            step = _RolloutItem("doubtful", time_of(row.get("timestamp")), said=said)
             self._unpaired = form, step
         if certain:
             step.kind = "steering" if self._task == "prompted" else "prompt"
             self._task = "none" if self._task == "none" else "prompted"
             self._in_review = False
-        self._steps.append(step)
+        self._steps += [step, *reversed(moves)]
 
     def _add_call(self, call_id: str, name: str) -> None:
         call = self._calls[call_id] = GatheredCall(name)
@@ -194,21 +274,49 @@ class CodexConversation:
         turns: list[GatheredTurn] = []
         turn: GatheredTurn | None = None
         may_be_commentary = False
+        cwd, is_stated = self._cwd, False  # Some releases state it before the prompt, some after.
         for step in self._steps:
+            if step.kind in ("move", "visit"):
+                if step.kind == "move" and step.cwd:
+                    if turn is not None and not is_stated:
+                        turn.cwds.clear()
+                    cwd, is_stated = step.cwd, True
+                if turn is not None:
+                    turn.visit(cwd if step.kind == "move" else os.path.join(cwd, step.cwd))
+                continue
             if step.kind == "end" or (step.kind == "doubtful" and turn is None and turns):
-                turn = None
+                turn, is_stated = None, is_stated and turn is None
                 continue
             if turn is None or step.kind == "prompt":
+                is_stated = is_stated and turn is None
                 turns.append(turn := GatheredTurn(step.time))
+                turn.visit(cwd)
             if step.kind in ("answer", "unphased"):
                 turn.final, may_be_commentary = step.text, step.kind == "unphased"
             elif step.kind in ("call", "abort"):
                 turn.calls += [step.call] if step.call else []
                 turn.final = b"" if may_be_commentary else turn.final
             elif not subagent:  # Whose task a model wrote.
-                turn.user.append(step.text)
+                turn.user += step.said
         self._steps.clear()
-        return [t for t in turns if t.has_human or (subagent and (t.final or t.calls))]
+        turns = [t for t in turns if t.has_human or (subagent and (t.final or t.calls))]
+        _identify(turns, [self._id, *self.ancestors][-1])
+        return turns
+
+
+def _identify(turns: Iterable[GatheredTurn], root: str) -> None:
+    """A copy keeps no id and no time, so a turn is known by all that led up to it."""
+    so_far = sha256(packed(root))
+    for turn in turns:
+        for words in turn.user:
+            so_far.update(b"\0" + (words.text if words.whole is None else words.whole))
+        so_far.update(b"\0" + turn.final)
+        turn.id = so_far.hexdigest()[:32]
+
+
+def _are_injected(kinds: Iterable[object]) -> bool:
+    """Codex names the part of itself that wrote a block, as in `shell.user_command`."""
+    return all(string(kind).partition(".")[0] in _PARTS_OF_CODEX for kind in kinds)
 
 
 def texts(content: object) -> list[str]:
@@ -228,12 +336,22 @@ def is_injected(text: str) -> bool:
     return _INJECTED.match(text) is not None
 
 
-def human_part(parts: list[str]) -> str:
-    """Without the labels around images, and what an editor puts before the request."""
+def human_parts(parts: list[str], read_paste: Callable[[str], str | None]) -> list[Excerpt]:
+    """The pasted files and the request, without labels, wrappers and an editor's preamble."""
     text = "\n".join(part for part in parts if not _IMAGE_LABEL.fullmatch(part))
-    if _EDITOR_PREAMBLE.match(text):
-        return _REQUEST.split(text)[-1]
-    return text
+    whole = _REQUEST.split(text)[-1] if _EDITOR_PREAMBLE.match(text) else text
+    words, pastes = without_wrappers(text, _WRAPPER), []
+    if _EDITOR_PREAMBLE.match(words):
+        *preamble, request = _ANY_REQUEST.split(words)
+        # The last heading, since an editor's selection can quote one. So can a private passage.
+        is_private = any("<private" in each.lower() for each in preamble[1:])
+        words = "".join([*preamble[1:], request]) if is_private else request
+        for path in _PASTED_FILE.findall(preamble[0]) if preamble else ():
+            pasted = read_paste(path)
+            pastes.append(Excerpt(pasted, pasted) if pasted else Excerpt(_NO_PASTE, ""))
+    elif text.strip() and not words:  # A person may send a wrapper by itself, to ask about it.
+        return [] if _SCHEDULED.match(text) else [Excerpt(text, whole)]
+    return [*pastes, Excerpt(words, whole)]
 
 
 def tool_name(call: Row) -> str:

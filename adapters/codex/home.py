@@ -2,7 +2,8 @@
 
 import os
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from itertools import chain, pairwise, product
@@ -13,22 +14,28 @@ import msgspec
 from coldsnap.adapters.codex.conversation import CodexConversation
 from coldsnap.adapters.codex.rollouts import (
     ARCHIVE,
+    PREFIX,
     TITLES,
+    OlderFormat,
     Rollout,
     SessionRows,
     default_home,
     is_home,
+    read_ancestors,
     read_header,
+    read_paste,
     read_titles,
     rollout_trees,
 )
 from coldsnap.adapters.codex.writers import Writers, find_writers
 from coldsnap.adapters.homes.home import DEFAULT_QUIET_FOR, Damage, FileHome, Remedies, checkpoint
-from coldsnap.adapters.homes.rows import release_of
-from coldsnap.adapters.homes.turns import events_of
+from coldsnap.adapters.homes.rows import members, release_of, string
+from coldsnap.adapters.homes.turns import GatheredTurn, events_of
 from coldsnap.ports import (
     BackendError,
+    CorruptSession,
     Inspection,
+    LimitExceeded,
     Limits,
     SessionHeader,
     Snapshot,
@@ -39,7 +46,9 @@ from coldsnap.ports.limits import DEFAULT_LIMITS
 from coldsnap.ports.sources import Advice, AdviceTable
 from coldsnap.system.stamps import StampCache, revision_of
 
-_FIRST_KNOWN_TO_LOCK = (0, 167, 0)
+_FIRST_KNOWN_TO_LOCK = _FIRST_KNOWN_TO_MARK_FORKS = (0, 167, 0)
+# A fork writes all that it copies within this time.
+_COPYING_MS = 1000
 
 _build_header, _build_snapshot = bulk_builder(SessionHeader), bulk_builder(Snapshot)
 
@@ -74,6 +83,7 @@ class CodexHome(FileHome[_Session]):
         ),
     }
     remedies: ClassVar[Remedies] = {
+        OlderFormat: "It names no directory, so it cannot be reviewed. Move it out of the home.",
         UnsupportedFormat: "If a newer Codex wrote it, upgrade coldsnap.",
         Exception: "Restore it from a backup, or move the Session's files out of the home.",
     }
@@ -87,6 +97,7 @@ class CodexHome(FileHome[_Session]):
     ) -> None:
         super().__init__(path, quiet_for=quiet_for, limits=limits)
         self._headers = StampCache(partial(read_header, limits))
+        self._ancestors = StampCache(partial(read_ancestors, limits))
         self._titles = StampCache(partial(read_titles, limits))
         self._trees = rollout_trees(self._path)
         self._archive = os.path.join(self._path, ARCHIVE, "")
@@ -97,6 +108,7 @@ class CodexHome(FileHome[_Session]):
         self._require_home()
         files = _by_session(tree.everything(damage) for tree in self._trees)
         self._headers.keep_only(chain.from_iterable(files.values()))
+        self._ancestors.keep_only(chain.from_iterable(files.values()))
         sessions = self._sessions(files, self._read_titles(damage), damage)
         self._listed = {session.snapshot.header.id: session for session in sessions}
         return sessions
@@ -124,7 +136,10 @@ class CodexHome(FileHome[_Session]):
         for count, (session_id, paths) in enumerate(files.items()):
             if count % 64 == 0:
                 checkpoint()
+            known = len(damage.problems)
             if not (rollouts := self._rollouts(paths, damage)):
+                if len(damage.problems) == known:
+                    damage.empty[session_id] = paths[0]
                 continue
             session, title = self._listed.get(session_id), titles.get(session_id) or None
             if session is None or session.rollouts != rollouts or session.snapshot.title != title:
@@ -169,17 +184,71 @@ class CodexHome(FileHome[_Session]):
                 "modified_at": max(status.st_mtime_ns for status in statuses) // 1_000_000,
                 "title": title,
                 "archived": rollouts[-1].path.startswith(self._archive),
+                "automated": source == "exec",
             }
         )
 
     def _read(self, log: _Session, *, strict: bool) -> Inspection:
         header, history = log.snapshot.header, SessionRows(log.rollouts, self._limits)
-        conversation = CodexConversation(log.rollouts[0].meta, history)
+        conversation = self._conversation(log, history)
         turns = conversation.take_turns(subagent=header.subagent)
         if history.damage and (strict or not turns):
             raise history.damage
-        events = events_of(turns, unknown_rows=0 if header.subagent else conversation.unknown_rows)
+        if conversation.ancestors and not strict:
+            self._date_copies(turns, conversation.ancestors, header.created_at)
+        if turns and _may_be_an_old_fork(log) and not strict:
+            self._name_forks(log, turns, conversation.ancestors.keys())
+        unknown = conversation.unknown_rows + (0 if turns else conversation.unlabelled_rows)
+        events = events_of(
+            turns,
+            unknown_rows=0 if header.subagent else unknown,
+            strict=strict,
+            repository=string(members(log.rollouts[0].meta.git).get("repository_url")),
+        )
         return Inspection(header=header, events=events, revision=log.snapshot.revision)
+
+    def _conversation(self, log: _Session, history: SessionRows) -> CodexConversation:
+        pastes = partial(read_paste, self._path, self._limits)
+        return CodexConversation(log.rollouts[0].meta, history, pastes)
+
+    def _date_copies(
+        self, turns: Sequence[GatheredTurn], ancestors: Mapping[str, int | None], forked_at: int
+    ) -> None:
+        """An old fork stamps what it copies with its own time. The original knows the true one."""
+        copied = [turn for turn in turns if (turn.time or 0) <= forked_at + _COPYING_MS]
+        for name, began in ancestors.items():
+            times = self._times_in(PREFIX + name)
+            for turn in copied if times is None else turns:
+                if times is None or turn.id in times:
+                    turn.time = began if times is None else times[turn.id]
+                    turn.also_in += (PREFIX + name,)
+            if times is not None:
+                copied = [turn for turn in copied if turn.id in times]
+
+    def _name_forks(
+        self, log: _Session, turns: Sequence[GatheredTurn], ancestors: Set[str]
+    ) -> None:
+        """Its own and its ancestors', which share turns with it."""
+        family = {log.rollouts[0].meta.id, *ancestors}
+        for other in list(self._listed.values()) or self._everything(Damage(self.remedies)):
+            name = other.snapshot.header.id
+            with suppress(FileNotFoundError, BackendError):
+                if (
+                    name != log.snapshot.header.id
+                    and _may_be_an_old_fork(other)
+                    and family & self._ancestors.get(other.rollouts[0].path)
+                ):
+                    shared = self._times_in(name) or {}
+                    for turn in turns:
+                        turn.also_in += (name,) * (turn.id in shared)
+
+    def _times_in(self, session_id: str) -> dict[str | None, int | None] | None:
+        """By turn id. None if the Session cannot be read."""
+        for log in self._only([session_id], Damage(self.remedies)):
+            with suppress(CorruptSession, LimitExceeded):
+                conversation = self._conversation(log, SessionRows(log.rollouts, self._limits))
+                return {turn.id: turn.time for turn in conversation.take_turns(subagent=False)}
+        return None
 
     def _live(self, session_ids: Collection[str]) -> set[str]:
         self._require_home()
@@ -220,6 +289,11 @@ def _by_session(found: Iterable[list[tuple[str, list[str]]]]) -> dict[str, list[
     for session_id, paths in chain.from_iterable(found):
         files[session_id] = files[session_id] + paths if session_id in files else paths
     return files
+
+
+def _may_be_an_old_fork(session: _Session) -> bool:
+    """Or the original of one. Later releases mark what a fork inherited."""
+    return release_of(session.rollouts[0].meta.cli_version) < _FIRST_KNOWN_TO_MARK_FORKS
 
 
 def _in_doubt(session: _Session, writers: Writers) -> bool:

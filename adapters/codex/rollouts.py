@@ -6,7 +6,8 @@ Codex's database is never opened: even reading it creates files.
 import os
 import re
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from contextlib import suppress
+from itertools import islice, pairwise, takewhile
 from typing import Any
 
 import msgspec
@@ -25,7 +26,7 @@ from coldsnap.adapters.homes.rows import (
     string,
     time_of,
 )
-from coldsnap.ports import CorruptSession, Limits, UnsupportedFormat
+from coldsnap.ports import BackendError, CorruptSession, Limits, UnsupportedFormat
 from coldsnap.ports._internal.paths import absolute
 from coldsnap.ports._internal.text import well_formed
 from coldsnap.system.files import open_regular, read_start
@@ -76,6 +77,10 @@ def _sort(entries: list[os.DirEntry[str]], _depth: int) -> FolderLogs:
     return found
 
 
+class OlderFormat(UnsupportedFormat):
+    """A rollout that names no cwd, and dates no row."""
+
+
 class Base(msgspec.Struct, gc=False):
     """What comes before a file: the start of another, named by its rollout id."""
 
@@ -88,6 +93,7 @@ class Meta(msgspec.Struct, gc=False):
     timestamp: str | None = None
     cwd: str | None = None
     source: Any = None
+    git: Any = None
     cli_version: str | None = None
     history_base: Base | None = None
     forked_from_id: str | None = None
@@ -121,6 +127,8 @@ def read_header(limits: Limits, path: str, status: os.stat_result) -> Rollout | 
     row = _pick(line)
     if row is None and row_of(line) is None:
         raise CorruptSession("its first line is not JSON in UTF-8")
+    if row is None and {"id", "timestamp", "type"}.difference(row_of(line) or ()) == {"type"}:
+        raise OlderFormat("an older Codex wrote it, before rollouts had a session_meta row")
     if row is None or row.type != "session_meta":
         raise UnsupportedFormat("its first line is not a session_meta row of a known form")
     named = ROLLOUT.fullmatch(os.path.basename(path))
@@ -143,12 +151,32 @@ def _first_line(limits: Limits, path: str, status: os.stat_result) -> bytes | No
     return line
 
 
+def read_ancestors(limits: Limits, path: str, _: os.stat_result) -> set[str]:
+    """An old fork begins with their headers, after its own."""
+    with open_regular(path) as file:
+        lines = lines_from_start(file, limits, zstd=path.endswith(".zst"), limit="max_event_bytes")
+        headers = takewhile(lambda row: row and row.type == "session_meta", map(_pick, lines))
+        return {row.payload.id for row in islice(headers, 1, None) if row}
+
+
 def read_titles(limits: Limits, path: str, _: os.stat_result) -> dict[str, str]:
     with open_regular(path) as file:
         return {
             PREFIX + string(row.get("id")): well_formed(string(row.get("thread_name")))
             for row in JsonRows(Lines(file, limits, checkpoint), limits)
         }
+
+
+def read_paste(home: str, limits: Limits, path: str) -> str | None:
+    """Only from the home's `attachments`, whatever a log names. The home may have been moved."""
+    _, found, name = path.replace("\\", "/").rpartition("/attachments/")
+    folder = os.path.join(os.path.realpath(home), "attachments", "")
+    with suppress(OSError, ValueError, BackendError):
+        if found and (real := os.path.realpath(folder + name)).startswith(folder):
+            with open_regular(real) as file:
+                if os.fstat(file.fileno()).st_size <= limits.max_event_bytes:
+                    return file.read().decode("utf-8-sig", "replace")
+    return None
 
 
 class SessionRows:

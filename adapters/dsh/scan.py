@@ -235,6 +235,7 @@ class Scan:
                 "modified_at": status.st_mtime_ns // 1_000_000,
                 "title": title,
                 "archived": archived,
+                "automated": False,
             }
         )
         in_its_project = project == layout.project_folder(header.cwd)

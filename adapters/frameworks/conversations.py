@@ -110,6 +110,7 @@ class Conversations(ABC):
                 "modified_at": modified_at,
                 "title": None,
                 "archived": False,
+                "automated": False,
             }
         )
 

@@ -43,6 +43,8 @@ _GENERAL: Remedies = {
 DEFAULT_QUIET_FOR = 600.0
 # Only a catalog asks about so many ids, and it has listed them a moment ago.
 MANY_IDS = 1000
+# How long before an agent deletes a log that is reported.
+NOTICE_DAYS = 7
 
 checkpoint = check_cancelled
 
@@ -52,6 +54,7 @@ class Damage:
 
     def __init__(self, remedies: Remedies) -> None:
         self.problems: list[Problem] = []
+        self.empty: dict[str, str] = {}
         self.first_error: BackendError | None = None
         self._remedies = remedies
 
@@ -149,6 +152,10 @@ class FileHome(ABC, Generic[Found]):
     def _liveness(self, logs: Sequence[Found]) -> str:
         """How well a running Agent can be seen, as `coldsnap doctor` says it."""
 
+    def _expiring(self, logs: Sequence[Found]) -> list[Snapshot]:
+        """Those that the agent may delete within `NOTICE_DAYS`."""
+        return []
+
     @classmethod
     @asynccontextmanager
     async def open_source(
@@ -212,6 +219,8 @@ class FileHome(ABC, Generic[Found]):
             sessions=len(counts),
             liveness=await self._in_thread(self._liveness, logs),
             problems=tuple(sorted(damage.problems, key=lambda problem: problem.path)),
+            empty={key: path for key, path in damage.empty.items() if key not in counts},
+            expiring=tuple(await self._in_thread(self._expiring, logs)),
         )
 
     async def _in_thread(self, work: Callable[..., Result], *arguments: object) -> Result:

@@ -1,11 +1,13 @@
 """Turns, as they are gathered from another program's log, and their events."""
 
+import re
+
 import msgspec
 
 from coldsnap.adapters.homes.home import checkpoint
 from coldsnap.ports import EventLog, UnsupportedFormat
 from coldsnap.ports.events import event_json
-from coldsnap.ports.turns import turn_events
+from coldsnap.ports.turns import Excerpt, turn_events
 
 
 def packed(text: str) -> bytes:
@@ -22,36 +24,80 @@ def _unpacked(text: bytes) -> str:
     return text.decode("utf-8", "surrogatepass")
 
 
+def without_wrappers(text: str, opening: re.Pattern[str]) -> str:
+    """Less each closed element whose start tag matches, with its name as the first group."""
+    kept, position, unclosed = [], 0, set()
+    for tag in opening.finditer(text):
+        if tag.start() >= position and (closing := f"</{tag[1]}>") not in unclosed:
+            if (end := text.find(closing, tag.end())) < 0:
+                unclosed.add(closing)
+            else:
+                kept.append(text[position : tag.start()])
+                position = end + len(closing)
+    return "".join([*kept, text[position:]]).strip() if kept else text
+
+
+class Words(msgspec.Struct, gc=False):
+    """A human's message, `packed`. `whole` is as in an `Excerpt`, where it differs."""
+
+    text: bytes = b""
+    whole: bytes | None = None
+
+    @classmethod
+    def of(cls, said: str | Excerpt) -> "Words":
+        if isinstance(said, str):
+            return cls(packed(said))
+        return cls(packed(said.text), None if said.whole == said.text else packed(said.whole))
+
+    def unpacked(self) -> str | Excerpt:
+        text = _unpacked(self.text)
+        return text if self.whole is None else Excerpt(text, _unpacked(self.whole))
+
+
 class GatheredCall(msgspec.Struct, gc=False):
     """A tool call. `succeeded` is None while it has no result."""
 
     name: str
     succeeded: bool | None = None
-    answers: tuple[tuple[str, str], ...] = ()
+    answers: tuple[tuple[str, str | Excerpt], ...] = ()
 
 
 class GatheredTurn(msgspec.Struct, gc=False):
-    """`user` and `final` are `packed`. A message without text, such as an image, is empty."""
+    """For `turn_events`. `final` is `packed`. A message with no text, as an image, is empty."""
 
     time: int | None
-    user: list[bytes] = []
+    user: list[Words] = []
     calls: list[GatheredCall] = []
     final: bytes = b""
+    cwds: list[str] = []
+    id: str | None = None
+    also_in: tuple[str, ...] = ()
+
+    def visit(self, cwd: str) -> None:
+        if cwd and cwd not in self.cwds:
+            self.cwds.append(cwd)
 
     @property
     def has_human(self) -> bool:
         return bool(self.user) or any(call.answers for call in self.calls)
 
 
-def events_of(turns: list[GatheredTurn], *, unknown_rows: int) -> EventLog:
+def events_of(
+    turns: list[GatheredTurn], *, unknown_rows: int, strict: bool, repository: str | None = None
+) -> EventLog:
     """Empties `turns` as it goes, so that no text is held twice.
 
-    `unknown_rows` counts the rows that look like a human's but were not understood.
+    `unknown_rows` counts the rows that look like a human's but were not understood. They are an
+    error if no message is left, or with `strict`.
     """
-    if unknown_rows and not any(any(turn.user) for turn in turns):
-        rows = "1 row looks" if unknown_rows == 1 else f"{unknown_rows:,} rows look"
+    rows = "1 row looks" if unknown_rows == 1 else f"{unknown_rows:,} rows look"
+    if unknown_rows and not any(each.text for turn in turns for each in turn.user):
         raise UnsupportedFormat(
             f"{rows} like a human's, but no message could be read: the format may have changed"
+        )
+    if unknown_rows and strict:
+        raise UnsupportedFormat(
+            f"{rows} like a human's, but could not be classified. The rest is read without that"
         )
     lines: list[bytes] = []
     turns.reverse()
@@ -59,7 +105,7 @@ def events_of(turns: list[GatheredTurn], *, unknown_rows: int) -> EventLog:
         checkpoint()
         turn = turns.pop()
         events = turn_events(
-            user=[_unpacked(text) for text in turn.user if text],
+            user=[each.unpacked() for each in turn.user if each.text],
             assistant=_unpacked(turn.final) or None,
             tools=[
                 (call.name.strip() or "unknown", call.succeeded)
@@ -68,6 +114,10 @@ def events_of(turns: list[GatheredTurn], *, unknown_rows: int) -> EventLog:
             ],
             answers=[pair for call in turn.calls for pair in call.answers],
             time=turn.time,
+            cwd=turn.cwds,
+            repository=repository,
+            id=turn.id,
+            also_in=turn.also_in,
         )
         lines += [_compact(event_json(each, seq)) for seq, each in enumerate(events, len(lines))]
     return EventLog(lines)

@@ -50,6 +50,7 @@ def snapshot_of(identity: str, row: Row) -> Snapshot:
                 "modified_at": int(modified_at),
                 "title": None if title is None else to_text(title),
                 "archived": False,
+                "automated": False,
             }
         )
     except (AttributeError, ValueError) as error:

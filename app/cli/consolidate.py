@@ -143,6 +143,7 @@ async def _review_all(
             dry_run=options.dry_run,
             skip=skip_from(options, connection),
             since=options.since,
+            automated=options.automated,
             approve=(lambda plan: _approve(plan, options)) if asks else None,
             on_progress=meter,
             on_receipt=files.follow if files else None,

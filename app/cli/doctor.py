@@ -1,6 +1,6 @@
 """`coldsnap doctor`"""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import combinations
 from pathlib import Path
@@ -12,6 +12,9 @@ from coldsnap.cli.dispatch import import_commands
 from coldsnap.cli.into import stranded_memory
 from coldsnap.cli.model import try_endpoint
 from coldsnap.cli.options import JsonOptions, ModelOptions, SourceOptions, connect_from
+from coldsnap.journal.states import Phase, is_settled
+from coldsnap.journal.store import Journal
+from coldsnap.journal.tables import Head
 from coldsnap.ports import BackendError, MissingExtra, Problem
 from coldsnap.ports.sources import Source, SourceReport
 from coldsnap.reasons import CAUSES
@@ -52,6 +55,10 @@ async def run(options: DoctorOptions) -> int:
                 for store in (connection.memory, connection.reviews):
                     problems += await _problems_of(store)
                 warnings += await stranded_memory(connection)
+                heads = await Journal(connection.reviews).heads()
+                for finding in findings:
+                    problems += _emptied_logs(finding.report, heads.values())
+                    warnings += _expiring_logs(finding.report, heads.values())
             except BackendError as error:
                 problems.append(_memory_problem(error))
     model, faults = await _examine_model(options)
@@ -62,6 +69,35 @@ async def run(options: DoctorOptions) -> int:
     else:
         _show(findings, model, problems, warnings)
     return output.FAILED if connection._memory_error else output.DONE
+
+
+def _emptied_logs(report: SourceReport, heads: Iterable[Head]) -> list[Problem]:
+    known = {head.session_id for head in heads if head.phase is not Phase.FORGOTTEN}
+    cause = "this log is empty, though it held a Session that a review has read"
+    remedy = "Restore it from a backup if it had later turns, or else delete it."
+    paths = (path for session_id, path in report.empty.items() if session_id in known)
+    return [Problem(path=path, cause=cause, remedy=remedy) for path in paths]
+
+
+def _expiring_logs(report: SourceReport, heads: Iterable[Head]) -> list[str]:
+    settled = {
+        (head.session_id, None if head.phase is Phase.FORGOTTEN else head.source_revision)
+        for head in heads
+        if is_settled(head.phase)
+    }
+    ids = [
+        each.header.id
+        for each in sorted(report.expiring, key=lambda each: each.modified_at or 0)
+        if not (each.header.subagent or each.automated)
+        and settled.isdisjoint([(each.header.id, each.revision), (each.header.id, None)])
+    ]
+    if not ids:
+        return []
+    return [
+        f"Within a week, its agent may delete {output.counted(len(ids), 'unreviewed Session')}, "
+        f"first {', '.join(ids[:3])}. Run `coldsnap consolidate --all`, or have the agent keep "
+        "its logs for longer (in Claude Code, with cleanupPeriodDays)."
+    ]
 
 
 def _memory_problem(error: BackendError) -> Problem:

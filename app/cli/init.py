@@ -67,7 +67,8 @@ class InitOptions(HistoryOptions, ModelOptions, SourceOptions):
 async def run(options: InitOptions) -> int:
     """What a flag or a variable sets is saved. Other keys of the file are kept."""
     asks = not options.yes and bool(sys.stdin and sys.stdin.isatty())
-    memories = await _choose_sources(options, asks)
+    memories, driven = await _choose_sources(options, asks)
+    automated = await _choose_automated(options, driven, asks)
     await _choose_model(options, asks)
 
     # Variables too, because cron and the agents will not have them.
@@ -77,6 +78,8 @@ async def run(options: InitOptions) -> int:
         if isinstance(options.parameters.get(name), Setting)
     }
     settings |= {"source": [str(each) for each in memories], "workspace_by": options.workspace_by}
+    if automated is not None:
+        settings["automated"] = automated
     # Spelled out, so that memory stays where it is when a source is added or dropped.
     own = (memory for memory in memories.values() if memory)
     memory = options.memory or next(own, None) or shared_memory()
@@ -101,16 +104,18 @@ async def run(options: InitOptions) -> int:
     return output.DONE
 
 
-async def _choose_sources(options: InitOptions, asks: bool) -> dict[Location, str | None]:
-    """The chosen sources, each with the place of its own memory if it has one."""
+async def _choose_sources(
+    options: InitOptions, asks: bool
+) -> tuple[dict[Location, str | None], int]:
+    """The chosen sources, each with its own memory, and how many Sessions are automated."""
     if options.memory == "":
         raise SourceNotFound("the memory is an empty string")
     named = locate_all(options.source)
-    chosen = {}
+    chosen, driven = {}, 0
     for location in locate_all(map(str, named + found_homes())):
         label = f"{KINDS[location.kind].title}, {location.shown}"
         try:
-            sessions, memory = await _look_at(location, options)
+            sessions, automated, memory = await _look_at(location, options)
         except BackendError as error:
             if location in named and ("source" in options.given or not asks):
                 raise
@@ -125,8 +130,9 @@ async def _choose_sources(options: InitOptions, asks: bool) -> dict[Location, st
             output.say("  Found, but not chosen.", "dim")
         if wanted:
             chosen[location] = memory
+            driven += automated
     if chosen:
-        return chosen
+        return chosen, driven
     if not found_homes():
         raise SourceNotFound(
             "no home of DSH, Claude Code or Codex was found. Name one with --source"
@@ -136,10 +142,25 @@ async def _choose_sources(options: InitOptions, asks: bool) -> dict[Location, st
     raise UsageError("there is no terminal to ask on: choose with --source, or all with --yes")
 
 
-async def _look_at(location: Location, options: InitOptions) -> tuple[int, str | None]:
+async def _choose_automated(options: InitOptions, count: int, asks: bool) -> bool | None:
+    """None if nobody was asked."""
+    if not count or "automated" in options.given:
+        return None
+    output.say(f"A program drove {output.counted(count, 'Session')}, as `claude -p` does.")
+    if asks:
+        question = "  Consolidate those too? Say yes if you talk through such a program."
+        return await _agrees(question, default=options.automated)
+    if not options.automated:
+        output.say("  Skipped as automated. --automated takes them too.", "dim")
+    return None
+
+
+async def _look_at(location: Location, options: InitOptions) -> tuple[int, int, str | None]:
     async with open_source(location, quiet_for=options.quiet_for, limits=options.limits) as source:
         memory = location.place if isinstance(source.memory, tuple) else source.memory
-        return len(await source.sessions.list_snapshots()), memory
+        snapshots = await source.sessions.list_snapshots()
+        automated = sum(each.automated and not each.header.subagent for each in snapshots)
+        return len(snapshots), automated, memory
 
 
 async def _try_memory(memory: str, options: InitOptions) -> None:

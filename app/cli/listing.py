@@ -160,7 +160,7 @@ def _workspace(row: CatalogRow, labels: Mapping[str, str]) -> str:
 
 
 def _title(row: CatalogRow) -> str:
-    marks = ["subagent"] * row.subagent + ["archived"] * row.archived
+    marks = [mark for mark in ("subagent", "automated", "archived") if getattr(row, mark)]
     if receipt := row.latest_receipt:
         # A Session that was forgotten before any review has no revision to compare with.
         changed = not receipt.current and receipt.state != "forgotten"

@@ -12,7 +12,7 @@ import anyio
 
 from coldsnap.cli import output
 from coldsnap.cli.config import UsageError
-from coldsnap.cli.options import ModelOptions
+from coldsnap.cli.options import ModelOptions, ReviewOptions, ServeOptions
 from coldsnap.consolidation import Model, Reviewer
 from coldsnap.evidence.redaction import redact
 from coldsnap.ports.model import FailureCause, ModelError, check_model
@@ -128,7 +128,9 @@ def _extra_body(text: str) -> dict[str, Any]:
     return fields
 
 
-def reviewer_from(options: ModelOptions, connection: Connection, model: Model | None) -> Reviewer:
+def reviewer_from(
+    options: ReviewOptions | ServeOptions, connection: Connection, model: Model | None
+) -> Reviewer:
     return Reviewer(
         connection,
         connection.memory,
@@ -137,6 +139,7 @@ def reviewer_from(options: ModelOptions, connection: Connection, model: Model | 
         max_request_bytes=options.max_request_bytes,
         max_parts=options.max_parts,
         timeout=max(600, 2 * options.timeout),  # The model's own limit comes first.
+        exclude=options.exclude,
     )
 
 

@@ -248,7 +248,17 @@ class ModelOptions(Options, heading="Model (a key is read from $COLDSNAP_API_KEY
     )
 
 
-class HistoryOptions(Options, heading="In a batch"):
+class ExcludeOptions(Options, heading="Kept from the model"):
+    exclude: tuple[str, ...] = setting(
+        type=_excluded,
+        anchor=anchored,
+        adds_up=True,  # What is kept from the model stays so, when a flag names one more.
+        metavar="DIR",
+        help="leave out the turns that happened in or below this directory; may be repeated",
+    )
+
+
+class HistoryOptions(ExcludeOptions, heading="In a batch"):
     since: datetime | timedelta | None = setting(
         type=_moment,
         metavar="DATE|TIME",
@@ -257,12 +267,8 @@ class HistoryOptions(Options, heading="In a batch"):
     archived: bool = setting(
         "--archived/--no-archived", default=True, help="include archived Sessions"
     )
-    exclude: tuple[str, ...] = setting(
-        type=_excluded,
-        anchor=anchored,
-        adds_up=True,  # What is kept from the model stays so, when a flag names one more.
-        metavar="DIR",
-        help="leave out the Sessions that ran in or below this directory; may be repeated",
+    automated: bool = setting(
+        "--automated/--no-automated", default=False, help="include Sessions that a program drove"
     )
 
 
@@ -309,7 +315,7 @@ class WatchOptions(ReviewOptions):
     yes: bool = flag("--yes", "-y", hidden=True)
 
 
-class ServeOptions(ModelOptions, SourceOptions):
+class ServeOptions(ExcludeOptions, ModelOptions, SourceOptions):
     port: int = setting(
         type=port_number, default="0", metavar="N", help="on 127.0.0.1; 0 picks a free one"
     )

@@ -31,10 +31,20 @@ _WHY = {
     "too-old": "nothing new since --since",
     "archived": "left out by --no-archived",
     "excluded": "in a directory that --exclude names",
+    "unknown-project": "its directory is gone, and may have been an excluded project's worktree",
+    "automated": "a program drove it; name the Session, or pass --automated",
     "limit": "past --limit",
 }
 # Expected in their thousands, and nothing to act on.
-_UNLISTED = ("already-reviewed", "declined", "too-old", "archived", "excluded", "stopped")
+_UNLISTED = (
+    "already-reviewed",
+    "declined",
+    "too-old",
+    "archived",
+    "excluded",
+    "automated",
+    "stopped",
+)
 _LINE_STYLES = {"+": "green", "-": "red"}
 
 

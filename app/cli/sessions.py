@@ -12,7 +12,7 @@ from coldsnap.cli import output
 from coldsnap.cli.options import HistoryOptions
 from coldsnap.memory.router import WorkspaceRouter
 from coldsnap.ports import BackendError, CatalogRow, ColdsnapError, SnapshotLookup, workspace_for
-from coldsnap.ports._internal.paths import normal_cwd
+from coldsnap.ports._internal.paths import lies_in, names_of, normal_cwd
 from coldsnap.runtime.threads import run_blocking
 from coldsnap.wiring import Connection
 
@@ -105,7 +105,7 @@ class DirectoryFilter:
 
     def __init__(self, connection: Connection, paths: Iterable[str]) -> None:
         self._memory = connection.memory
-        self._paths = {name for path in paths for name in (path, os.path.realpath(path))}
+        self._paths = names_of(paths)
         self._workspaces = {workspace_for(path).id for path in self._paths}
         self._answers: dict[str, bool] = {}
 
@@ -115,12 +115,8 @@ class DirectoryFilter:
             places = {cwd}
             if isinstance(self._memory, WorkspaceRouter):
                 places.add(await self._memory.directory_of(cwd))
-            self._answers[cwd] = await run_blocking(self._hold, places)
+            self._answers[cwd] = await run_blocking(lies_in, places, self._paths)
         return row.workspace_id in self._workspaces or (cwd is not None and self._answers[cwd])
-
-    def _hold(self, places: Iterable[str]) -> bool:
-        names = {name for each in places for name in (normal_cwd(each), os.path.realpath(each))}
-        return any(PurePath(name).is_relative_to(path) for name in names for path in self._paths)
 
 
 async def workspace_labels(connection: Connection, rows: Collection[CatalogRow]) -> dict[str, str]:

@@ -60,6 +60,7 @@ async def _watch(options: WatchOptions, model: Model) -> None:
             allow_empty=options.allow_empty,
             hold=options.hold,
             since=options.since,
+            automated=options.automated,
             skip=skip_from(options, connection),
             on_receipt=follower.follow,
         ):

@@ -21,6 +21,7 @@ _FINDERS: tuple[tuple[tuple[str, ...], Finder], ...] = (
 )
 _HINTS = [(hint, index) for index, (hints, _) in enumerate(_FINDERS) for hint in hints]
 
+_PRIVATE = re.compile(r"<(/?)private(?:\s[^<>]*+)?>", re.IGNORECASE)
 _MAX_PASSES = 8
 _COMMON_FIRST = "etaoinsrhldcumfpgwyb"
 
@@ -59,6 +60,19 @@ def redact(text: str) -> str:
         if text == before:
             return text
     return REDACTED
+
+
+def without_private(text: str) -> str:
+    """Less each `<private>` passage. They can nest, and an unclosed one runs to the end."""
+    kept, position, depth = [], 0, 0
+    for tag in _PRIVATE.finditer(text):
+        if not tag[1]:
+            if not depth:
+                kept.append(text[position : tag.start()])
+            depth += 1
+        elif depth:
+            depth, position = depth - 1, tag.end()
+    return "".join(kept if depth else [*kept, text[position:]])
 
 
 def _replace(text: str, find: Finder) -> str:

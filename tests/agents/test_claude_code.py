@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.agent_logs import ClaudeCodeLog
-from coldsnap import SessionRefused, UnsupportedFormat
+from coldsnap import SessionRefused
 from tests.agents.support import CWD, causes, said, snapshots, tools, turns
 
 PARENT = "11111111-1111-4111-8111-111111111111"
@@ -51,9 +51,11 @@ def test_the_branch_ends_in_the_last_tree_row_whatever_else_is_claimed(claude):
     claude.turn("Taken back")
     stale = claude.leaf
     claude.take_back(1)
+    claude.write(claude.user("<command-name>/rename</command-name>"))
+    claude.turn("Two", "2")
     claude.write(claude.user("A note about /rename", isMeta=True))
     claude.write({"type": "last-prompt", "leafUuid": stale, "lastPrompt": "Taken back"})
-    assert said(claude) == [("One", "1")]
+    assert said(claude) == [("One", "1"), ("Two", "2")]
 
 
 def test_rows_that_are_stored_again_or_form_a_cycle_count_once(claude):
@@ -152,7 +154,6 @@ def test_a_turn_that_no_human_began_is_left_out_with_its_reply(claude, content, 
         ("<menu> needs a label", {}),
         ("<bash-input> is what?", {}),
         ("[Request interrupted by user] means what?", {}),
-        ("<system-reminder>a</system-reminder> or <system-reminder>b</system-reminder>", {}),
         ("<bash-input>ls</bash-input>", {"promptSource": "typed", "origin": {"kind": "human"}}),
         ("<system-reminder>Use tabs</system-reminder>", {"promptSource": "sdk"}),
     ],
@@ -187,7 +188,9 @@ def test_answers_to_questions_and_typed_refusals_count(claude):
         claude.assistant([call("AskUserQuestion", "a"), call("Bash", "b"), call("Fetch", "c")]),
         claude.user([result("a")], toolUseResult=answered),
         claude.user([result("b", refusal, is_error=True)], holdsPersonsWords=True),
-        claude.user([result("c", refusal, is_error=True)], toolUseResult=answered),
+        claude.user(
+            [result("c", f"The page says: {refusal}", is_error=True)], toolUseResult=answered
+        ),
     )
     [turn] = turns(claude)
     assert [(each.question, each.answer) for each in turn.answers] == [
@@ -236,10 +239,9 @@ def test_a_damaged_prompt_does_not_lend_its_answer_to_the_turn_before(claude):
     assert said(claude) == [("Prompt 1", "1"), ("Prompt 3", "3")]
 
 
-def test_prompts_that_are_linked_in_a_new_way_are_reported(claude):
+def test_an_answer_that_is_linked_in_a_new_way_is_kept(claude):
     claude.write(claude.user("One"), claude.assistant("1", parentUuid=None, parent="new"))
-    with pytest.raises(UnsupportedFormat, match="1 row looks like a human's"):
-        turns(claude)
+    assert said(claude) == [("One", "1")]
 
 
 @pytest.mark.parametrize("place", ["", "{id}/subagents", "{id}/subagents/workflows/one"])

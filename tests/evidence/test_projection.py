@@ -180,7 +180,7 @@ def test_only_events_that_matter_are_decoded(monkeypatch):
     decoded, to_dict = [], Event.to_dict
     monkeypatch.setattr(Event, "to_dict", lambda self: decoded.append(self.type) or to_dict(self))
     evidence_of([START, {"type": "assistant/chunk", "data": {}}, user("a"), END])
-    assert decoded == ["user/message"]
+    assert decoded == ["turn/start", "user/message"]
 
 
 KEYS = ["message", "content", "source", "kind", "type", "text", "name", "id", "callId", "isError"]

@@ -107,6 +107,7 @@ async def test_the_wire_form_holds_no_cwd_or_revision(world):
                 "modifiedAt": 7,
                 "subagent": False,
                 "archived": False,
+                "automated": False,
                 "eligible": True,
                 "reason": None,
                 "latestReceipt": None,

@@ -83,7 +83,7 @@ export function createRow(sessionId) {
     showTexts();
     setText(source, row.source === "host" ? "" : sourceTitle(row.source));
     setText(id, sessionId.startsWith(`${row.source}:`) ? sessionId.slice(row.source.length + 1) : sessionId);
-    setText(tags, [row.subagent && "subagent", row.archived && "archived"].filter(Boolean).join(" · "));
+    setText(tags, ["subagent", "automated", "archived"].filter((tag) => row[tag]).join(" · "));
 
     // Without one, the column says what the row is counted as.
     setText(workspace, catalog.workspaces.get(row.workspaceId) ?? (row.reason === "live" ? "None" : label));

@@ -32,6 +32,7 @@ const STATES = {
 
 export const CAUSES = {
   "no-evidence": "The Session has no turns of its own yet, so no model was asked.",
+  excluded: "Its new turns are in an excluded directory, so no model was asked.",
   "nothing-new": "Every turn was reviewed before, so no model was asked.",
   "nothing-to-keep": "The model found nothing worth changing.",
   "held-back": "All that the model proposed would undo something newer.",

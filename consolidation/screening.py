@@ -1,0 +1,154 @@
+"""Which turns are kept back: those in an excluded directory, and those of another Session."""
+
+import os
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
+from dataclasses import replace
+from typing import NamedTuple
+
+from coldsnap.consolidation.novelty import Exclusion, NewTurns, find_new_turns
+from coldsnap.evidence.values import Turn
+from coldsnap.journal import queries
+from coldsnap.journal.marks import unpack
+from coldsnap.journal.tables import FORGOTTEN_SESSIONS, TAKEN_TURNS
+from coldsnap.memory.forgotten_turns import made_exact
+from coldsnap.memory.git import checkouts_of, main_checkout, worktrees_of
+from coldsnap.memory.manager import MemoryManager
+from coldsnap.memory.router import WorkspaceRouter
+from coldsnap.ports._internal.paths import absolute, lies_in, names_of, normal_cwd
+from coldsnap.ports.results import FrozenInput
+from coldsnap.ports.reviews import Transaction
+from coldsnap.runtime.threads import run_blocking
+
+
+async def shareable_turns(
+    frozen: FrozenInput, manager: MemoryManager, exclude: Collection[str] = ()
+) -> list[Turn]:
+    """The evidence, reviewed or not, less all that is private, excluded or forgotten."""
+    journal = manager.journal
+    reviews = await journal.read(queries.reviews_of, frozen.session_id)
+    unmoved = await manager.unmoved(frozen.header.cwd)
+    barriers = await journal.read(queries.barriers, frozen.workspace.id, frozen.session_id, unmoved)
+    new = await run_blocking(find_new_turns, frozen, reviews, "all")
+    if session := barriers.session:
+        session = await run_blocking(made_exact, session, new.conversation.turns, None)
+    new = await run_blocking(new.not_forgotten, session, barriers.forgotten_until)
+    return [each.turn for each in (await screened(new, manager, exclude, named=False)).turns]
+
+
+async def screened(
+    new: NewTurns, manager: MemoryManager, exclude: Collection[str], *, named: bool
+) -> NewTurns:
+    """Less the excluded turns and the copies. A redo takes copies too, unless they are forgotten.
+
+    Who has `named` the Session answers for where it lies, but not for a visit to an excluded place.
+    """
+    if any(each.span.id or each.span.also_in for each in new.turns):
+        holders = await manager.journal.read(_holders, new)
+        new = await run_blocking(_without_copies, new, holders)
+    if not (exclude and new.turns):
+        return new
+    reasons = await _exclusions(new, manager.router, exclude)
+    if named:
+        if reasons.get(new.frozen.header.cwd or "") == "excluded":
+            return new
+        reasons = {cwd: reason for cwd, reason in reasons.items() if reason == "excluded"}
+    return await run_blocking(_without_excluded, new, reasons)
+
+
+async def _exclusions(
+    new: NewTurns, router: WorkspaceRouter, exclude: Collection[str]
+) -> dict[str, Exclusion]:
+    """By directory, for those of this Session that are kept out."""
+    own, known = new.frozen.header.cwd or "", await router.checkouts()
+    cwds = {own, *(cwd for each in new.turns for cwd in each.span.cwds)}
+    cwds.update(cwd for each in new.turns for text in each.texts for cwd in text.cwds)
+    if router.by == "git" and any(each.workspace == new.frozen.workspace for each in new.reviews):
+        # It was told when the Session was reviewed, and has not changed.
+        known[normal_cwd(own)] = await router.directory_of(own)
+    return await run_blocking(_reasons, cwds, own, new.turns[0].span.repository, exclude, known)
+
+
+def _reasons(
+    cwds: Iterable[str],
+    own: str,
+    repository: str | None,
+    exclude: Collection[str],
+    known: Mapping[str, str],
+) -> dict[str, Exclusion]:
+    excluded = names_of(map(absolute, exclude))
+    known = {at: main for main in excluded for at in worktrees_of(main)} | dict(known)
+    reasons: dict[str, Exclusion] = {}
+    for cwd in cwds:
+        place = normal_cwd(os.path.join(own, cwd.replace("\0", "")))
+        main, seen = main_checkout(place, known)
+        told = seen or main != place or place in known or os.path.isdir(place)
+        projects = [main] if told else []
+        if not told and repository and lies_in([place], [normal_cwd(own)]):
+            projects = checkouts_of(repository, {*excluded, *known.values()})
+        if lies_in([place, *projects], excluded):
+            reasons[cwd] = "excluded"
+        elif not projects:
+            reasons[cwd] = "unknown-project"
+    return reasons
+
+
+def _without_excluded(new: NewTurns, reasons: Mapping[str, Exclusion]) -> NewTurns:
+    own = new.frozen.header.cwd or ""
+    if reasons.get(own):  # Its memory is that project's, wherever its turns were.
+        return replace(new, turns=[], excluded=reasons[own])
+    turns, found = [], set[Exclusion]()
+    for each in new.turns:
+        if barred := {reasons[cwd] for cwd in each.span.cwds if cwd in reasons}:
+            found |= barred
+            continue
+        found.update(reasons[cwd] for text in each.texts for cwd in text.cwds if cwd in reasons)
+        turns += each.less([text for text in each.texts if reasons.keys() & text.cwds])
+    return replace(new, turns=turns, excluded=min(found, default=None))
+
+
+class _Holder(NamedTuple):
+    """Another Session that holds a turn, with the digests of what it has settled.
+
+    One that was `forgotten` knows best which of its turns are barred, so all are left to it.
+    """
+
+    taken: Set[str]
+    forgotten: bool
+
+
+def _holders(sql: Transaction, new: NewTurns) -> list[list[_Holder]]:
+    """For each of the turns."""
+    ids = {each.span.id for each in new.turns if each.span.id}
+    taken_by = {each.turn_id: each.session_ids for each in TAKEN_TURNS.get_each(sql, ids)}
+    others = [
+        {*each.span.also_in, *taken_by.get(each.span.id or "", ())} - {new.frozen.session_id}
+        for each in new.turns
+    ]
+    holders = {session_id: _holder(sql, session_id) for session_id in set[str]().union(*others)}
+    return [[holders[session_id] for session_id in each] for each in others]
+
+
+def _holder(sql: Transaction, session_id: str) -> _Holder:
+    taken = set[str]()
+    for review in queries.reviews_of(sql, session_id):
+        # A plan that waits has been paid for. A draft that is not complete may never be.
+        planned = review.draft.turns if review.draft and review.draft.complete else ""
+        taken.update(each for mark in unpack(review.reviewed + planned) for each in mark.digests)
+    return _Holder(taken, FORGOTTEN_SESSIONS.get(sql, session_id) is not None)
+
+
+def _without_copies(new: NewTurns, holders: Sequence[Sequence[_Holder]]) -> NewTurns:
+    turns, after_a_barred_one = [], False
+    for each, others in zip(new.turns, holders, strict=True):
+        if any(other.forgotten for other in others):
+            after_a_barred_one = True
+            continue
+        fresh = {
+            text
+            for text in each.mark.digests
+            if new.redo or not any(text in other.taken for other in others)
+        }
+        if fresh:
+            summaries = [text for text in each.texts if text.role == "summary"]
+            turns += each.with_new_words(fresh).less(summaries if after_a_barred_one else ())
+    return replace(new, turns=turns)
