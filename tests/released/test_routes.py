@@ -74,7 +74,7 @@ async def test_writing(client, markdown):
     assert state(approval) == "committed"
 
     plan = last_line(await client.post("/api/plans", json={"sessionId": "planned"}))["plan"]
-    assert state(await client.post(f"/api/plans/{plan['planId']}/discard", json={})) == "cancelled"
+    assert state(await client.post(f"/api/plans/{plan['planId']}/discard", json={})) == "declined"
     undo = await client.post(f"/api/entries/{markdown.review_id('committed')}/undo", json={})
     assert last_line(undo)["entry"]["state"] == "undone"
 
