@@ -1,4 +1,4 @@
-"""The kinds of source. A new agent is a package with a `FileHome`, and a row in `KINDS`.
+"""The kinds of source. A new agent is a package with a `FileHome` and a `Connector`, and a row.
 
 What looks at files here blocks, so the library calls it in a thread.
 """
@@ -32,13 +32,15 @@ class Kind(NamedTuple):
     has_memory: bool = False
     model: str | None = None
     """The `ProgramModel` that asks through the agent's own program."""
+    connector: str | None = None
+    """An agent's `Connector`."""
 
 
 def _agent(title: str, home: str, *, has_memory: bool = False, model: str | None = None) -> Kind:
-    """`home` names the agent's `FileHome`."""
-    return Kind(
-        title, f"{home}.open_source", f"{home}.default_home", f"{home}.is_home", has_memory, model
-    )
+    """`home` names the agent's `FileHome`, in its package."""
+    functions = f"{home}.open_source", f"{home}.default_home", f"{home}.is_home"
+    connector = f"{home.partition(':')[0]}.connector:CONNECTOR"
+    return Kind(title, *functions, has_memory, model, connector)
 
 
 KINDS = {

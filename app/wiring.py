@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import Any, Literal, NamedTuple, NoReturn, cast, get_args
 
 from coldsnap.pipeline import CombinedSources, Pipeline, open_pipeline
-from coldsnap.pipeline.sources import FailedPorts
+from coldsnap.pipeline.sources import FailedPorts, narrowed
 from coldsnap.ports import (
     AgentRegistry,
     BackendError,
@@ -150,6 +150,8 @@ async def connect(
                 raise
             stores, memory_error = _unreachable("the memory", error), error
         sources = tuple(opened.values())
+        if (only_ids := options.pop("_only", None)) is not None:
+            sources = tuple(narrowed(each, only_ids) for each in sources)
 
         folders = [stores.folder] if stores.folder else [each.memory for each in sources]
         operational = [f"{f}{os.sep}consolidator-workspace" for f in folders if isinstance(f, str)]

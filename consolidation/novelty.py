@@ -228,12 +228,21 @@ class NewTurns:
     redo: Redo
     excluded: Exclusion | None = None
     """Why some that are new are not among the `turns`."""
+    said_after: int | None = None
+    """Set if earlier turns were left out, and are still to review."""
 
     @property
     def settled(self) -> Review | None:
         """The review that has left nothing to do, if there is one."""
         closed = [review for review in self.own if not review.is_open]
         return closed[-1] if closed and not self.turns else None
+
+    def only_after(self, time: int | None) -> "NewTurns":
+        later = self.not_forgotten(None, time)
+        dates = (each.turn.date for each in self.turns)
+        if time is None or all(date and to_time(date) > time for date in dates):
+            return self
+        return replace(later, said_after=time)
 
     def not_forgotten(self, session: ForgottenSession | None, until: int | None) -> "NewTurns":
         """Without the Session's barred turns, and those that may have been said `until` then.

@@ -162,4 +162,5 @@ class PendingWork:
                 failures = latest.paid_failures
         review = replace(review, paid_failures=failures, furthest=furthest, ordinal=ordinal)
         review = replace(review, waiting=bool(latest and latest.waiting))
+        review = replace(review, said_after=self._new.said_after)
         return replace(review, has_excluded=bool(self._new.excluded)).drafted(draft)

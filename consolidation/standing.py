@@ -17,7 +17,7 @@ from pydantic import Field
 from coldsnap.consolidation.reviewer import Reviewer
 from coldsnap.journal.review import Cause, ReceiptState, Review
 from coldsnap.journal.states import Phase, is_settled
-from coldsnap.journal.tables import Head
+from coldsnap.journal.tables import Head, head_of
 from coldsnap.memory.manager import MemoryManager
 from coldsnap.pipeline.columns import Runs
 from coldsnap.pipeline.rules import may_resolve
@@ -135,7 +135,7 @@ class Standings:
         review = _most_telling(reviews)
         state = _state_of(review) if review else None
         standing = Standing(review=state)
-        if not basis.suspected and (review is None or review.source_revision == basis.revision):
+        if not basis.suspected and (review is None or head_of(review).covers(basis.revision)):
             standing = Standing(review=state, new_turns=False)
         else:
             try:
@@ -184,7 +184,7 @@ def _receipt_tells_all(heads: Sequence[Head], revision: str) -> bool:
     newest = max(heads, key=lambda head: head.updated_at)
     # One that changed nothing may hide an earlier one that did.
     telling = newest.state != "no-change" or len(heads) == 1
-    return is_settled(newest.phase) and telling and newest.source_revision == revision
+    return is_settled(newest.phase) and telling and newest.covers(revision)
 
 
 def _most_telling(reviews: Sequence[Review]) -> Review | None:

@@ -52,7 +52,10 @@ _log = logger("review")
 
 @dataclass(frozen=True)
 class Workflow:
-    """`on_recovered` is told of each interrupted commit that is finished along the way."""
+    """`on_recovered` is told of each interrupted commit that is finished along the way.
+
+    With `said_after`, earlier turns are left unreviewed.
+    """
 
     pipeline: Pipeline
     manager: MemoryManager
@@ -64,6 +67,7 @@ class Workflow:
     on_recovered: Callable[[Receipt], object] | None = None
     pace: Pace = field(default_factory=Pace)
     exclude: Sequence[str] = ()
+    said_after: int | None = None
 
     @property
     def journal(self) -> Journal:

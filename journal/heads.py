@@ -88,6 +88,6 @@ def latest_receipt(heads: Iterable[Head], revision: str) -> ReceiptSummary | Non
         review_id=head.id,
         state=str(head.state),
         attempt=head.attempt,
-        current=head.source_revision == revision,
+        current=head.covers(revision),
         completed_at=head.completed_at,
     )

@@ -158,6 +158,8 @@ class Review(Entry):
     paid_failures: int = 0
     # Turns were left out that are still to review once they are no longer excluded.
     has_excluded: bool = False
+    # Set if it left out the turns until then, so that it does not settle its revision.
+    said_after: int | None = None
 
     @property
     def set_aside(self) -> bool:

@@ -233,6 +233,11 @@ class Head(msgspec.Struct, frozen=True, array_like=True, gc=False):
     updated_at: int
     completed_at: int | None
     has_excluded: bool = False
+    partial: bool = False
+
+    def covers(self, revision: str) -> bool:
+        """Whether it is about all that was to review at this revision of its Session."""
+        return self.source_revision == revision and not self.partial
 
 
 def head_of(entry: Entry) -> Head:
@@ -248,6 +253,7 @@ def head_of(entry: Entry) -> Head:
         entry.updated_at,
         entry.completed_at,
         bool(review and review.has_excluded),
+        review is not None and review.said_after is not None,
     )
 
 

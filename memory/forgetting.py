@@ -31,6 +31,7 @@ from coldsnap.ports.sessions import SessionHeader
 from coldsnap.runtime.clock import now
 from coldsnap.runtime.tasks import finish
 from coldsnap.runtime.threads import run_blocking
+from coldsnap.system.files import RENDERED, state_folder
 
 
 @dataclass(frozen=True)
@@ -137,6 +138,7 @@ class Forgetter:
                         reports.append(await self._erase_records(forgetting))
                 continue
             # Before the drafts too, so that no agent is given the text while those wait.
+            await finish(run_blocking, _drop_renderings)
             refreshed = await finish(self.blocks.refresh, forgetting.workspace.id)
             stage: Stage = "done" if refreshed else "blocks"
             if forgetting.stage == "drafts":
@@ -323,3 +325,8 @@ def _sum(reports: Sequence[Forgotten]) -> Forgotten:
             for field in Forgotten.model_fields
         }
     )
+
+
+def _drop_renderings() -> None:
+    for path in (state_folder() / RENDERED).glob("*"):
+        path.unlink(missing_ok=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence, Set
 from contextlib import suppress
+from dataclasses import replace
 from typing import NoReturn, TypeVar
 
 import anyio
@@ -105,6 +106,23 @@ class Patience:
 
 def too_slow(seconds: float) -> SourceTimeout:
     return SourceTimeout(f"a source did not answer within {seconds:g} s")
+
+
+def narrowed(source: Source, session_ids: Collection[str]) -> Source:
+    """As if it held only these Sessions, so that a catalog costs no more than looking them up."""
+    return replace(source, sessions=_SomeSessions(source, session_ids), list_revisions=None)
+
+
+class _SomeSessions:
+    def __init__(self, source: Source, session_ids: Collection[str]) -> None:
+        self._all, self._ids = CombinedSources([source]), frozenset(session_ids)
+        self._sessions = source.sessions
+
+    async def inspect(self, session_id: str) -> Inspection:
+        return await self._sessions.inspect(session_id)
+
+    async def list_snapshots(self) -> Sequence[Snapshot]:
+        return await self._all.snapshots_of(self._ids)
 
 
 class CombinedSources:

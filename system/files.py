@@ -13,11 +13,18 @@ from coldsnap.ports._internal.paths import absolute
 # Non-blocking, so that a FIFO swapped in after the stat cannot hang the open.
 _FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 
+RENDERED = "rendered"
+"""In the `state_folder`: the copies of memory that keep hooks quick. Forgetting deletes them."""
+
 
 def xdg_folder(variable: str, default: str) -> str:
     """Our folder below an XDG base directory, whose variable counts only if it is absolute."""
     base = os.environ.get(variable, "")
     return os.path.join(base if os.path.isabs(base) else absolute(default), "coldsnap")
+
+
+def state_folder() -> Path:
+    return Path(xdg_folder("XDG_STATE_HOME", "~/.local/state"))
 
 
 def open_regular(path: str | os.PathLike[str]) -> BinaryIO:

@@ -57,6 +57,11 @@ class Layout:
         return self.root / "GLOBAL.md"
 
     @property
+    def journal_stamp(self) -> Path:
+        """Written after each of the journal's transactions."""
+        return self.root / "journal.stamp"
+
+    @property
     def scratch(self) -> Path:
         """The lock, and what a commit in progress needs."""
         return self.root / "coldsnap" / "commit"

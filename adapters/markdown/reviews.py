@@ -16,6 +16,7 @@ from typing import NamedTuple, TypeVar
 
 import anyio
 
+from coldsnap.adapters.markdown.layout import Layout
 from coldsnap.adapters.markdown.old_reviews import OldReviews
 from coldsnap.journal import tables
 from coldsnap.journal.heads import Heads
@@ -52,7 +53,7 @@ class MarkdownReviews:
         root = Path(os.path.expanduser(root)).absolute()
         self._folder = root / "coldsnap"
         self._path = self._folder / "journal.sqlite"
-        self._stamp = root / "journal.stamp"
+        self._stamp = Layout(root).journal_stamp
         self._old = OldReviews(self._folder)
         self._heads = Heads()
 

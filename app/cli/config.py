@@ -13,7 +13,7 @@ import os
 import re
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
-from datetime import date
+from datetime import date, timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, get_origin
@@ -228,6 +228,35 @@ def read_text(path: Path) -> str:
     if len(text) > _MAX_CHARACTERS:
         raise UsageError(f"{path} is past the limit of {_MAX_CHARACTERS:,} characters for settings")
     return text
+
+
+def to_save(options: Options) -> dict[str, Any]:
+    """The settings that flags and variables gave. An agent will have neither."""
+    return {
+        name: getattr(options, name)
+        for name in sorted(options.given | options.from_variables)
+        if isinstance(options.parameters.get(name), Setting)
+    }
+
+
+def with_settings(text: str, settings: Mapping[str, Any]) -> str:
+    """The file's text with these values, of which None removes a key. All else stays."""
+    import tomlkit  # Too slow for every command.
+
+    document = tomlkit.parse(text)
+    for name, value in settings.items():
+        if isinstance(value, list | tuple):
+            value = list(dict.fromkeys(value))
+        elif isinstance(value, timedelta):
+            days, rest = divmod(int(value.total_seconds()), 86400)
+            value = f"{int(value.total_seconds())}s" if rest else f"{days}d"
+        key = name.replace("_", "-")
+        document.pop(f"no-{key}", None)
+        if value is None:
+            document.pop(key, None)
+        elif document.get(key) != value:
+            document[key] = value
+    return tomlkit.dumps(document)
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -28,7 +28,9 @@ from coldsnap.ports import BackendError, ColdsnapError, SessionRefused
 from coldsnap.sources import as_url
 
 _COMMANDS = {
-    "init": ("init:run", "Choose the agents and the model, and print how to connect them."),
+    "init": ("init:run", "Choose the agents and the model, and offer to connect them."),
+    "connect": ("connect:connect", "Have agents get the memory, and learn when a Session ends."),
+    "disconnect": ("connect:disconnect", "Take those changes to the agents' settings back."),
     "list": ("listing:run", "Show which Sessions are safe to consolidate, and why others are not."),
     "prepare": ("prepare:run", "Freeze one Session; print a summary, its events or its evidence."),
     "consolidate": ("consolidate:run", "Distil Sessions into memory with a model."),
@@ -46,7 +48,7 @@ _COMMANDS = {
     "memory move": ("memory_changes:move", "Move or merge a Workspace's memory, with its history."),
     "mcp": ("memory:serve_mcp", "Give an agent the memory of this directory, as an MCP server."),
     "serve": ("serve:run", "Show the Sessions page on this machine."),
-    "doctor": ("doctor:run", "Check the sources, the memory and the model, and say what to mend."),
+    "doctor": ("doctor:run", "Check the agents, the memory and the model, and say what to mend."),
     "demo": ("demo:run", "List and freeze on a built-in, running Host, or show its page."),
 }
 _INTERRUPTED = 130
@@ -202,7 +204,7 @@ class _Command(click.Command):
         self.no_args_is_help, self.subcommand_metavar = False, "[COMMAND]"  # Where it is a group.
 
     def _load(self, ctx: click.Context, _: click.Parameter, named: str | None) -> Path:
-        must_exist = self.name != "init"
+        must_exist = self.name not in ("init", "connect")
         return config.load(ctx, named, must_exist=must_exist, import_commands=import_commands)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:

@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 from coldsnap.cli import config, output
 from coldsnap.cli.config import UsageError, setting
+from coldsnap.cli.connect import AgentStatus, examine
 from coldsnap.cli.dispatch import import_commands
 from coldsnap.cli.into import stranded_memory
 from coldsnap.cli.model import try_endpoint
@@ -16,8 +17,10 @@ from coldsnap.journal.states import Phase, is_settled
 from coldsnap.journal.store import Journal
 from coldsnap.journal.tables import Head
 from coldsnap.ports import BackendError, MissingExtra, Problem
+from coldsnap.ports._internal.dates import to_date
 from coldsnap.ports.sources import Source, SourceReport
 from coldsnap.reasons import CAUSES
+from coldsnap.runtime.threads import run_blocking
 from coldsnap.sources import Location, as_url
 from coldsnap.wiring import Connection
 
@@ -61,13 +64,19 @@ async def run(options: DoctorOptions) -> int:
                     warnings += _expiring_logs(finding.report, heads.values())
             except BackendError as error:
                 problems.append(_memory_problem(error))
+    working = [each.location for each in findings if not each.error]
+    agents, faults = await run_blocking(examine, working, options.config)
+    # A source that is named for this one run may be a backup, or a server's.
+    in_passing = "source" in options.given | options.from_variables
+    expected = [each for each in agents if each.connected or not in_passing]
+    problems += [each.problem for each in expected if each.problem] + faults
     model, faults = await _examine_model(options)
     faults += _examine_configuration(options.config)
     problems = list(dict.fromkeys(problems + faults))  # A database can be source and memory.
     if options.json:
-        output.print_json(_as_json(findings, model, problems, warnings))
+        output.print_json(_as_json(findings, model, problems, warnings) | _agents_json(agents))
     else:
-        _show(findings, model, problems, warnings)
+        _show(findings, agents, model, problems, warnings)
     return output.FAILED if connection._memory_error else output.DONE
 
 
@@ -217,13 +226,35 @@ def _as_json(
     }
 
 
+def _agents_json(agents: Sequence[AgentStatus]) -> dict[str, object]:
+    listed = [
+        {
+            "kind": each.home.kind,
+            "place": each.home.place,
+            "connected": each.connected,
+            "working": each.problem is None,
+            "lastGiven": to_date(each.given_at),
+            "lastLearned": to_date(each.learned_at),
+        }
+        for each in agents
+    ]
+    return {"agents": listed}
+
+
 def _show(
-    findings: Sequence[_Finding], model: str, problems: Sequence[Problem], warnings: Sequence[str]
+    findings: Sequence[_Finding],
+    agents: Sequence[AgentStatus],
+    model: str,
+    problems: Sequence[Problem],
+    warnings: Sequence[str],
 ) -> None:
     for location, report, _ in findings:
         output.say(f"Source: {location.kind}, {location.shown}", "bold")
         output.say(f"Sessions: {report.sessions:,} listed.")
         output.say(f"Liveness: {report.liveness}")
+        for agent in agents:
+            if agent.home == location:
+                output.say(f"Connected: {agent}")
         output.say()
     output.say(f"Model: {model}.")
     for warning in warnings:

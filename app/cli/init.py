@@ -1,21 +1,14 @@
-"""`coldsnap init`. It prints what to do next and does none of it: the agents' files are theirs."""
+"""`coldsnap init`"""
 
-import json
 import os
-import shlex
 import sys
-import sysconfig
-from collections.abc import Mapping, Sequence
-from datetime import timedelta
-from importlib.util import find_spec
+from collections.abc import Mapping
 from pathlib import Path
-from textwrap import wrap
 from typing import Any
 
-import tomlkit
-
 from coldsnap.cli import config, output
-from coldsnap.cli.config import Setting, UsageError, flag
+from coldsnap.cli.config import UsageError, flag
+from coldsnap.cli.connect import agents_among, connect_homes, refuse_keys
 from coldsnap.cli.model import ROUTE, agents_on_path, keep_one_route, try_endpoint
 from coldsnap.cli.options import (
     HistoryOptions,
@@ -24,7 +17,6 @@ from coldsnap.cli.options import (
     workspace_by_setting,
 )
 from coldsnap.cli.sessions import note_absent_exclusions
-from coldsnap.evidence.redaction import redact
 from coldsnap.ports import BackendError, ColdsnapError, SourceNotFound
 from coldsnap.reasons import CAUSES
 from coldsnap.sources import (
@@ -38,15 +30,11 @@ from coldsnap.sources import (
     shared_memory,
 )
 from coldsnap.system.files import replace_file
+from coldsnap.system.processes import command_line
 from coldsnap.wiring import WorkspaceBy, open_memory
 
 # The endpoint was found and took the key, so the settings themselves may well be right.
 _PASSING_CAUSES = ("rate-limited", "usage-limit", "no-usable-reply")
-
-# Claude Code passes on 8,000 characters of a hook's output whole, and cuts what is much longer.
-_HOOK_BYTES = 8000
-# DSH reads it beside AGENTS.md. Claude Code and Codex ignore it, so it switches nothing off.
-_DSH_FILE = "AGENTS.local.md"
 
 
 class _NothingWritten(ColdsnapError):
@@ -60,6 +48,7 @@ class InitOptions(HistoryOptions, ModelOptions, SourceOptions):
     yes: bool = flag(
         "--yes", "-y", help="ask nothing; without --source, choose every home that is found"
     )
+    connect: bool = flag(help="connect the chosen agents without asking")
     no_check: bool = flag(help="do not try the model")
     workspace_by: WorkspaceBy = workspace_by_setting("git")
 
@@ -71,12 +60,7 @@ async def run(options: InitOptions) -> int:
     automated = await _choose_automated(options, driven, asks)
     await _choose_model(options, asks)
 
-    # Variables too, because cron and the agents will not have them.
-    settings = {
-        name: getattr(options, name)
-        for name in sorted(options.given | options.from_variables)
-        if isinstance(options.parameters.get(name), Setting)
-    }
+    settings = config.to_save(options)
     settings |= {"source": [str(each) for each in memories], "workspace_by": options.workspace_by}
     if automated is not None:
         settings["automated"] = automated
@@ -93,14 +77,14 @@ async def run(options: InitOptions) -> int:
     note_absent_exclusions(options)
 
     output.say()
-    output.say(f"Wrote {options.config}. No agent's files were changed.", "green")
+    output.say(f"Wrote {options.config}.", "green")
     output.say(f"Memory is kept in {'the database' if as_url(memory) else settings['memory']}.")
-    _show_steps(
-        [*memories, *found_homes()],
-        options.config,
-        has_model=bool(options.via or options.model),
-        takes_all=options.archived and not (options.since or options.exclude),
-    )
+    _offer_history(options)
+    if homes := agents_among(list(memories)):
+        output.say()
+        connects = options.connect or asks
+        if not (connects and await connect_homes(homes, options.config, yes=options.connect)):
+            output.say(f"To give the agents their memory: {_command(options, 'connect')}")
     return output.DONE
 
 
@@ -134,9 +118,9 @@ async def _choose_sources(
     if chosen:
         return chosen, driven
     if not found_homes():
-        raise SourceNotFound(
-            "no home of DSH, Claude Code or Codex was found. Name one with --source"
-        )
+        *others, last = (kind.title for kind in KINDS.values() if kind.default_home)
+        agents = f"{', '.join(others)} or {last}"
+        raise SourceNotFound(f"no home of {agents} was found. Name one with --source")
     if asks or options.yes:
         raise _NothingWritten("No source was chosen.")
     raise UsageError("there is no terminal to ask on: choose with --source, or all with --yes")
@@ -217,7 +201,7 @@ async def _offer_agents(options: InitOptions) -> bool:
 
 async def _fault_of_the_model(options: InitOptions, asks: bool) -> str | None:
     try:
-        _refuse_keys(options)
+        refuse_keys(options)
         trial = await try_endpoint(options, send=not options.no_check)
     except UsageError as error:
         if not asks:
@@ -237,13 +221,6 @@ async def _fault_of_the_model(options: InitOptions, asks: bool) -> str | None:
     return None
 
 
-def _refuse_keys(options: InitOptions) -> None:
-    query = (options.base_url or "").partition("?")[2]
-    for name, text in ("base URL", query), ("extra body", options.extra_body or ""):
-        if redact(text) != text:
-            raise UsageError(f"the {name} holds a key, which no file may: set COLDSNAP_API_KEY")
-
-
 async def _answer(question: str, default: str | None = None) -> str | None:
     answer = await output.ask(f"{question} [{default}]:" if default else f"{question}:")
     if answer is None:
@@ -259,118 +236,30 @@ async def _agrees(question: str, *, default: bool) -> bool:
 
 
 def _save(path: Path, settings: Mapping[str, Any]) -> None:
-    """Comments and other keys stay, and so does a link into someone's dotfiles."""
-    document = tomlkit.parse(config.read_text(path))
-    for name, value in settings.items():
-        if isinstance(value, list | tuple):
-            value = list(dict.fromkeys(value))
-        elif isinstance(value, timedelta):
-            days, rest = divmod(int(value.total_seconds()), 86400)
-            value = f"{int(value.total_seconds())}s" if rest else f"{days}d"
-        key = name.replace("_", "-")
-        document.pop(f"no-{key}", None)
-        if value is None:
-            document.pop(key, None)
-        else:
-            document[key] = value
+    """A link into someone's dotfiles stays."""
     try:
-        data = tomlkit.dumps(document).encode()
+        data = config.with_settings(config.read_text(path), settings).encode()
     except UnicodeEncodeError:
         raise _NothingWritten("A path or a name is not UTF-8, which TOML requires.") from None
     path.parent.mkdir(parents=True, exist_ok=True)
     replace_file(path.resolve(), data)  # For the owner alone: a URL may hold a password.
 
 
-def _show_steps(homes: Sequence[Location], file: Path, *, has_model: bool, takes_all: bool) -> None:
-    """`homes` are the agents to connect. Of two of one kind, the first is named."""
-    places = dict(reversed(homes))
-    into = ["--into", _DSH_FILE] if "dsh" in places else []
-
-    def command(*arguments: str) -> list[str]:
-        # In full: an agent or cron has neither this PATH nor these variables.
-        return [*_program(), *arguments, "--config", str(file)]
-
-    _heading("1. See what the first run would cost")
-    _code(shlex.join(command("consolidate", "--all", "--dry-run")))
-    _text(
-        "That is all history, archived Sessions too. " * takes_all
-        + "For less, run `coldsnap init` again with --since 30d, --no-archived or --exclude DIR."
-    )
-
-    _heading("2. Give each agent the memory")
-    if "claude-code" in places:
-        hook = shlex.join(command("memory", "--max-memory-bytes", str(_HOOK_BYTES)))
-        hooks = {"SessionStart": [{"hooks": [{"type": "command", "command": hook}]}]}
-        _text(
-            f"Claude Code: merge this into {os.path.join(places['claude-code'], 'settings.json')}"
-        )
-        _code(json.dumps({"hooks": hooks}, ensure_ascii=False))
-        _text(
-            "Claude Code deletes its logs after 30 days, and what was not consolidated by then is "
-            "lost. `cleanupPeriodDays` in that file keeps them longer."
-        )
-    if "codex" in places:
-        program, *arguments = command("mcp")
-        server = {
-            "command": program,
-            "args": arguments,
-            "required": True,
-            "startup_timeout_sec": 30,
-        }
-        _text(f"Codex: add this to the end of {os.path.join(places['codex'], 'config.toml')}")
-        _code(tomlkit.dumps({"mcp_servers": {"coldsnap": server}}))
-        _text(
-            "`required` makes Codex wait for the memory before the first prompt. So remove these "
-            "lines before you remove coldsnap."
-        )
-        if find_spec("mcp") is None:
-            _text("First install coldsnap's `mcp` extra, which is missing here.")
-    if into:
-        _text(
-            f"DSH: the commands below keep the memory in each project's {_DSH_FILE}, which DSH "
-            "reads. Add that name to your global Git ignore file."
-        )
-    _text(
-        "Any other agent can run `coldsnap mcp`, or read a file that --into keeps. Do not use "
-        "CLAUDE.local.md or CLAUDE.md for that where a project has AGENTS.md: Claude Code then "
-        "stops reading AGENTS.md. Nor AGENTS.override.md: for Codex it replaces AGENTS.md."
-    )
-
-    _heading("3. Keep consolidation running")
-    if not has_model:
-        _text("First choose a model: run `coldsnap init` again with --base-url and --model.")
-    _text(
-        "Leave this running. It reviews each Session once it has been closed and idle a while, "
-        "and --daily-tokens N caps what it spends:"
-    )
-    _code(shlex.join(command("watch", *into)))
-    _text("Or add this line with `crontab -e`:")
-    line = shlex.join(command("consolidate", "--all", "--yes", *into))
-    _code("*/30 * * * * " + line.replace("%", r"\%"))
-    _text(
-        "If the endpoint needs a key, set COLDSNAP_API_KEY for it: in that shell, or in a line "
-        "`COLDSNAP_API_KEY=...` above it in the crontab. coldsnap's own file holds no key."
-    )
-
-
-def _program() -> list[str]:
-    script = os.path.join(sysconfig.get_path("scripts"), "coldsnap")
-    # -P: a project's own modules must not be imported just because an agent runs there.
-    return [script] if os.access(script, os.X_OK) else [sys.executable, "-P", "-m", "coldsnap"]
-
-
-def _heading(text: str) -> None:
+def _offer_history(options: InitOptions) -> None:
+    if not (options.via or options.model):
+        output.say("Nothing is learned until you choose a model: run `coldsnap init` again.")
+    elif options.base_url and os.environ.get("COLDSNAP_API_KEY"):
+        output.say("No file holds the key: set COLDSNAP_API_KEY where you start your agents.")
     output.say()
-    output.say(text, "bold")
+    output.say("Connected agents learn from now on. To learn from earlier Sessions too:")
+    output.say(f"  {_command(options, 'consolidate', '--all', '--dry-run')}  # the cost", "cyan")
+    output.say(f"  {_command(options, 'consolidate', '--all')}", "cyan")
+    if options.archived and not (options.since or options.exclude):
+        output.say(
+            "That is all history. For less, add --since 30d, --no-archived or --exclude DIR."
+        )
 
 
-def _text(text: str) -> None:
-    output.say()
-    for line in wrap(text, 96, break_long_words=False, break_on_hyphens=False):
-        output.say(line)
-
-
-def _code(text: str) -> None:
-    output.say()
-    for line in text.strip().split("\n"):
-        output.say(f"    {line}", "cyan")
+def _command(options: InitOptions, *arguments: str) -> str:
+    named = ["--config", str(options.config)] if "config" in options.given else []
+    return command_line(["coldsnap", *arguments, *named])

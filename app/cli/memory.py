@@ -227,7 +227,9 @@ async def workspaces(options: ReportOptions) -> int:
 
 
 class McpOptions(BudgetOptions, MemoryOptions):
-    pass
+    tools_only: bool = flag(
+        help="leave the memory out of the instructions, as when a hook gives it"
+    )
 
 
 async def serve_mcp(options: McpOptions) -> int:
@@ -236,7 +238,8 @@ async def serve_mcp(options: McpOptions) -> int:
     from coldsnap.mcp.server import build_server, serve_stdio
 
     async with opened(options) as memory:
-        server = await build_server(memory.manager, options.cwd, max_bytes=options.max_memory_bytes)
+        budget = None if options.tools_only else options.max_memory_bytes
+        server = await build_server(memory.manager, options.cwd, max_bytes=budget)
         # The SDK reads stdin in a thread that no cancellation ends, and we have no write to finish.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         await serve_stdio(server)

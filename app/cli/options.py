@@ -6,7 +6,7 @@ importing them.
 
 import os
 import re
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import datetime, timedelta
 from pathlib import Path, PurePath
@@ -30,6 +30,9 @@ from coldsnap.sources import (
     locate,
 )
 from coldsnap.wiring import Connection, WorkspaceBy, connect, open_memory
+
+DAILY_TOKENS = 500_000
+"""The budget of the runs that hooks start, where `daily-tokens` is not set."""
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _BYTES = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
@@ -328,12 +331,14 @@ async def connect_from(
     create_memory: bool = False,
     require_memory: bool = True,
     find: bool = False,
+    only: Collection[str] | None = None,
 ) -> AsyncIterator[Connection]:
     """Connect as the options say. A refusal gains the source's advice.
 
     Args:
         find: With no source named, use every home that is found. Only for a command that
             cannot reach a model with what it reads.
+        only: The ids of the only Sessions to list.
     """
     sources: Sequence[str] | None = options.source or None
     found = found_homes() if sources is None else []
@@ -350,6 +355,7 @@ async def connect_from(
         direct_url=options.direct_url,
         quiet_for=options.quiet_for,
         limits=options.limits,
+        _only=only,
     )
     async with AsyncExitStack() as stack:
         try:

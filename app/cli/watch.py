@@ -64,6 +64,8 @@ async def _watch(options: WatchOptions, model: Model) -> None:
             skip=skip_from(options, connection),
             on_receipt=follower.follow,
         ):
+            sources = ", ".join(source.kind for source in connection.sources)
+            _log.info("started: watching %s for Sessions idle for %g s", sources, options.idle)
             while True:
                 await follower.catch_up()
                 await anyio.sleep(options.interval)

@@ -30,17 +30,17 @@ _READS = ToolAnnotations(read_only_hint=True, idempotent_hint=True, open_world_h
 
 
 async def build_server(
-    manager: MemoryManager, cwd: str, *, max_bytes: int = DEFAULT_MAX_BYTES
+    manager: MemoryManager, cwd: str, *, max_bytes: int | None = DEFAULT_MAX_BYTES
 ) -> MCPServer:
-    """The instructions hold the memory as it is now. Each tool call reads it again."""
-    budget = max(max_bytes - len(_OPENING), MIN_BYTES)
-    workspace = await manager.resolve(cwd)
-    memory = (await manager.render(workspace, max_bytes=budget, search_hint=SEARCH_HINT)).text
+    """With `max_bytes`, the instructions hold the memory as it is now. Tools read it afresh."""
+    instructions = _OPENING
+    if max_bytes is not None:
+        budget = max(max_bytes - len(_OPENING), MIN_BYTES)
+        workspace = await manager.resolve(cwd)
+        memory = (await manager.render(workspace, max_bytes=budget, search_hint=SEARCH_HINT)).text
+        instructions = _OPENING + memory if len(_OPENING) + budget <= max_bytes else memory
     server = MCPServer(
-        "coldsnap",
-        version=version("coldsnap"),
-        instructions=_OPENING + memory if len(_OPENING) + budget <= max_bytes else memory,
-        log_level="WARNING",
+        "coldsnap", version=version("coldsnap"), instructions=instructions, log_level="WARNING"
     )
 
     @server.tool(annotations=_READS)

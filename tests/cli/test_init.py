@@ -63,7 +63,7 @@ def test_from_flags_alone(coldsnap, homes, server, config_file, scratch_home, mo
         "archived": False,
     }
     said = " ".join(outcome.out.split())
-    for words in ".claude: 2 Sessions", "30 days", "CLAUDE.local.md", "AGENTS.override.md":
+    for words in ".claude: 2 Sessions", "--all --dry-run", "coldsnap connect":
         assert words in said
     assert server.headers[0]["authorization"] == "Bearer hunter2"
     assert [fingerprint(scratch_home / name) for name in (".claude", ".codex")] == before
@@ -74,11 +74,12 @@ def test_from_flags_alone(coldsnap, homes, server, config_file, scratch_home, mo
 
 def test_by_question_and_answer(coldsnap, homes, server, config_file, monkeypatch):
     server.script.insert(0, Raw(404, {"error": {"message": "no such model"}}))
-    with typing(monkeypatch, f"\nwhat?\nn\n{server.url}\ntypo\ny\n\nright\n"):
+    with typing(monkeypatch, f"\nwhat?\nn\n{server.url}\ntypo\ny\n\nright\ny\n"):
         outcome = coldsnap("init")
     saved = tomllib.loads(config_file.read_text())
     assert (saved["source"], saved["model"]) == ([homes[0]], "right")
     assert (outcome.status, "no such model" in outcome.err) == (0, True)
+    assert "Connected Claude Code." in outcome.out
 
 
 def test_an_agent_is_offered_first(coldsnap, homes, claude, server, config_file, monkeypatch):
@@ -120,7 +121,7 @@ def test_a_second_run_keeps_comments_keys_and_links(coldsnap, homes, config_file
     assert (saved["source"], saved["exclude"]) == ([homes[1]], ["/private"])
 
 
-def test_variables_are_saved_since_cron_lacks_them(coldsnap, homes, config_file, monkeypatch):
+def test_variables_are_saved_since_agents_lack_them(coldsnap, homes, config_file, monkeypatch):
     monkeypatch.setenv("COLDSNAP_EXCLUDE", "/private")
     assert "all history" not in coldsnap("init", "--yes").out
     assert tomllib.loads(config_file.read_text())["exclude"] == ["/private"]

@@ -57,13 +57,14 @@ def test_it_logs_with_timestamps_keeps_a_file_and_ends_on_sigterm(tmp_path, endp
     command = [sys.executable, "-c", f"{start}; sys.exit(main())", *options.split()]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as p:
         try:
-            lines = [p.stderr.readline(), p.stderr.readline()]
+            started, *lines = [p.stderr.readline() for _ in range(3)]
         finally:
             p.send_signal(signal.SIGTERM)
         assert (p.stdout.read(), p.stderr.read(), p.wait()) == ("", "", 0)
     stamp = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d[+-]\d{4} INFO "
     # The file may catch up between the commit and its line.
     committed, updated = sorted(lines, key=lambda line: "Updated" in line)
+    assert re.match(f"{stamp}started: watching sql", started)
     assert re.match(f"{stamp}Session 's1': committed", committed)
     assert re.match(f"{stamp}Updated .*NOTES.md", updated)
     assert "tabs" in (tmp_path / "NOTES.md").read_text()

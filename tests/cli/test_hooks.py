@@ -1,0 +1,170 @@
+"""The hook as an agent calls it, and the background runs that it starts."""
+
+import json
+import os
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+import pytest
+
+from benchmarks import agent_logs
+from benchmarks.agent_logs import ClaudeCodeLog
+from coldsnap import connections
+from coldsnap.connections import Connections
+from tests.cli.hooks import call_hook, wait_for_runs
+from tests.consolidation.endpoint import Raw
+
+
+@pytest.fixture
+def shop(tmp_path):
+    (tmp_path / "shop/api").mkdir(parents=True)
+    return tmp_path / "shop"
+
+
+@pytest.fixture
+def log(scratch_home, shop):
+    return ClaudeCodeLog(scratch_home / ".claude", shop)
+
+
+@pytest.fixture
+def hook(coldsnap, log, endpoint, shop):
+    assert coldsnap("init", "--yes", "--connect", "--no-check", "--quiet-for", "0").status == 0
+
+    def call(event, session=log.id, cwd=shop, **fields):
+        return call_hook(log.home / "settings.json", event, session, cwd, **fields)
+
+    yield call
+    wait_for_runs()
+
+
+@pytest.fixture
+def configure(hook, scratch_home):
+    def append(line):
+        with (scratch_home / ".config/coldsnap/config.toml").open("a") as file:
+            print(line, file=file)
+
+    return append
+
+
+def sent(endpoint):
+    wait_for_runs()
+    asked = [json.loads(json.loads(body)["messages"][1]["content"]) for body in endpoint.bodies]
+    return [text for data in asked for turn in data["turns"] for text in turn["user"]]
+
+
+def test_each_context_gets_its_projects_memory_once(
+    hook, coldsnap, log, shop, tmp_path, monkeypatch
+):
+    coldsnap("memory", "add", "Use tabs.", "--cwd", shop)
+    coldsnap("memory", "add", "Use Rust.", "--cwd", tmp_path / "lab")
+    monkeypatch.setenv("CLAUDE_PROJECT_DIR", str(shop))
+    after_cd = partial(hook, cwd=shop / "api", transcript_path=str(log.path))
+    assert "Use tabs." in after_cd("SessionStart", source="compact")[0]
+    assert after_cd("UserPromptSubmit") == after_cd("SessionStart", source="resume") == ("", "")
+    log.turn("Hello.")
+    log.move(tmp_path / "lab")
+    assert "Use Rust." in hook("UserPromptSubmit", cwd=log.cwd, transcript_path=str(log.path))[0]
+    coldsnap("memory", "--cwd", shop, "--into", shop / "CLAUDE.local.md")
+    assert hook("SubagentStart") == ("", "")
+
+
+def test_a_kept_rendering_is_never_stale_or_left_after_forgetting(
+    hook, coldsnap, shop, scratch_home
+):
+    def copies():
+        files = (scratch_home / ".local/state").rglob("*")
+        return sum(b"Use " in each.read_bytes() for each in files if each.is_file())
+
+    coldsnap("memory", "add", "Use tabs.", "--name", "indent", "--cwd", shop)
+    assert ("Use tabs." in hook("SubagentStart")[0], copies()) == (True, 1)
+    [record] = scratch_home.rglob("indent.md")
+    record.write_text(record.read_text().replace("tabs", "TABS"))
+    assert "Use TABS." in hook("SubagentStart")[0]
+    coldsnap("memory", "forget", "--record", "indent", "--cwd", shop, "--yes")
+    assert copies() == 0
+
+
+def test_a_failure_is_one_line_for_the_person(hook, configure):
+    configure("idle = = 3")
+    memory, notice = hook("SubagentStart")
+    assert (memory, "not valid TOML" in notice, "\n" in notice) == ("", True, False)
+
+
+def test_a_store_that_hangs_is_given_up(hook, scratch_home):
+    (config := scratch_home / ".config/coldsnap/config.toml").unlink()
+    os.mkfifo(config)
+    assert "had not finished" in hook("SubagentStart")[1]
+
+
+def test_a_session_is_reviewed_once_it_is_closed(hook, coldsnap, log, endpoint, shop):
+    other = ClaudeCodeLog(log.home, shop)
+    other.turn("set other=Not this one;")
+    log.turn("set indent=Use tabs.;")
+    with log.held():
+        hook("SessionEnd")
+        assert Connections.all()[0].report_of(log.session_id).ended_at
+        log.turn("set port=8080;")
+    assert sent(endpoint) == ["set indent=Use tabs.;", "set port=8080;"]
+    assert "Use tabs." in hook("SessionStart", "next")[0]
+    assert sent(endpoint)[2:] == ["set other=Not this one;"]  # Whose end no hook reported.
+    [agent] = json.loads(coldsnap("doctor", "--json").out)["agents"]
+    assert None not in (agent["lastGiven"], agent["lastLearned"])
+
+
+@pytest.mark.parametrize("hold", [False, True])
+def test_older_turns_are_left_for_the_deliberate_command(
+    hook, configure, coldsnap, log, endpoint, monkeypatch, hold
+):
+    configure(f"hold = {json.dumps(hold)}")
+    with monkeypatch.context() as patch:
+        yesterday = datetime.now(UTC) - timedelta(days=1)
+        patch.setattr(agent_logs, "timestamp", partial(agent_logs.timestamp, yesterday))
+        log.turn("set old=Before connecting;")
+    log.turn("set new=After connecting;")
+    hook("SessionEnd")
+    wait_for_runs()
+    memory, notice = hook("SessionStart", "next")
+    assert ("After" in memory, "1 plan waits" in notice) == (not hold, hold)
+    if hold:
+        wait_for_runs()
+        assert coldsnap("consolidate", log.session_id, "--yes").status == 0
+    assert sent(endpoint) == ["set new=After connecting;"]
+    assert log.id[:8] in coldsnap("list", "--needs-review").out
+    coldsnap("consolidate", *([log.session_id] if hold else ["--all", "--idle", "0"]), "--yes")
+    assert sent(endpoint)[1:] == ["set old=Before connecting;"]
+
+
+def test_the_budget_and_exclusions_hold(hook, configure, log, endpoint, shop):
+    configure(f'daily-tokens = 50\nexclude = ["{shop}/api"]')
+    for number, cwd in enumerate([shop / "api", shop, shop]):
+        ClaudeCodeLog(log.home, cwd).turn(f"set r{number}=Lesson {number};")
+    hook("SessionStart")
+    assert len(sent(endpoint)) == 1
+    assert "Lesson 0" not in sent(endpoint)[0]
+    assert "budget of 50 tokens is spent" in hook("SessionStart", "next")[1]
+
+
+def test_a_failing_run_is_told_at_the_next_start_and_made_up_for(hook, coldsnap, log, endpoint):
+    endpoint.script = [Raw(401, {"error": {"message": "bad key"}})]
+    log.turn("set indent=Use tabs.;")
+    hook("SessionEnd")
+    wait_for_runs()
+    assert "COLDSNAP_API_KEY" in hook("SessionStart", "next")[1]
+    wait_for_runs()
+    memory, notice = hook("SessionStart", "third")
+    assert ("Use tabs." in memory, notice) == (True, "")
+
+
+def test_runs_never_pile_up(tmp_path, monkeypatch):
+    started = []
+    monkeypatch.setattr(connections, "start_detached", lambda *arguments: started.append(arguments))
+    hooks, run = Connections(tmp_path), Connections(tmp_path)
+    hooks.request_run("a")
+    hooks.request_run("b")  # While the run is starting.
+    run.lock.acquire()
+    run.note_started()
+    hooks.request_run("c")
+    assert (len(started), sorted(run.take_requests())) == (1, ["a", "b", "c"])
+    run.lock.release()
+    hooks.request_run("d")
+    assert len(started) == 2
