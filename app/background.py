@@ -17,6 +17,7 @@ from coldsnap.cli.options import DAILY_TOKENS, WatchOptions, connect_from, open_
 from coldsnap.connections import CATCH_UP, Connected, Connections, RenderedMemory, stamp_of_files
 from coldsnap.journal.queries import waiting_reviews
 from coldsnap.memory import GLOBAL, MemoryManager
+from coldsnap.memory.render import SEARCH_HINT
 from coldsnap.ports import BackendError, ColdsnapError, Workspace
 from coldsnap.reasons import CAUSES
 from coldsnap.runtime.backoff import retry_while_busy
@@ -43,7 +44,7 @@ async def _render(options: ShowOptions, directory: str, max_bytes: int | None) -
         watched = _files_behind(options, workspace)
         stamp = await run_blocking(stamp_of_files, watched) if watched else None
         budget = min(options.max_memory_bytes, max_bytes or options.max_memory_bytes)
-        rendered = await manager.render(workspace, max_bytes=budget)
+        rendered = await manager.render(workspace, max_bytes=budget, search_hint=SEARCH_HINT)
         try:
             waiting = [each.header.id for each in await manager.journal.read(waiting_reviews)]
         except BackendError:  # Agents get their memory all the same, and a run reports it.
@@ -108,7 +109,7 @@ class Run:
 
     async def _review(self, connected: Connected, only: set[str] | None) -> Collection[str]:
         from coldsnap.cli.into import InstructionFiles  # These are too slow for a hook.
-        from coldsnap.cli.model import model_from, reviewer_from
+        from coldsnap.cli.model import cancelling_on_sigterm, model_from, reviewer_from
         from coldsnap.cli.sessions import skip_from
         from coldsnap.consolidation.attempt import ReviewRules
         from coldsnap.consolidation.unattended import review_closed
@@ -118,7 +119,10 @@ class Run:
         if (model := model_from(options)) is None:
             raise UsageError("no model is configured; `coldsnap init` chooses one")
         budget = options.daily_tokens or DAILY_TOKENS
-        async with connect_from(options, create_memory=True, only=only) as connection:
+        async with (
+            cancelling_on_sigterm(options),
+            connect_from(options, create_memory=True, only=only) as connection,
+        ):
             reviewer = reviewer_from(options, connection, model)
             rules = ReviewRules(
                 idle=0,

@@ -14,7 +14,13 @@ from coldsnap.journal.states import is_settled
 from coldsnap.ports.errors import BackendError
 from coldsnap.ports.results import CatalogRow
 
-_FAILURES = (Verdict.BAD_REPLY, Verdict.MODEL_DOWN, Verdict.STORE_FAILED, Verdict.SET_ASIDE)
+_FAILURES = (
+    Verdict.BAD_REPLY,
+    Verdict.MODEL_DOWN,
+    Verdict.SET_ASIDE,
+    Verdict.STORE_FAILED,
+    Verdict.TIMED_OUT,
+)
 
 
 @dataclass
@@ -57,10 +63,11 @@ async def review_closed(
             done.answered |= attempt.requests > 0
             receipts = [*attempt.recovered, *filter(None, [result.receipt])]
             done.receipts += [(row.source, receipt) for receipt in receipts]
-            if verdict is Verdict.UNFINISHED and tokens.is_spent:
-                done.budget_spent = True
+            if verdict is Verdict.UNFINISHED and (tokens.is_spent or workflow.pace.wait):
+                done.budget_spent = tokens.is_spent
                 return done
-        if verdict in _FAILURES:
+        # Nothing mends a refusal of the content, so it is told only once.
+        if verdict in _FAILURES and (attempt.requests or result.code != "content-refused"):
             done.failure = result
         if verdict is Verdict.STORE_FAILED or (
             verdict is Verdict.MODEL_DOWN and not attempt.billed

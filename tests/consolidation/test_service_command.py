@@ -74,7 +74,7 @@ def test_sigterm_in_mid_request_hangs_up_and_the_next_run_does_the_review(site, 
     site.say("s1", "set a=1;")
     endpoint.script.append(lambda data: terminate() or HANG)
     stopped = watch()
-    assert (stopped.status, stopped.err, site.remembered()) == (0, "", {})
+    assert (stopped.status, stopped.err.count("\n"), site.remembered()) == (0, 1, {})
     assert endpoint.hung_up.wait(20)
     assert (watch(until=["committed"]).status, site.remembered()) == (0, {"a": "1"})
 
