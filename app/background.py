@@ -132,6 +132,7 @@ class Run:
                 since=options.since,
                 skip=skip_from(options, connection),
                 hold=options.hold,
+                automated=options.automated,
                 outlasts_outages=True,
             )
             done = await review_closed(reviewer, rules, since=connected.since, daily_tokens=budget)

@@ -238,11 +238,10 @@ class NewTurns:
         return closed[-1] if closed and not self.turns else None
 
     def only_after(self, time: int | None) -> "NewTurns":
-        later = self.not_forgotten(None, time)
         dates = (each.turn.date for each in self.turns)
         if time is None or all(date and to_time(date) > time for date in dates):
             return self
-        return replace(later, said_after=time)
+        return replace(self.not_forgotten(None, time), said_after=time)
 
     def not_forgotten(self, session: ForgottenSession | None, until: int | None) -> "NewTurns":
         """Without the Session's barred turns, and those that may have been said `until` then.

@@ -170,6 +170,10 @@ class Workflow:
             session = await run_blocking(made_exact, session, new.conversation.turns, written)
             barriers = barriers._replace(session=session)
         new = await run_blocking(new.not_forgotten, barriers.session, barriers.forgotten_until)
+        if reviews and reviews[-1].waiting and not new.redo:  # The plan is about those turns.
+            new = await run_blocking(new.only_after, reviews[-1].said_after)
+        else:
+            new = await run_blocking(new.only_after, self.said_after)
         new = await screened(new, self.manager, self.exclude, named=named)
         history, removed = History(workspace.id), []
         if new.turns:

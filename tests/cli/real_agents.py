@@ -35,7 +35,7 @@ def set_up(endpoint, *agents, filler=0):
     for folder in SHOP / "api", LAB, HOME / "elsewhere", *(HOME / f".{each}" for each in agents):
         folder.mkdir(parents=True)
     model = "--base-url", endpoint.url, "--model", "m", "--no-check"
-    coldsnap("init", "--yes", "--connect", "--quiet-for", "0", *model)
+    coldsnap("init", "--yes", "--connect", "--quiet-for", "0", "--automated", *model)
     if filler:
         Connections.all()[0].lock.acquire()  # Runs would only slow these scenarios down.
         for name, text in ("a", FIRST), ("m", "word " * (filler // 5)), ("z", LAST):
