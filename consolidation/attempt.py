@@ -127,7 +127,8 @@ class ReviewRules:
         if is_settled(review.phase):
             return Skipped(session_id=session_id, reason=TABLE[review.phase].batch)
         # With `hold`, a plan is brought up to date, so that its person need not wait for the model.
-        if review.waiting and not self.asks and (review.phase is Phase.PLANNED or not self.hold):
+        waiting = review.waiting and pending.latest is not None and pending.latest.waiting
+        if waiting and not self.asks and (review.phase is Phase.PLANNED or not self.hold):
             return Skipped(session_id=session_id, reason="waiting")
         if pending.was_refused:
             return Skipped(session_id=session_id, reason="content-refused")
@@ -176,7 +177,7 @@ async def attempt(
 
     Raises the errors of the freeze and the stores, and unless it may `wait` for a lock, Busy.
     """
-    asks = rules.hold or approve is not None
+    asks = "hold" if rules.hold else approve is not None
     frozen = await workflow.freeze(session_id, workspace_id)
     if frozen.source_revision != revision:
         return Skipped(session_id=session_id, reason="not-idle")

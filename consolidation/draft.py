@@ -103,7 +103,8 @@ class DraftBuilder:
             and state.name not in self._records
             and not self._redo
         ]
-        return packer.next_part(turns, self.records, self._date_of, removed)
+        secret = {name for name, state in self._history.states.items() if state.secret_name}
+        return packer.next_part(turns, self.records, self._date_of, removed, secret)
 
     def add(self, turns: Iterable[Turn], changes: Iterable[Change]) -> None:
         """Take the reply about the first of the `unsent` turns, and the stored ones that follow."""
@@ -119,7 +120,7 @@ class DraftBuilder:
         self._catch_up()
 
     def draft(
-        self, plan_id: str, expected: str, *, cause: Cause | None, redo: Redo, asks: bool
+        self, plan_id: str, expected: str, *, cause: Cause | None, redo: Redo, asks: bool | str
     ) -> Draft:
         return Draft(
             plan_id=plan_id,

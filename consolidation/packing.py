@@ -2,7 +2,7 @@
 
 import json
 from bisect import bisect_right
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -96,9 +96,10 @@ class Packer:
         records: Sequence[MemoryRecord],
         date_of: Callable[[str], str | None],
         removed: Sequence[RecordState] = (),
+        secret_names: Container[str] = (),
     ) -> Part:
         """As many leading turns as fit. Memory may take half the room, and what turns leave."""
-        views = {each.name: self._view(each, date_of(each.name)) for each in records}
+        views = {r.name: self._view(r, date_of(r.name), r.name in secret_names) for r in records}
         memory_cost = sum(cost for _, cost in views.values())
         gone, room = [], self._room
         for view in map(_removed_view, removed):  # The latest first, in an eighth of the room.
@@ -128,9 +129,11 @@ class Packer:
             shown={view["name"]: names[view["name"]] for view in shown},
         )
 
-    def _view(self, record: MemoryRecord, date: str | None) -> tuple[dict[str, str], int]:
+    def _view(
+        self, record: MemoryRecord, date: str | None, hide: bool
+    ) -> tuple[dict[str, str], int]:
         if (known := self._views.get((record, date))) is None:
-            name = _name_shown(record.name, f"{record.description}\n{record.content}")
+            name = _name_shown(record.name, f"{record.description}\n{record.content}", hide=hide)
             view = as_shown(record) | {"name": name} | ({"date": date} if date else {})
             known = self._views[record, date] = view, _cost(view)
         return known

@@ -12,7 +12,7 @@ from coldsnap.consolidation.novelty import Exclusion, NewTurns
 from coldsnap.consolidation.packing import Packer
 from coldsnap.consolidation.results import Plan, Preview, plan_of
 from coldsnap.journal.changes import deletes_everything
-from coldsnap.journal.history import History, RecordState
+from coldsnap.journal.history import SKEW_MS, History, RecordState
 from coldsnap.journal.queries import Barriers
 from coldsnap.journal.review import Cause, Draft, Review
 from coldsnap.journal.states import Phase
@@ -33,7 +33,7 @@ class PendingWork:
         barriers: Barriers,
         removed: Sequence[RecordState],
         *,
-        asks: bool,
+        asks: bool | str,
     ) -> None:
         self._new, self._removed, self._asks = new, removed, asks
         self.history, self.barriers = history, barriers
@@ -70,6 +70,15 @@ class PendingWork:
     @property
     def turn_ids(self) -> set[str]:
         return {each.span.id for each in self._new.turns if each.span.id}
+
+    @property
+    def clock_was_ahead(self) -> bool:
+        """When the Workspace was forgotten. Were it behind now, the turns would be ahead too."""
+        until, limit = self.barriers.forgotten_until, now() + SKEW_MS
+        if until is None or until <= limit:
+            return False
+        said = newest(each.turn for each in self._new.conversation.turns)
+        return said is not None and said <= limit
 
     @property
     def empties_workspace(self) -> bool:

@@ -126,7 +126,7 @@ class Workflow:
         frozen: FrozenInput,
         *,
         redo: Redo = False,
-        asks: bool = False,
+        asks: bool | str = False,
         named: bool = False,
         wait: bool = True,
     ) -> AsyncIterator[PendingWork]:
@@ -154,11 +154,13 @@ class Workflow:
                     return
 
     async def assess(
-        self, frozen: FrozenInput, *, redo: Redo, asks: bool = False, named: bool = False
+        self, frozen: FrozenInput, *, redo: Redo, asks: bool | str = False, named: bool = False
     ) -> PendingWork:
         workspace = frozen.workspace
         unmoved = await self.manager.unmoved(frozen.header.cwd)
         reviews, barriers = await self.journal.read(_past_of, frozen, unmoved)
+        if reviews and reviews[-1].waiting and (waits := reviews[-1].draft) and waits.redo:
+            redo = "all" if "all" in (redo, waits.redo) else True  # It is the same question.
         new = await run_blocking(find_new_turns, frozen, reviews, redo)
         if (session := barriers.session) and not session.exact:
             listed = (
@@ -279,13 +281,17 @@ class Workflow:
     ) -> Review:
         """The review as it ends, or with the write that is to be made."""
         order = await self.journal.read(queries.next_order, review.workspace.id)
+        replaced = (await self.journal.read(queries.reviews_of, review.header.id))[
+            -1
+        ].id != review.id
         if only is not None and not only:  # That holds whatever has changed since.
-            reviews = await self.journal.read(queries.reviews_of, review.header.id)
-            if reviews[-1].id != review.id:
+            if replaced:
                 raise StalePlan("the plan was replaced by a newer one, which is yours to answer")
             return replace(review.refused(), order=order)
-        # What was approved whole may be tried again unattended. A part may not.
-        review = replace(review, waiting=only is not None)
+        # What was approved whole may be tried again unattended, unless it was held. A part may not.
+        review = replace(
+            review, waiting=not replaced and (only is not None or draft.asks == "hold")
+        )
         if drifted := await self._drift(review):
             return review.failed(drifted)
         records, revision = await self.manager.writer.current(review.workspace)
@@ -367,6 +373,8 @@ def _begin(sql: Transaction, pending: PendingWork) -> None:
     queries.note_taken(sql, pending.review.header.id, pending.turn_ids)
     for each in pending.superseded():
         ENTRIES.delete(sql, id=each.id)
+    if pending.clock_was_ahead:
+        queries.set_back_bars(sql, pending.barriers.places)
     if session := pending.barriers.session:
         stored = FORGOTTEN_SESSIONS.get(sql, session.session_id)
         if stored and stored.at == session.at and not stored.exact:

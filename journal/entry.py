@@ -31,6 +31,7 @@ class Sighting:
     record: str | None = None
     content: str = ""
     description: str = ""
+    secret_name: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

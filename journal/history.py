@@ -27,7 +27,7 @@ from coldsnap.ports.memory import MemoryRecord
 from coldsnap.runtime.clock import now
 
 # How far the clocks of two machines may honestly differ.
-_SKEW_MS = 24 * 3600 * 1000
+SKEW_MS = 24 * 3600 * 1000
 
 _LONGEST_VALUE = 16
 
@@ -54,20 +54,20 @@ class Moment(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
     @property
     def trusted(self) -> int | None:
-        limit = now() + _SKEW_MS
+        limit = now() + SKEW_MS
         return max((time for time in self.times if time <= limit), default=None)
 
     def again(self, time: int | None, *, known_at: int) -> "Moment":
         if time is None:
             return self
-        times, limit = sorted({*self.times, min(time, known_at + _SKEW_MS)}), now() + _SKEW_MS
+        times, limit = sorted({*self.times, min(time, known_at + SKEW_MS)}), now() + SKEW_MS
         past, future = [t for t in times if t <= limit], [t for t in times if t > limit]
         return Moment(max(time, self.claimed or time), (*past[-2:], *future[-1:]))
 
     def is_after(self, time: int | None) -> bool:
         if time is None:
             return False
-        own = self.claimed if time > now() + _SKEW_MS else self.trusted
+        own = self.claimed if time > now() + SKEW_MS else self.trusted
         return own is not None and time < own
 
 
@@ -132,7 +132,8 @@ def _keys_of(record: MemoryRecord) -> list[str]:
 
 
 def _statement_key(record: MemoryRecord) -> str:
-    return digest(f"{record.name} {record.content}" if is_bare(record.content) else record.content)
+    words = " ".join(record.content.casefold().split())
+    return digest(f"{record.name}: {words}" if is_bare(record.content) else f": {words}")
 
 
 def has_effect(entry: Entry) -> bool:
@@ -184,6 +185,8 @@ class History:
         for change in entry.changes:
             name = change.name
             self._write(name, sighting_of(change.after, dates.get(name, at)), by_person=not review)
+            if change.after:
+                self._restore(_statement_key(change.after))
             self._update(
                 name,
                 written_at=at,
@@ -223,6 +226,8 @@ class History:
             seen = sighting_of(change.after, entry.dates.get(change.name, entry.settled_at))
             self._write(change.name, seen, by_person=False)
             self._update(change.name, written_at=at)
+            if change.after:
+                self._restore(_statement_key(change.after))
 
     def unexplained(self, records: Iterable[MemoryRecord]) -> set[str]:
         """The names of the records that are not as the journal has them, or are gone."""
@@ -237,6 +242,8 @@ class History:
             if state.present and state.content != seen.content:
                 self._remove(state.content, "removed", time)
             self._write(name, dataclasses.replace(seen, time=time), by_person=True)
+            if seen.secret_name:
+                self._update(name, secret_name=True)
             if seen.record not in (None, state.record):  # A text that is put back keeps its date.
                 self._update(name, said=state.said.again(time, known_at=time or 0))
 
@@ -295,16 +302,21 @@ class History:
         self._update(name, entry_id=None, session_id=None, evidence=())
         if new.record:
             self._update(name, record=new.record, content=new.content, description=new.description)
-            for key in self.removals.keys() & {digest(name), new.content}:
-                self.removals[key] = replace(self.removals[key], removed=Moment(), refused=Moment())
+            self._restore(digest(name))
+            self._restore(new.content)
         elif by_person:
             self._remove(digest(name), "removed", new.time)
+
+    def _restore(self, key: str) -> None:
+        if removal := self.removals.get(key):
+            self.removals[key] = replace(removal, removed=Moment(), refused=Moment())
 
     def _take_away(self, change: Change, how: _How, time: int | None) -> None:
         """By content too, so that a model cannot bring it back under another name."""
         before, after = change.before, change.after
         if before and not (after and after.content == before.content):
-            self._remove(digest(before.content), how, time)
+            for key in digest(before.content), _statement_key(before):
+                self._remove(key, how, time)
 
     def _remove(self, key: str, how: _How, time: int | None) -> None:
         removal = self._removal(key)

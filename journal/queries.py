@@ -135,6 +135,13 @@ def forget_turns_in(sql: Transaction, workspace: Workspace, until: int) -> None:
         PLACES.put(sql, replace(place, forgotten_until=max(until, place.forgotten_until or 0)))
 
 
+def set_back_bars(sql: Transaction, workspace_ids: Collection[str]) -> None:
+    """Those of a clock that was ahead, which would bar every turn until that time came."""
+    for place in list(PLACES.get_each(sql, workspace_ids)):
+        if place.forgotten_until and place.forgotten_until > now():
+            PLACES.put(sql, replace(place, forgotten_until=now()))
+
+
 def waiting_reviews(sql: Transaction) -> list[Review]:
     """Oldest first."""
     reviews = [each for each in ENTRIES.where(sql, waiting=True) if isinstance(each, Review)]
@@ -182,6 +189,7 @@ class Barriers(NamedTuple):
     session: ForgottenSession | None
     forgettings: frozenset[str]
     blocked: bool
+    places: frozenset[str]
 
     def have_risen_since(self, earlier: "Barriers") -> bool:
         then, at = (each.session and each.session.at for each in (earlier, self))
@@ -199,6 +207,7 @@ def barriers(
         FORGOTTEN_SESSIONS.get(sql, session_id),
         frozenset(each.id for each in forgettings),
         any(each.stage == "records" for each in forgettings) or bool(moved_to(sql, workspace_id)),
+        frozenset({workspace_id, *unmoved}),
     )
 
 

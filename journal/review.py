@@ -100,7 +100,8 @@ class Draft:
     """What the `replies` make of the first `done` of `total` turns, at the revision `expected`.
 
     `held_back` names the records whose proposed change the rules of time forbid, and `withheld`
-    has those changes. If it `asks`, the plan is for a person to answer.
+    has those changes. If it `asks`, the plan is for a person to answer; with "hold", until it
+    has landed.
     """
 
     plan_id: str
@@ -115,7 +116,7 @@ class Draft:
     cause: Cause | None = None
     redo: bool | str = False
     withheld: tuple[Withheld, ...] = ()
-    asks: bool = False
+    asks: bool | str = False
 
     @property
     def complete(self) -> bool:

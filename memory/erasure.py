@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from math import inf
 
 from coldsnap.journal.changes import Change
 from coldsnap.journal.entry import Entry
+from coldsnap.journal.history import is_bare
 from coldsnap.journal.marks import digest
 from coldsnap.journal.review import Review
 from coldsnap.ports.memory import MemoryRecord
@@ -68,6 +70,11 @@ class Erasure:
         self.removed = sorted(now.keys() - self.records.keys())
         self.restored = sorted(n for n, record in self.records.items() if now.get(n) != record)
         self.files = {name: text for name, text in self.files.items() if name in self.records}
+        gone = {digest(record.content) for versions in self._lost.values() for record in versions}
+        for entry in self.entries:  # Of a record that was only ever written by hand.
+            seen = entry.seen.items()
+            gone.update(s.content for n, s in seen if entry.position >= self._since.get(n, inf))
+        self._gone = gone - {"", *(digest(record.content) for record in self.records.values())}
 
     @property
     def names(self) -> set[str]:
@@ -76,9 +83,7 @@ class Erasure:
     @property
     def digests(self) -> set[str]:
         """Of the names and contents that older turns must not bring back."""
-        gone = {record.content for versions in self._lost.values() for record in versions}
-        gone -= {record.content for record in self.records.values()}
-        return set(map(digest, gone | (self.names - self.records.keys())))
+        return self._gone.union(map(digest, self.names - self.records.keys()))
 
     def rewritten(self, entry: Entry) -> Entry:
         """The entry itself if it loses nothing."""
@@ -91,12 +96,19 @@ class Erasure:
             for name, since in self._since.items()
             if is_open or entry.position >= since or not (entry.changes or self._last_good[name])
         }
-        trimmed = entry.without(names)
+        trimmed = entry.without(names | self._earlier_names(entry))
         if isinstance(trimmed, Review):  # What was not made may hold the text under any name.
             trimmed = trimmed.without_withheld(self._holds_lost_text, self.names)
         if entry.changes and not trimmed.changes:
             return replace(trimmed.forgotten(), settled_at=entry.settled_at)
         return entry if trimmed == entry else trimmed
+
+    def _earlier_names(self, entry: Entry) -> set[str]:
+        """Those under which it holds an erased text, as from before a renaming."""
+        versions = (each for change in entry.changes for each in (change.before, change.after))
+        texts = [(r.name, digest(r.content)) for r in versions if r and not is_bare(r.content)]
+        texts += [(name, seen.content) for name, seen in entry.seen.items()]
+        return {name for name, key in texts if key in self._gone} - self.names
 
     def _holds_lost_text(self, change: Change) -> bool:
         if change.name in self._since:

@@ -240,7 +240,7 @@ class MemoryManager:
     async def accept(self, review_id: str, names: Collection[str] | None = None) -> LogEntry:
         """Make the changes that a review held back, or those of them with these `names`.
 
-        It is a new entry of the same Session. Raises ReviewNotFound or RecordNotFound.
+        A new entry of the same Session. Raises ReviewNotFound, RecordNotFound, TargetConflict.
         """
         await self._prepare((await self._entry(review_id)).workspace)
         async with self.changing((await self._entry(review_id)).workspace):
@@ -251,6 +251,9 @@ class MemoryManager:
                 raise RecordNotFound(f"{review_id} held back no change to {min(unknown)!r}")
             records, revision = await self.writer.current(review.workspace)
             changes = overriding(review.withheld, held if names is None else set(names), records)
+            shown = {each.change for each in review.withheld}
+            if edited := [change.name for change in changes if change not in shown]:
+                raise TargetConflict(f"{edited[0]!r} has changed since then; edit it yourself")
             if not changes:
                 raise RecordNotFound(f"{review_id} holds back nothing that memory lacks")
             accepted = review.accepting(changes, revision)

@@ -82,8 +82,10 @@ class MemoryWriter:
 
     async def note_hand_edits(self, workspace: Workspace) -> None:
         """Before a write, which could hide when they were made. Copying a file later cannot."""
-        _, seen = await self._compare(workspace, (await self.read(workspace)).records)
+        records = (await self.read(workspace)).records
+        _, seen = await self._compare(workspace, records)
         if seen:
+            await run_blocking(_flag_secret_names, seen, records)
             entry = Entry(
                 id=f"seen-{secrets.token_hex(16)}",
                 workspace=workspace,
@@ -303,3 +305,11 @@ class MemoryWriter:
             async with STORE:
                 return await self._ledger.landed(workspace, write.token)
         return not not_in_effect((await self.read(workspace)).records, write.changes)
+
+
+def _flag_secret_names(seen: dict[str, Sighting], records: Sequence[MemoryRecord]) -> None:
+    from coldsnap.evidence.redaction import holds_secret  # Readers need not load its patterns.
+
+    for each in records:
+        if each.name in seen and holds_secret(each.name, f"{each.description}\n{each.content}"):
+            seen[each.name] = replace(seen[each.name], secret_name=True)

@@ -12,7 +12,7 @@ from coldsnap.cli import output
 from coldsnap.cli.config import Options, flag
 from coldsnap.cli.options import JsonOptions, SourceOptions, connect_from, count, directory
 from coldsnap.cli.sessions import DirectoryFilter, cwds_of, shortened, workspace_labels
-from coldsnap.journal.tables import version_of
+from coldsnap.journal.queries import waiting_reviews
 from coldsnap.ports import BackendError, Catalog, CatalogRow, JournalDamaged
 from coldsnap.ports._internal.text import printable
 from coldsnap.ports.sources import Source
@@ -44,8 +44,9 @@ class ListOptions(JsonOptions, _ListFilters, SourceOptions):
 async def run(options: ListOptions) -> int:
     async with connect_from(options, find=True) as connection:
         catalog = await connection.catalog.list()
+        waiting = []
         try:
-            await connection.reviews.read(version_of)
+            waiting = await connection.reviews.read(waiting_reviews)
         except JournalDamaged as error:
             output.note(f"warning: no review is shown, since {error}")
         except BackendError:
@@ -53,6 +54,12 @@ async def run(options: ListOptions) -> int:
         labelled = options.query or not options.json
         labels = await workspace_labels(connection, catalog.sessions) if labelled else {}
         rows = await _chosen(connection, catalog.sessions, labels, options)
+    if waiting:
+        plans = output.counted(len(waiting), "plan")
+        ids = ", ".join(review.header.id for review in waiting[:5]) + ", ..." * (len(waiting) > 5)
+        output.note(
+            f"{plans} waiting for your answer, which `coldsnap consolidate` asks for: {ids}"
+        )
     if options.json:
         shown = catalog.model_copy(update={"sessions": tuple(rows)})
         output.print_json_lines([shown.model_dump_json(by_alias=True).encode()])

@@ -8,6 +8,7 @@ import pytest
 
 from coldsnap.consolidation import open_service
 from coldsnap.memory import RecordNotFound
+from coldsnap.ports import TargetConflict
 from coldsnap.runtime.clock import now
 from tests.consolidation.host import WORKSPACE, delete, proposal, put, record
 from tests.sql.databases import until
@@ -215,3 +216,46 @@ async def test_no_name_carries_a_secret_to_the_model(host, name):
     assert removed_in(host.model.requests[-1])
     assert "sesame" not in repr(host.model.requests).lower()
     assert added.name == (name or "password-opens-staging")
+
+
+async def test_a_held_plan_waits_until_it_has_landed(host):
+    for name in "ab":
+        host.start(name, f"set {name}={name};")
+    reviewer = host.reviewer()
+    await reviewer.review_all(idle=0, hold=True)
+    states = [(await reviewer.commit(plan)).state for plan in await reviewer.waiting()]
+    assert states == ["committed", "target-conflict"]
+    assert [plan.session_id for plan in await reviewer.waiting()] == ["b"]
+    assert await reasons(host) == ["already-reviewed", "waiting"]
+
+
+async def test_a_redo_that_waits_is_answered_by_naming_its_session(host):
+    host.start("s", "set a=1;")
+    reviewer = host.reviewer()
+    await reviewer.discard(await reviewer.propose("s"))
+    await reviewer.propose("s", redo="all")
+    assert ((await host.review("s")).state, len(host.model.requests)) == ("committed", 2)
+
+
+async def test_accepting_overwrites_no_edit_that_it_did_not_show(host):
+    host.start("march", "set tool=uv;", at=MARCH)
+    host.start("january", "set tool=pip;", at=JANUARY)
+    await host.review("march")
+    receipt = await host.review("january")
+    await host.write(record("tool", "Mine"))
+    with pytest.raises(TargetConflict):
+        await host.reviewer().manager.accept(receipt.review_id)
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+async def test_a_name_stays_hidden_after_its_secret_is_edited_out(host, by_hand):
+    manager, secret = host.reviewer().manager, record("staging-sesame42x", "password: Sesame42x")
+    await host.write(secret.model_copy(update={"description": "Staging"}))
+    if by_hand:
+        await manager.add(WORKSPACE, "Something else")
+        await host.write(record(secret.name, "In the vault", description="Staging"))
+    else:
+        await manager.edit(WORKSPACE, secret.name, content="In the vault")
+    host.start("s", "Hello.")
+    await host.review("s")
+    assert "sesame" not in host.model.requests[0].data

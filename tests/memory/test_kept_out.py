@@ -164,3 +164,37 @@ async def test_a_repository_in_the_home_folder_is_no_project_for_what_lies_below
     await router.remember()
     for cwd, project in ("", ""), ("client-a/src", "client-a"), ("client-b",) * 2, ("gone",) * 2:
         assert await router.resolve(str(home / cwd)) == workspace_for(str(home / project))
+
+
+@in_memory
+async def test_a_forgotten_text_goes_under_its_earlier_name_too(host):
+    await host.manager.add(WORKSPACE, "Ann earns zebra.", name="old")
+    await host.manager.remove(WORKSPACE, "old")
+    await host.manager.add(WORKSPACE, "Ann earns zebra.", name="new")
+    await host.manager.forget_record(WORKSPACE, "new")
+    host.start("s", "Hello.", at=MARCH)
+    await host.review("s")
+    assert (await traces(host), "zebra" in host.model.requests[0].data) == ([], False)
+
+
+@in_memory
+async def test_a_record_that_was_only_written_by_hand_stays_forgotten(host):
+    await host.write(pay := record("pay", "Ann earns zebra."))
+    await host.manager.add(WORKSPACE, "Jenkins", name="ci")
+    await host.write()
+    await host.manager.forget_record(WORKSPACE, "pay")
+    await host.write(pay)
+    assert await host.manager.resurrected(WORKSPACE) == {"pay"}
+
+
+@in_memory
+async def test_a_user_who_was_forgotten_by_a_wrong_clock_can_come_back(host, monkeypatch):
+    host.start("before", "set a=zebra;", at=MARCH)
+    with monkeypatch.context() as patch:
+        ahead = (now() + YEAR) * 10**6
+        patch.setattr(clock, "time", SimpleNamespace(time_ns=lambda: ahead))
+        await host.manager.forget_all(WORKSPACE, unreviewed=True)
+    await host.review("before")
+    host.start("after", "set b=2;", at=now() + 1)
+    await host.review("after")
+    assert host.model.sent == [["set b=2;"]]

@@ -301,7 +301,9 @@ def test_a_batch_finishes_an_interrupted_forgetting(batch, name):
     assert [each["state"] for each in view["log"] if each["kind"] == "forget"] == ["forgotten"]
     assert contents(view) == ({} if what == "all" else {"kept": "1"})
     assert SECRET not in json.dumps(view)
-    assert sent_in(batch, name) == [f"{name}/2"] * (what == "record")
+    # A plan that waited goes on waiting, unless 0.2 had dropped it already.
+    dropped = [f"{name}+waiting/1"] * name.endswith("uncompacted") * (what != "all")
+    assert sent_in(batch, name) == dropped + [f"{name}/2"] * (what == "record")
 
 
 def test_a_batch_leaves_no_forgotten_text(batch):

@@ -55,7 +55,7 @@ function showPlan(plan, signal, preface) {
       updateApprove();
     },
   }), " Include");
-  const body = [...changeViews(plan.changes, plan.turns, plan.changes.length > 1 ? pick : undefined), ...heldBackViews(plan, pick)];
+  const body = [...changeViews(plan.changes, plan.turns, plan.changes.length + plan.heldBackChanges.length > 1 ? pick : undefined), ...heldBackViews(plan, pick)];
   const refused = (error, status) => {
     if (error.receipt) return showReceipt(error.receipt, signal, status);
     if (error.free) return openReview(plan.sessionId, offeredAgain(error));
