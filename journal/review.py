@@ -179,7 +179,7 @@ class Review(Entry):
     def drafted(self, draft: Draft) -> Self:
         if not draft.complete:
             return self._after(Trigger.DRAFT, draft=draft)
-        waiting = bool(draft.changes) and (self.waiting or draft.asks)
+        waiting = bool(draft.changes and (self.waiting or draft.asks))
         return self._after(Trigger.PLAN, draft=draft, waiting=waiting)
 
     def charged(self, usage: Usage) -> Self:

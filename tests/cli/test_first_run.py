@@ -65,6 +65,7 @@ def test_archived_sessions_and_directories_can_be_left_out(site, endpoint, confi
     site.home.archive("shelved")
     site.say("private", "Private.", cwd=tmp_path / "client/deep")
     site.say("public", "Public.", cwd=tmp_path / "client-site")
+    (tmp_path / "client-site").mkdir()
     config_file.write_text(f'exclude = ["{tmp_path}/client"]\narchived = false')
     assert reasons(site.consolidate(*ALL)) == {"shelved": "archived", "private": "excluded"}
     site.consolidate(*ALL, "--archived", "--exclude", "/one/more")
@@ -137,7 +138,7 @@ def test_a_record_that_is_held_back_is_named(site):
     site.consolidate("march")
     outcome = site.consolidate("january")
     assert outcome.json["receipts"][0]["heldBack"] == ["install"]
-    assert "something newer: install" in outcome.err
+    assert "something newer was said or done: install" in outcome.err
 
 
 def test_a_session_past_max_parts_advances_on_each_run(site, endpoint):
