@@ -122,7 +122,7 @@ _LAZY_NAMES = {
     "project_evidence": "evidence.projection",
     "turn_events": "ports.turns",
 }
-_LAZY_MODULES = ("adapters", "consolidation", "memory", "testing", "web")
+_LAZY_MODULES = ("adapters", "consolidation", "history", "memory", "testing", "web")
 
 if not TYPE_CHECKING:  # Or a type checker would accept any name.
 

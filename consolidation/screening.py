@@ -8,8 +8,9 @@ from typing import NamedTuple
 from coldsnap.consolidation.novelty import Exclusion, NewTurns, find_new_turns
 from coldsnap.evidence.values import Turn
 from coldsnap.journal import queries
-from coldsnap.journal.marks import unpack
-from coldsnap.journal.tables import FORGOTTEN_SESSIONS, TAKEN_TURNS
+from coldsnap.journal.marks import Mark, unpack
+from coldsnap.journal.review import Review
+from coldsnap.journal.tables import FORGETTINGS, FORGOTTEN_SESSIONS, TAKEN_TURNS
 from coldsnap.memory.forgotten_turns import made_exact
 from coldsnap.memory.git import checkouts_of, main_checkout, worktrees_of
 from coldsnap.memory.manager import MemoryManager
@@ -21,18 +22,59 @@ from coldsnap.runtime.threads import run_blocking
 
 
 async def shareable_turns(
-    frozen: FrozenInput, manager: MemoryManager, exclude: Collection[str] = ()
-) -> list[Turn]:
-    """The evidence, reviewed or not, less all that is private, excluded or forgotten."""
-    journal = manager.journal
-    reviews = await journal.read(queries.reviews_of, frozen.session_id)
-    unmoved = await manager.unmoved(frozen.header.cwd)
-    barriers = await journal.read(queries.barriers, frozen.workspace.id, frozen.session_id, unmoved)
-    new = await run_blocking(find_new_turns, frozen, reviews, "all")
-    if session := barriers.session:
-        session = await run_blocking(made_exact, session, new.conversation.turns, None)
-    new = await run_blocking(new.not_forgotten, session, barriers.forgotten_until)
-    return [each.turn for each in (await screened(new, manager, exclude, named=False)).turns]
+    inputs: Sequence[FrozenInput], manager: MemoryManager, exclude: Collection[str] = ()
+) -> list[list[Turn]]:
+    """For each, the evidence, reviewed or not, less all that is private, excluded or forgotten.
+
+    It takes many, because a transaction or a thread costs more than a short Session does.
+    """
+    unmoved = {cwd: await manager.unmoved(cwd) for cwd in {each.header.cwd for each in inputs}}
+    known = await manager.journal.read(
+        lambda sql: [_known(sql, each, unmoved[each.header.cwd]) for each in inputs]
+    )
+    news = await run_blocking(lambda: list(map(_unforgotten, inputs, known)))
+    holders = await manager.journal.read(lambda sql: [_holders(sql, new) for new in news])
+    news = await run_blocking(lambda: list(map(_without_copies, news, holders)))
+    news = [await _not_excluded(new, manager, exclude, named=False) for new in news]
+    return [[each.turn for each in new.turns] for new in news]
+
+
+class _Known(NamedTuple):
+    reviews: list[Review]
+    barriers: queries.Barriers
+    cited: str
+
+
+def _known(sql: Transaction, frozen: FrozenInput, unmoved: Collection[str]) -> _Known:
+    workspace = queries.moved_to(sql, frozen.workspace.id) or frozen.workspace
+    barriers = queries.barriers(sql, workspace.id, frozen.session_id, unmoved)
+    cited = "".join(each.cited for each in FORGETTINGS.get_each(sql, barriers.forgettings))
+    return _Known(queries.reviews_of(sql, frozen.session_id), barriers, cited)
+
+
+def _unforgotten(frozen: FrozenInput, known: _Known) -> NewTurns:
+    new = find_new_turns(frozen, known.reviews, "all")
+    if session := known.barriers.session:
+        session = made_exact(session, new.conversation.turns, None)
+    new = new.not_forgotten(session, known.barriers.forgotten_until)
+    # A forgotten record's turns go too, also from a fork, and so do summaries that may retell them.
+    cited, turns = new.conversation.marks_in(known.cited), []
+    # A compaction may have left nothing of the turn but a summary.
+    reviewed = (mark for review in known.reviews for mark in unpack(review.reviewed))
+    was_cited = bool(cited) and not set(unpack(known.cited)).isdisjoint(reviewed)
+    for each in new.turns:
+        if any(_is_same_turn(mark, each.mark) for mark in cited):
+            was_cited = True
+        else:
+            summaries = [text for text in each.texts if text.role == "summary"]
+            turns += each.less(summaries if was_cited else ())
+    return replace(new, turns=turns)
+
+
+def _is_same_turn(then: Mark, present: Mark) -> bool:
+    """It may have gained or lost a text since."""
+    shared = set(then.digests).intersection(present.digests)
+    return bool(shared) and (then.time == present.time or shared == set(then.digests))
 
 
 async def screened(
@@ -45,6 +87,12 @@ async def screened(
     if any(each.span.id or each.span.also_in for each in new.turns):
         holders = await manager.journal.read(_holders, new)
         new = await run_blocking(_without_copies, new, holders)
+    return await _not_excluded(new, manager, exclude, named=named)
+
+
+async def _not_excluded(
+    new: NewTurns, manager: MemoryManager, exclude: Collection[str], *, named: bool
+) -> NewTurns:
     if not (exclude and new.turns):
         return new
     reasons = await _exclusions(new, manager.router, exclude)

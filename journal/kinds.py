@@ -90,7 +90,8 @@ class Forgetting:
     Whoever holds the lock named by `run` is working on it. Once it is `planned`, it takes nothing
     that is written after its `order`. Turns said until `time` cannot bring back the names and
     contents whose digests are `erased`. The names whose digests are `erasing` are still to be taken
-    out of the `drafts`, which has the Session of each open review by its id.
+    out of the `drafts`, which has the Session of each open review by its id. `cited` has the
+    packed marks of the turns that a forgotten record rested on, which history no longer shows.
     """
 
     id: str
@@ -104,6 +105,7 @@ class Forgetting:
     erased: tuple[str, ...] = ()
     erasing: tuple[str, ...] = ()
     drafts: dict[str, str] = field(default_factory=dict)
+    cited: str = ""
 
     @property
     def is_unfinished(self) -> bool:

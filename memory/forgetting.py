@@ -4,7 +4,7 @@
 2. `drafts`, under each Session's lock: drop those that mention what was erased. A model call may
    hold that lock for minutes, so this goes by digests, and edits may go on. Then have the review
    store drop its old copies.
-3. `blocks`: it is done once every instruction file could be written.
+3. `blocks`: it is done once every instruction file could be written, and each history index emptied.
 """
 
 import re
@@ -16,15 +16,18 @@ from typing import TypeGuard
 from coldsnap.journal import queries
 from coldsnap.journal.entry import Entry
 from coldsnap.journal.kinds import Forgetting, ForgottenSession, Stage, Target
-from coldsnap.journal.marks import digest
+from coldsnap.journal.marks import digest, pack, unpack
 from coldsnap.journal.review import Review
 from coldsnap.journal.states import Phase
 from coldsnap.journal.store import Journal
 from coldsnap.journal.tables import ENTRIES, FORGETTINGS, FORGOTTEN_SESSIONS, require_every_row
 from coldsnap.memory.blocks import Blocks
 from coldsnap.memory.erasure import Erasure
+from coldsnap.memory.history_index import erase_indexes
+from coldsnap.memory.notices import Notices
 from coldsnap.memory.results import Forgotten, RecordNotFound
 from coldsnap.memory.writer import MemoryWriter
+from coldsnap.ports.errors import BackendError
 from coldsnap.ports.memory import Generation, Workspace
 from coldsnap.ports.reviews import Transaction
 from coldsnap.ports.sessions import SessionHeader
@@ -65,6 +68,7 @@ class Forgetter:
     journal: Journal
     writer: MemoryWriter
     blocks: Blocks
+    notices: Notices
 
     async def preview(self, workspace: Workspace, target: Target) -> Forgotten:
         await self.journal.read(require_every_row)
@@ -140,16 +144,28 @@ class Forgetter:
             # Before the drafts too, so that no agent is given the text while those wait.
             await finish(run_blocking, _drop_renderings)
             refreshed = await finish(self.blocks.refresh, forgetting.workspace.id)
-            stage: Stage = "done" if refreshed else "blocks"
+            emptied = await finish(self._erase_indexes)
+            stage: Stage = "done" if refreshed and emptied else "blocks"
             if forgetting.stage == "drafts":
                 if await self._erase_drafts(forgetting):
                     stage = "records"
                 else:
                     await self.journal.compact()
+                    # Again, since a Session whose only review was a draft is barred only now.
+                    if forgetting.drafts and not await finish(self._erase_indexes):
+                        stage = "blocks"
             await self.journal.write(_advance, forgetting_id, stage)
             if stage == "blocks":
                 break
         return _sum(reports)
+
+    async def _erase_indexes(self) -> bool:
+        try:
+            await run_blocking(erase_indexes)
+        except BackendError as error:
+            self.notices.fail("forgotten turns may still be in a cache", error)
+            return False
+        return True
 
     async def _current(self, forgetting_id: str) -> Forgetting:
         forgetting = await self.journal.read(FORGETTINGS.get, forgetting_id)
@@ -175,6 +191,7 @@ class Forgetter:
                 order=resumed.order if resumed else queries.next_order(sql, workspace.id),
                 erased=tuple(sorted({*forgetting.erased, *erasure.digests})),
                 erasing=tuple(sorted({*forgetting.erasing, *map(digest, erasure.names)})),
+                cited=forgetting.cited + _cited_by(target.name, contents.entries),
             )
             FORGETTINGS.put(sql, plan)
             queries.note_place(sql, workspace, None)
@@ -212,6 +229,18 @@ class Forgetter:
 def _homes_of(sql: Transaction, session_id: str) -> list[Workspace]:
     reviews = queries.reviews_of(sql, session_id)
     return list({review.workspace.id: review.workspace for review in reviews}.values())
+
+
+def _cited_by(name: str | None, entries: Sequence[Entry]) -> str:
+    """The marks of the turns that any version of that record rests on."""
+    reviews, marks = [each for each in entries if isinstance(each, Review)], []
+    for review in reviews:
+        changes = *review.changes, *(each.change for each in (*review.declined, *review.withheld))
+        if seqs := {c.from_seq for each in changes if each.name == name for c in each.evidence}:
+            # One that accepts held-back changes has no turns of its own.
+            same = (each.reviewed for each in reviews if each.header.id == review.header.id)
+            marks += [m for m in unpack(review.reviewed or "".join(same)) if m.from_seq in seqs]
+    return pack(marks)
 
 
 def _receipt_for(workspace: Workspace, session_id: str) -> Review:

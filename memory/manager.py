@@ -86,7 +86,7 @@ class MemoryManager:
         self.writer = MemoryWriter(self.router, journal)
         self._reader = MemoryReader(self.router, journal, self.writer, self.notices)
         self.blocks = Blocks(self._reader, journal, self.notices)
-        self._forgetter = Forgetter(journal, self.writer, self.blocks)
+        self._forgetter = Forgetter(journal, self.writer, self.blocks, self.notices)
         self._mover = Mover(self.router, journal, self.writer, self.blocks)
 
     async def resolve(self, cwd: str) -> Workspace:

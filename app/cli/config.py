@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import date, timedelta
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, get_origin
+from typing import Any, ClassVar, NamedTuple, Self, get_origin
 
 import click
 from click.core import ParameterSource
@@ -200,6 +200,7 @@ class Options:
 
     def __init__(self, ctx: click.Context) -> None:
         vars(self).update(ctx.params)
+        self._ctx = ctx
         source_of = ctx.get_parameter_source
         self.given = {n for n in ctx.params if source_of(n) is ParameterSource.COMMANDLINE}
         self.from_variables = {n for n in ctx.params if source_of(n) is ParameterSource.ENVIRONMENT}
@@ -210,6 +211,12 @@ class Options:
                 texts += in_file[field]() if field in in_file else []
                 joined = [*ctx.params[field], *map(each.type, texts)]
                 setattr(self, field, tuple(dict.fromkeys(joined)))
+
+    def reread(self) -> Self:
+        """The same command line, over the configuration file as it is now. Raises UsageError."""
+        arguments = list(self._ctx.meta["arguments"])
+        with self._ctx.command.make_context(self._ctx.info_name, arguments) as ctx:
+            return type(self)(ctx)
 
 
 def read_text(path: Path) -> str:

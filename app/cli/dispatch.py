@@ -46,6 +46,8 @@ _COMMANDS = {
     "memory accept": ("memory_changes:accept", "Make the changes that a review held back."),
     "memory forget": ("memory_changes:forget", "Erase for good, from the history too."),
     "memory move": ("memory_changes:move", "Move or merge a Workspace's memory, with its history."),
+    "history": ("history:search", "Search this Workspace's past conversations, with no model."),
+    "turns": ("history:turns", "Show the turns around a passage that `history` found."),
     "mcp": ("memory:serve_mcp", "Give an agent the memory of this directory, as an MCP server."),
     "serve": ("serve:run", "Show the Sessions page on this machine."),
     "doctor": ("doctor:run", "Check the agents, the memory and the model, and say what to mend."),
@@ -209,6 +211,7 @@ class _Command(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """click alone takes any word after a flag for its value, and `- use tabs` for a flag."""
+        ctx.meta["arguments"] = tuple(args)
         flags = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
         takes_value = {n: not f.is_flag for f in flags for n in f.opts + f.secondary_opts}
         end = args.index("--") if "--" in args else len(args)

@@ -67,7 +67,7 @@ def _interval(text: str) -> float:
     return seconds
 
 
-def _moment(text: str) -> datetime | timedelta:
+def moment(text: str) -> datetime | timedelta:
     """A date or time, local unless it says otherwise, or a span back from now."""
     try:
         # A bare number is no span here: `2026` would mean the last half hour.
@@ -261,17 +261,20 @@ class ExcludeOptions(Options, heading="Kept from the model"):
     )
 
 
-class HistoryOptions(ExcludeOptions, heading="In a batch"):
-    since: datetime | timedelta | None = setting(
-        type=_moment,
-        metavar="DATE|TIME",
-        help="only Sessions with a turn since then, as 2026-01-31 or 30d  [default: all history]",
-    )
+class ScopeOptions(ExcludeOptions, heading="Which Sessions"):
     archived: bool = setting(
         "--archived/--no-archived", default=True, help="include archived Sessions"
     )
     automated: bool = setting(
         "--automated/--no-automated", default=False, help="include Sessions that a program drove"
+    )
+
+
+class HistoryOptions(ScopeOptions, heading="In a batch"):
+    since: datetime | timedelta | None = setting(
+        type=moment,
+        metavar="DATE|TIME",
+        help="only Sessions with a turn since then, as 2026-01-31 or 30d  [default: all history]",
     )
 
 

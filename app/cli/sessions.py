@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterable
 from pathlib import PurePath
 
 from coldsnap.cli import output
-from coldsnap.cli.options import HistoryOptions
+from coldsnap.cli.options import ExcludeOptions, HistoryOptions
 from coldsnap.memory.router import WorkspaceRouter
 from coldsnap.ports import BackendError, CatalogRow, ColdsnapError, SnapshotLookup, workspace_for
 from coldsnap.ports._internal.paths import lies_in, names_of, normal_cwd
@@ -150,7 +150,7 @@ def _distinct_ends(paths: list[PurePath]) -> list[str]:
     return [str(path) for path in paths]
 
 
-def note_absent_exclusions(options: HistoryOptions) -> None:
+def note_absent_exclusions(options: ExcludeOptions) -> None:
     """It may be a typing error, or a project that is gone and whose Sessions are not."""
     for path in dict.fromkeys(options.exclude):
         if not os.path.isdir(path):

@@ -267,7 +267,7 @@ def shareable(tmp_path, *told, exclude=()):
         ) as pipeline:
             assert (await pipeline.catalog.list()).sessions[0].title == "A "
             frozen = await pipeline.consolidator.prepare("s")
-        return await shareable_turns(frozen, MemoryManager(memory, reviews), exclude)
+        return (await shareable_turns([frozen], MemoryManager(memory, reviews), exclude))[0]
 
     return anyio.run(read)
 
