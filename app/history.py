@@ -229,7 +229,8 @@ class SessionHistory:
             def stays(session_id: str, held: IndexedSession) -> bool:
                 if (row := rows.get(session_id)) is None:
                     return held.kind in failed
-                return row.workspace_id == held.workspace_id and not self._left_out(row)
+                same = (row.workspace_id, row.created_at) == (held.workspace_id, held.created_at)
+                return same and not self._left_out(row)
 
             held = index.sweep(stays)
             revisions = {each.header.id: each.revision for each in snapshots}
@@ -277,8 +278,13 @@ class SessionHistory:
             inputs = await self._freeze(rows[start : start + _FROZEN_AT_ONCE], unread)
             shareable = await shareable_turns(inputs, self._manager, self._exclude)
             for frozen, own in zip(inputs, shareable, strict=True):
-                key, revision = frozen.session_id, frozen.source_revision
-                sessions[key] = IndexedSession(kinds[key], frozen.workspace.id, revision)
+                key = frozen.session_id
+                sessions[key] = IndexedSession(
+                    kinds[key],
+                    frozen.workspace.id,
+                    frozen.header.created_at,
+                    frozen.source_revision,
+                )
                 turns += _indexed(key, own)
             if len(sessions) >= _STORED_AT_ONCE or start + _FROZEN_AT_ONCE >= len(rows):
                 await run_blocking(index.put, sessions, turns)

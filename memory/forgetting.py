@@ -4,7 +4,7 @@
 2. `drafts`, under each Session's lock: drop those that mention what was erased. A model call may
    hold that lock for minutes, so this goes by digests, and edits may go on. Then have the review
    store drop its old copies.
-3. `blocks`: it is done once every instruction file could be written, and each history index emptied.
+3. `blocks`: it is done once every instruction file is written, and each history index emptied.
 """
 
 import re

@@ -20,7 +20,7 @@ from coldsnap.system.files import make_folders, xdg_folder
 
 _SCHEMA = (
     "CREATE TABLE state (stamp TEXT, epoch TEXT)",
-    "CREATE TABLE sessions (id BLOB PRIMARY KEY, kind TEXT, workspace TEXT, revision BLOB)",
+    "CREATE TABLE sessions (id BLOB PRIMARY KEY, kind, workspace, created_at, revision BLOB)",
     "CREATE TABLE turns (id INTEGER PRIMARY KEY, session BLOB, number INT, time INT, said TEXT)",
     "CREATE INDEX turns_by_session ON turns (session, number)",
     # It is given finished terms, and must only split them at the spaces.
@@ -36,6 +36,7 @@ class Superseded(Exception):
 class IndexedSession(NamedTuple):
     kind: str
     workspace_id: str
+    created_at: int
     revision: str
 
 
@@ -62,7 +63,7 @@ def erase_indexes() -> None:
 
 
 class HistoryIndex:
-    """One search's use of the file. Each method but `begin` raises Superseded if it is too late."""
+    """One search's use of the file. Each method raises Superseded if it must start again."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -72,9 +73,7 @@ class HistoryIndex:
     def begin(self) -> None:
         """Call it before the journal is read: a later forgetting then changes the epoch."""
         with _transaction(self._path) as sql:
-            if not sql.execute("SELECT 1 FROM sqlite_master WHERE name = 'state'").fetchall():
-                _empty(sql, stamp="")
-            self._stamp, self._epoch = sql.execute("SELECT stamp, epoch FROM state").fetchone()
+            self._stamp, self._epoch = _state(sql) or ("", _empty(sql, stamp=""))
 
     def require_stamp(self, stamp: str) -> None:
         if stamp != self._stamp:
@@ -84,9 +83,10 @@ class HistoryIndex:
     def sweep(self, stays: Callable[[str, IndexedSession], bool]) -> dict[str, IndexedSession]:
         """Erase each Session but those that stay, and give those by id."""
         with self._current() as sql:
+            rows = sql.execute("SELECT * FROM sessions")
             held = {
-                _text(key): IndexedSession(kind, workspace_id, _text(revision))
-                for key, kind, workspace_id, revision in sql.execute("SELECT * FROM sessions")
+                _text(key): IndexedSession(kind, workspace_id, created_at, _text(revision))
+                for key, kind, workspace_id, created_at, revision in rows
             }
             if gone := [key for key, session in held.items() if not stays(key, session)]:
                 for key in gone:
@@ -105,9 +105,9 @@ class HistoryIndex:
         texts = [json.dumps(turn.said, ensure_ascii=False) for turn in turns]
         with self._current() as sql:
             before = {said for key in sessions for said in _delete(sql, key)}
-            for key, (kind, workspace_id, revision) in sessions.items():
-                row = _bytes(key), kind, workspace_id, _bytes(revision)
-                sql.execute("INSERT INTO sessions VALUES (?, ?, ?, ?)", row)
+            for key, (kind, workspace_id, created_at, revision) in sessions.items():
+                row = _bytes(key), kind, workspace_id, created_at, _bytes(revision)
+                sql.execute("INSERT INTO sessions VALUES (?, ?, ?, ?, ?)", row)
             for turn, said, found in zip(turns, texts, words, strict=True):
                 values = _bytes(turn.session_id), turn.number, turn.time, said
                 added = sql.execute("INSERT INTO turns VALUES (NULL, ?, ?, ?, ?)", values)
@@ -120,7 +120,7 @@ class HistoryIndex:
     def search(
         self, terms: Collection[str], among: Container[str], since: int | None, limit: int
     ) -> list[IndexedTurn]:
-        """The best turns of those Sessions, by BM25 and then the newest. A fork's copy is skipped."""
+        """The best turns of those Sessions, by BM25 and then the newest, without copies."""
         # A word scores by both of these, so one that only starts with it has half the weight.
         phrases = [f'"{term}"' for term in terms]
         phrases += [f'"{term}"{"*" * (len(term) >= 4 and term.isalpha())}' for term in terms]
@@ -146,8 +146,7 @@ class HistoryIndex:
     @contextmanager
     def _current(self) -> Iterator[sqlite3.Connection]:
         with _transaction(self._path) as sql:
-            exists = sql.execute("SELECT 1 FROM sqlite_master WHERE name = 'state'").fetchall()
-            if not exists or sql.execute("SELECT epoch FROM state").fetchall() != [(self._epoch,)]:
+            if _state(sql) != (self._stamp, self._epoch):
                 raise Superseded
             yield sql
 
@@ -179,6 +178,12 @@ def _transaction(path: Path) -> Iterator[sqlite3.Connection]:
         raise BackendError(f"the history index {path} cannot be used: {error}") from error
 
 
+def _state(sql: sqlite3.Connection) -> tuple[str, str] | None:
+    """The stamp and the epoch, unless the file is new."""
+    exists = sql.execute("SELECT 1 FROM sqlite_master WHERE name = 'state'").fetchall()
+    return sql.execute("SELECT stamp, epoch FROM state").fetchone() if exists else None
+
+
 def _empty(sql: sqlite3.Connection, stamp: str) -> str:
     """Gives the new epoch."""
     for table in "words", "turns", "sessions", "state":
@@ -200,7 +205,7 @@ def _delete(sql: sqlite3.Connection, session_id: str) -> list[str]:
 
 
 def _purge(sql: sqlite3.Connection) -> None:
-    """FTS5 only marks a row as deleted. Its terms stay in the file until the segments are merged."""
+    """FTS5 only marks a row as deleted. Its terms stay until the segments are merged."""
     sql.execute("INSERT INTO words (words) VALUES ('optimize')")
 
 

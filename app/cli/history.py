@@ -20,6 +20,7 @@ from coldsnap.cli.sessions import complete_session, note_absent_exclusions
 from coldsnap.history import Passages, SessionHistory
 from coldsnap.memory import MemoryManager
 from coldsnap.ports import SessionRefused, Workspace
+from coldsnap.ports._internal.paths import lies_in, names_of
 from coldsnap.wiring import Connection
 
 _WHY_SKIPPED = {
@@ -75,6 +76,8 @@ async def opened(
 async def search(options: SearchOptions) -> int:
     """`coldsnap turns ID TURN` shows the turns around a passage."""
     note_absent_exclusions(options)
+    if lies_in([options.cwd], names_of(options.exclude)):
+        output.note(f"{options.cwd} is excluded, so what was said there is not searched.")
     async with opened(options, options, find=True) as (history, workspace, _):
         with ExitStack() as stack:
             # Only once there is something to read: a bar is slow to load.
