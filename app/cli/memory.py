@@ -1,4 +1,4 @@
-"""The commands that read memory and no Session: `memory`, some of its subcommands, and `mcp`."""
+"""The commands that read memory: `memory`, some of its subcommands, and `mcp`."""
 
 import signal
 import sys
@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 from coldsnap.cli import output
 from coldsnap.cli.config import argument, flag
@@ -14,6 +15,7 @@ from coldsnap.cli.options import (
     JsonOptions,
     MemoryOptions,
     Refused,
+    ScopeOptions,
     count,
     open_memory_from,
     path,
@@ -36,6 +38,10 @@ from coldsnap.memory.results import record_json
 from coldsnap.ports import SessionPersistence, TargetConflict, Workspace
 from coldsnap.ports._internal.text import visible
 from coldsnap.ports.errors import MissingExtra
+from coldsnap.runtime.threads import run_blocking
+
+if TYPE_CHECKING:
+    from coldsnap.history import SessionHistory
 
 _REFUSALS = (
     NothingToMove,
@@ -226,7 +232,7 @@ async def workspaces(options: ReportOptions) -> int:
     return output.DONE
 
 
-class McpOptions(BudgetOptions, MemoryOptions):
+class McpOptions(BudgetOptions, ScopeOptions, MemoryOptions):
     tools_only: bool = flag(
         help="leave the memory out of the instructions, as when a hook gives it"
     )
@@ -235,11 +241,21 @@ class McpOptions(BudgetOptions, MemoryOptions):
 async def serve_mcp(options: McpOptions) -> int:
     if find_spec("mcp") is None:
         raise MissingExtra("mcp")
-    from coldsnap.mcp.server import build_server, serve_stdio
+    from coldsnap.mcp.server import add_history, build_server, serve_stdio
+
+    @asynccontextmanager
+    async def history() -> AsyncIterator[tuple["SessionHistory", Workspace]]:
+        """A server lives for days, and what is excluded meanwhile must not wait for its end."""
+        from coldsnap.cli.history import opened
+
+        now = await run_blocking(options.reread)
+        async with opened(now, now, find=False) as (history, workspace, _):
+            yield history, workspace
 
     async with opened(options) as memory:
         budget = None if options.tools_only else options.max_memory_bytes
         server = await build_server(memory.manager, options.cwd, max_bytes=budget)
+        add_history(server, history)
         # The SDK reads stdin in a thread that no cancellation ends, and we have no write to finish.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         await serve_stdio(server)

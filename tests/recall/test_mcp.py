@@ -40,6 +40,8 @@ def test_an_agent_reads_memory_and_sees_new_commits(site, tmp_path):
             assert {tool.name: tool.annotations.read_only_hint for tool in tools} == {
                 "memory_search": True,
                 "memory_get": True,
+                "history_search": True,
+                "history_turns": True,
             }
             assert (await call("memory_get", name="indent"))["content"] == "Use tabs.\\U000e0041\n"
             assert await call("memory_search", query="listening") == {"records": []}
