@@ -72,9 +72,10 @@ def _unforgotten(frozen: FrozenInput, known: _Known) -> NewTurns:
 
 
 def _is_same_turn(then: Mark, present: Mark) -> bool:
-    """It may have gained or lost a text since."""
+    """It may have gained or lost a text since, or moved in the log."""
     shared = set(then.digests).intersection(present.digests)
-    return bool(shared) and (then.time == present.time or shared == set(then.digests))
+    in_place = (then.from_seq, then.time) == (present.from_seq, present.time)
+    return bool(shared) and (in_place or shared == set(then.digests))
 
 
 async def screened(
