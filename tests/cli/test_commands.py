@@ -185,7 +185,7 @@ def test_the_demo_shows_every_reason_a_freeze_and_a_drift(run):
 
 def test_every_command_has_help(capfd):
     names = re.findall(r"^  (\w+)  ", commands.run("--help").stdout, re.MULTILINE)
-    assert len(names) == 13
+    assert len(names) == 15
     for command in names:
         with pytest.raises(SystemExit, match=r"^0$"):
             main([command, "--help"])
