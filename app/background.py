@@ -17,7 +17,7 @@ from coldsnap.cli.options import DAILY_TOKENS, WatchOptions, connect_from, open_
 from coldsnap.connections import CATCH_UP, Connected, Connections, RenderedMemory, stamp_of_files
 from coldsnap.journal.queries import waiting_reviews
 from coldsnap.memory import GLOBAL, MemoryManager
-from coldsnap.memory.render import SEARCH_HINT
+from coldsnap.memory.render import ADD_HINT, SEARCH_HINT
 from coldsnap.ports import BackendError, ColdsnapError, Workspace
 from coldsnap.reasons import CAUSES
 from coldsnap.runtime.backoff import retry_while_busy
@@ -44,7 +44,9 @@ async def _render(options: ShowOptions, directory: str, max_bytes: int | None) -
         watched = _files_behind(options, workspace)
         stamp = await run_blocking(stamp_of_files, watched) if watched else None
         budget = min(options.max_memory_bytes, max_bytes or options.max_memory_bytes)
-        rendered = await manager.render(workspace, max_bytes=budget, search_hint=SEARCH_HINT)
+        rendered = await manager.render(
+            workspace, max_bytes=budget, search_hint=SEARCH_HINT, add_hint=ADD_HINT
+        )
         try:
             waiting = [each.header.id for each in await manager.journal.read(waiting_reviews)]
         except BackendError:  # Agents get their memory all the same, and a run reports it.

@@ -13,6 +13,7 @@ from coldsnap.consolidation.results import (
 )
 from coldsnap.consolidation.reviewer import Reviewer
 from coldsnap.consolidation.service import Service, ServiceStatus, open_service
+from coldsnap.consolidation.tidy import Merge, Tidier, TidyPlan
 from coldsnap.journal.changes import Change, Citation
 from coldsnap.memory.results import NothingToUndo, ReviewNotFound, UndoConflict
 from coldsnap.ports.errors import InstructionFileError
@@ -33,6 +34,7 @@ __all__ = [
     "Citation",
     "Correction",
     "InstructionFileError",
+    "Merge",
     "Model",
     "ModelError",
     "ModelMissing",
@@ -52,6 +54,8 @@ __all__ = [
     "ServiceStatus",
     "Skipped",
     "StalePlan",
+    "Tidier",
+    "TidyPlan",
     "UndoConflict",
     "Usage",
     "open_service",

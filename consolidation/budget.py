@@ -23,8 +23,10 @@ _BYTES_PER_TOKEN = 3
 class RequestBudget:
     """A size that worked is stored for a `NamedModel`. For another it lasts as this object does."""
 
-    def __init__(self, configured: int, model: Model | None, journal: Journal) -> None:
-        self._configured = configured
+    def __init__(
+        self, configured: int, model: Model | None, journal: Journal, least: int = MIN_REQUEST_BYTES
+    ) -> None:
+        self._configured, self._least = configured, least
         self._journal = journal
         self._found: RequestSize | None = None
         self._key = ""
@@ -37,11 +39,11 @@ class RequestBudget:
             self._found = self._found or stored
         if self._found is None or abs(now() - self._found.found_at) > _REMEMBERED_FOR_MS:
             self._found = RequestSize(self._key, self._configured, now())
-        return max(self._found.size, MIN_REQUEST_BYTES)
+        return max(self._found.size, self._least)
 
     def shrink(self, too_large: int, context_tokens: int | None) -> bool:
         """After a request of that budget did not fit. False if no smaller one can be made."""
-        if too_large <= MIN_REQUEST_BYTES:
+        if too_large <= self._least:
             self._found = None  # No size works, so there is none to keep once that is mended.
             return False
         size = too_large // 2

@@ -5,13 +5,14 @@ answer about a piece of a long turn has a place too.
 """
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cache
 from itertools import accumulate
+from typing import NamedTuple
 
 from coldsnap.consolidation.novelty import Conversation, MarkedTurn
-from coldsnap.consolidation.packing import Packer, Part, length, piece
+from coldsnap.consolidation.packing import Background, Packer, Part, length, piece
 from coldsnap.evidence.projection import Text
 from coldsnap.evidence.values import Turn
 from coldsnap.journal.changes import Change, Citation, merged
@@ -24,6 +25,17 @@ from coldsnap.ports.memory import MemoryRecord
 from coldsnap.runtime.clock import now
 
 
+class Surroundings(NamedTuple):
+    """What the model is shown and cannot change: `removed` records, `shared` global ones, and by
+    the first seq of a turn, the reply that came before it. Global `secret_names` are hidden.
+    """
+
+    removed: Sequence[RecordState]
+    shared: Sequence[MemoryRecord]
+    contexts: Mapping[int, str]
+    secret_names: Set[str] = frozenset()
+
+
 class DraftBuilder:
     """Moves through the turns in order. Each stretch gets a stored reply, or needs a new one."""
 
@@ -32,16 +44,20 @@ class DraftBuilder:
         turns: Sequence[MarkedTurn],
         records: Iterable[MemoryRecord],
         history: History,
-        removed: Sequence[RecordState],
+        around: Surroundings,
         redo: Redo,
     ) -> None:
-        self._redo, self._removed = redo, removed
+        self._redo, self._around = redo, around
         self._turns = turns
         self._history = history
         self._starts = [0, *accumulate(length(each.turn) for each in turns)]
         self._by_seq = {each.turn.from_seq: each.turn for each in turns}
         self._support = SupportFinder(turns)
         self._records = {record.name: record for record in records}
+        # A global record counts too, since one of its name would hide it.
+        self._stated = {each.name for each in around.shared} - self._records.keys()
+        self._stated |= {name for name in self._records if not history.traits_of(name).observed}
+        self._restated: dict[str, bool] = {}
         self._place = 0
         self._taken: list[Reply] = []
         self._stored: dict[int, tuple[int, Reply]] = {}  # By where each starts, with its end.
@@ -98,13 +114,21 @@ class DraftBuilder:
         oldest = min((to_time(turn.date) if turn.date else 0 for turn in turns), default=0)
         removed = [
             state
-            for state in self._removed
+            for state in self._around.removed
             if state.gone_at >= max(oldest, 1)
             and state.name not in self._records
             and not self._redo
         ]
         secret = {name for name, state in self._history.states.items() if state.secret_name}
-        return packer.next_part(turns, self.records, self._date_of, removed, secret)
+        begins_a_turn = self._place == self._starts[self.done]
+        background = Background(
+            removed=removed,
+            secret_names=secret | self._around.secret_names,
+            observed=self._records.keys() - self._stated,
+            shared=[each for each in self._around.shared if each.name not in self._records],
+            context=self._around.contexts.get(turns[0].from_seq, "") if begins_a_turn else "",
+        )
+        return packer.next_part(turns, self.records, self._date_of, background)
 
     def add(self, turns: Iterable[Turn], changes: Iterable[Change]) -> None:
         """Take the reply about the first of the `unsent` turns, and the stored ones that follow."""
@@ -135,6 +159,7 @@ class DraftBuilder:
             withheld=tuple(self._withheld[name] for name in sorted(self._withheld)),
             cause=cause or ("held-back" if self._withheld or self._dropped else None),
             asks=asks,
+            restated=dict(self._restated),
             redo=redo,
         )
 
@@ -156,6 +181,10 @@ class DraftBuilder:
 
     def _forbids(self, change: Change, support: Support) -> bool:
         """An earlier part can be the newer one: a summary follows the turns that it spared."""
+        if change.observed:
+            if change.name in self._stated:
+                return True
+            support = support._replace(spoken=False)  # What a person took out stays out.
         said = self._dates.get(change.name)
         if support.time is not None and said is not None and support.time < said <= now():
             return True
@@ -167,9 +196,11 @@ class DraftBuilder:
         for proposed in sorted(reply.changes, key=lambda change: change.after is not None):
             name, support = proposed.name, self._support.of(proposed)
             cited = tuple(map(self._as_it_is_now, proposed.evidence))
-            change = Change(
-                name=name, before=self._records.get(name), after=proposed.after, evidence=cited
+            change = proposed.model_copy(
+                update={"before": self._records.get(name), "evidence": cited}
             )
+            if change.observed and not (change.before or change.after):
+                continue  # Only a person can withdraw what is not there.
             if self._forbids(change, support):
                 if self._history.is_forgotten(change):
                     stored.remove(proposed)
@@ -181,11 +212,11 @@ class DraftBuilder:
                 if change.before:  # Its old text would be lost, and nothing gained.
                     self._withheld[name] = Withheld(change, support.time)
                     continue
-                name, change = (
-                    twin.name,
-                    Change(name=twin.name, before=twin, after=twin, evidence=()),
-                )
-            # To say again what a record says changes only its date.
+                if change.observed and twin.name in self._stated:
+                    continue
+                name = twin.name
+                change = change.model_copy(update={"name": name, "before": twin, "after": twin})
+            # To say again what a record says changes only what is known of it.
             if support.time is not None:
                 self._dates[name] = max(support.time, self._dates.get(name, support.time))
             if change.before != change.after:
@@ -193,6 +224,13 @@ class DraftBuilder:
                 self._withheld.pop(name, None)
                 self._records.pop(name, None)
                 self._records.update({name: change.after} if change.after else {})
+                self._stated.update(() if change.observed else [name])
+            elif change.after and support.spoken and not change.observed:
+                self._stated.add(name)
+                if any(each.name == name for each in self._changes):
+                    allowed.append(change)
+                else:
+                    self._restated[name] = change.everywhere or self._restated.get(name, False)
         self._changes = merged(self._changes, allowed)
         self._taken.append(replace(reply, changes=tuple(stored)))
         self._place = end

@@ -10,6 +10,7 @@ from coldsnap.consolidation.budget import RequestBudget
 from coldsnap.consolidation.pace import LONGEST_WAIT, Pace, Slot
 from coldsnap.consolidation.packing import Packer, Part
 from coldsnap.consolidation.pending import PendingWork
+from coldsnap.consolidation.prompt import Prompt
 from coldsnap.consolidation.proposal import InvalidProposal, validate
 from coldsnap.consolidation.results import Progress, ReviewFailed, StalePlan, receipt_of
 from coldsnap.evidence.redaction import redact
@@ -73,7 +74,7 @@ class Drafter:
         budget: RequestBudget,
         pace: Pace,
         max_parts: int,
-        purpose: str | None,
+        prompt: Prompt,
         obstacle: Callable[[bool], Awaitable[Outcome | None]],
         supervisor: Supervisor | None,
         on_progress: OnProgress | None,
@@ -87,7 +88,7 @@ class Drafter:
         self._waits = 0  # For the request at hand.
         self._shares_context = False  # Then another program may have taken the room, for now.
         self._max_parts = max_parts
-        self._purpose = purpose
+        self._prompt = prompt
         self._obstacle = obstacle
         self._supervisor = supervisor
         self._on_progress = on_progress
@@ -108,7 +109,7 @@ class Drafter:
     async def _ask_every_part(self) -> None:
         builder, parts = self._pending.builder, 0
         configured = size = await self._budget.current()
-        packer = Packer(size, self._purpose)
+        packer = Packer(size, self._prompt)
         self._report()
         while not builder.complete:
             if parts == self._max_parts:
@@ -122,7 +123,7 @@ class Drafter:
             try:
                 await self._ask_part(part, size)
             except _TooLong:
-                packer = Packer(size := await self._budget.current(), self._purpose)
+                packer = Packer(size := await self._budget.current(), self._prompt)
                 continue
             if size != configured and not self._shares_context:
                 await self._budget.remember(configured := size)

@@ -2,11 +2,11 @@
 
 import json
 from bisect import bisect_right
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from coldsnap.consolidation.prompt import INSTRUCTIONS, NOTICE, TOOL, instructions_for
+from coldsnap.consolidation.prompt import NOTICE, PROMPTS, LearnFrom, Prompt
 from coldsnap.evidence.redaction import holds_secret, redact
 from coldsnap.evidence.values import Answer, Turn
 from coldsnap.journal.history import RecordState
@@ -17,6 +17,7 @@ from coldsnap.ports._internal.text import well_formed
 from coldsnap.ports.memory import MemoryRecord
 from coldsnap.ports.model import Correction, ModelRequest
 
+View = TypeVar("View")
 Sliceable = TypeVar("Sliceable", bound=Sequence[Any])
 
 _ENVELOPE = 768  # The model's name, the roles and the other fields around our texts.
@@ -35,33 +36,50 @@ def _cost(value: object) -> int:
 
 
 def _data(
-    turns: list[Any], records: list[Any], abridged: list[Any], hidden: int, removed: list[Any]
+    turns: list[Any], records: list[Any], abridged: list[Any], hidden: int, more: Mapping[str, Any]
 ) -> str:
     rest: dict[str, object] = (
         {"abridgedRecords": abridged, "recordsNotListed": hidden} if abridged or hidden else {}
     )
-    rest |= {"removedRecords": removed} if removed else {}
+    rest |= {key: value for key, value in more.items() if value}
     return _json({"notice": NOTICE, "workspaceRecords": records, **rest, "turns": turns})
 
 
-_FIXED = _ENVELOPE + _size(INSTRUCTIONS) + _size(TOOL.model_dump())
-_RESERVED = _FIXED + _CORRECTION + _size(_data([], [], [], 10**9, [0]))
+_RESERVED = _CORRECTION + _size(_data([], [], [], 10**9, {"removedRecords": [0]}))
 MIN_REQUEST_BYTES = 8192 + 1024
+LEAST_BUDGET: dict[LearnFrom, int] = {"words": MIN_REQUEST_BYTES, "work": 12 * 1024}
+_CONTEXT_CHARACTERS = 1500
+
+
+@dataclass(frozen=True)
+class Background:
+    """What a request shows beside turns and records. `context` is the reply before the turns."""
+
+    removed: Sequence[RecordState] = ()
+    observed: Container[str] = ()
+    secret_names: Container[str] = ()
+    shared: Sequence[MemoryRecord] = ()
+    context: str = ""
 
 
 @dataclass(frozen=True)
 class Part:
-    """One request. `shown` has the name of each record that it holds whole, by the name shown."""
+    """One request. `shown` has the name of each record that it holds whole, by the name shown.
+
+    With `kinds`, it asks for quotes. The records in `observed` are of that kind.
+    """
 
     request: ModelRequest
     size: int
     turns: tuple[Turn, ...]
     shown: Mapping[str, str]
+    kinds: bool = False
+    observed: Container[str] = ()
 
     @property
     def budget(self) -> int:
         """The least budget that has room for this request."""
-        return self.size + _RESERVED - _FIXED
+        return self.size + _RESERVED
 
     def corrected(self, arguments: str, problem: str, budget: int) -> ModelRequest:
         problem = problem[: _fitting(problem, _CORRECTION - 16)]
@@ -83,29 +101,33 @@ def _is_object(text: str) -> bool:
 class Packer:
     """Makes the parts of one review. Memory is redacted once, however many parts show it."""
 
-    def __init__(self, budget: int, purpose: str | None = None) -> None:
-        self._instructions = instructions_for(purpose)
-        self._extra = _size(self._instructions) - _size(INSTRUCTIONS)
-        self._room = budget - _RESERVED - self._extra
+    def __init__(self, budget: int, prompt: Prompt = PROMPTS["words"]) -> None:
+        self._prompt = prompt
+        self._fixed = _ENVELOPE + _size(prompt.instructions) + _size(prompt.tool.model_dump())
+        self.room = budget - _RESERVED - self._fixed
         self._index = Index()
-        self._views: dict[tuple[MemoryRecord, str | None], tuple[dict[str, str], int]] = {}
+        self._global_index = Index()
+        self._views: dict[object, tuple[dict[str, str], int]] = {}
 
     def next_part(
         self,
         turns: Sequence[Turn],
         records: Sequence[MemoryRecord],
         date_of: Callable[[str], str | None],
-        removed: Sequence[RecordState] = (),
-        secret_names: Container[str] = (),
+        background: Background,
     ) -> Part:
         """As many leading turns as fit. Memory may take half the room, and what turns leave."""
-        views = {r.name: self._view(r, date_of(r.name), r.name in secret_names) for r in records}
+        views = {
+            each.name: self.view(
+                each,
+                date_of(each.name),
+                each.name in background.observed,
+                each.name in background.secret_names,
+            )
+            for each in records
+        }
         memory_cost = sum(cost for _, cost in views.values())
-        gone, room = [], self._room
-        for view in map(_removed_view, removed):  # The latest first, in an eighth of the room.
-            if room - (cost := _cost(view)) >= self._room * 7 // 8:
-                gone.append(view)
-                room -= cost
+        more, room = self._beside(background, turns)
         left = room - min(memory_cost, room // 2)
         taken: list[Turn] = []
         for turn in turns:
@@ -120,22 +142,54 @@ class Packer:
         abridged: list[dict[str, str]] = []
         if memory_cost > room:
             shown, abridged = self._abridge(records, views, _said(taken), room)
-        data = _data(sent, shown, abridged, len(records) - len(shown) - len(abridged), gone)
+        data = _data(sent, shown, abridged, len(records) - len(shown) - len(abridged), more)
         names = {view["name"]: name for name, (view, _) in views.items()}
         return Part(
-            request=ModelRequest(instructions=self._instructions, data=data, tool=TOOL),
-            size=_FIXED + self._extra + _size(data),
+            request=self._request(data),
+            size=self._fixed + _size(data),
             turns=tuple(taken),
             shown={view["name"]: names[view["name"]] for view in shown},
+            kinds=self._prompt.kinds,
+            observed=background.observed,
         )
 
-    def _view(
-        self, record: MemoryRecord, date: str | None, hide: bool
+    def part_of_records(self, views: Mapping[str, dict[str, str]]) -> Part:
+        """With no turns. The views are by name, and their costs must fit the `room`."""
+        data = _json({"notice": NOTICE, "records": list(views.values())})
+        shown = {view["name"]: name for name, view in views.items()}
+        return Part(self._request(data), self._fixed + _size(data), (), shown)
+
+    def _request(self, data: str) -> ModelRequest:
+        prompt = self._prompt
+        return ModelRequest(instructions=prompt.instructions, data=data, tool=prompt.tool)
+
+    def _beside(self, background: Background, turns: Sequence[Turn]) -> tuple[dict[str, Any], int]:
+        """Each kind in at most an eighth of the room, and the room that is left."""
+        share = self.room // 8
+        gone = _within(map(_removed_view, background.removed), share)  # The latest first.
+        hidden = background.secret_names
+        views = {r: self.view(r, None, False, r.name in hidden)[0] for r in background.shared}
+        shared = list(views.values())
+        if sum(map(_cost, shared)) > share:
+            ranked = self._global_index.by_relevance(background.shared, _said(turns[:100]))
+            shared = _within((views[each] for each in ranked), share)
+        end = background.context[-_CONTEXT_CHARACTERS:]
+        more = {
+            "globalRecords": shared,
+            "contextBefore": end[len(end) - _fitting(end[::-1], share) :],
+        }
+        cost = sum(map(_cost, gone)) + sum(_cost({k: v}) for k, v in more.items() if v)
+        return {"removedRecords": gone, **more}, self.room - cost
+
+    def view(
+        self, record: MemoryRecord, date: str | None, observed: bool, hide: bool
     ) -> tuple[dict[str, str], int]:
-        if (known := self._views.get((record, date))) is None:
+        """The record as it is shown, and its cost."""
+        if (known := self._views.get((record, date, observed))) is None:
             name = _name_shown(record.name, f"{record.description}\n{record.content}", hide=hide)
             view = as_shown(record) | {"name": name} | ({"date": date} if date else {})
-            known = self._views[record, date] = view, _cost(view)
+            view |= {"kind": "observed" if observed else "stated"} if self._prompt.kinds else {}
+            known = self._views[record, date, observed] = view, _cost(view)
         return known
 
     def _abridge(
@@ -155,12 +209,16 @@ class Packer:
                 room -= cost
             else:
                 lines.append({"name": view["name"], "description": view["description"][:160]})
-        abridged = []
-        for line in lines:
-            if (cost := _cost(line)) <= room:
-                abridged.append(line)
-                room -= cost
-        return shown, abridged
+        return shown, _within(lines, room)
+
+
+def _within(views: Iterable[View], room: int) -> list[View]:
+    kept = []
+    for view in views:
+        if (cost := _cost(view)) <= room:
+            kept.append(view)
+            room -= cost
+    return kept
 
 
 def as_shown(record: MemoryRecord) -> dict[str, str]:

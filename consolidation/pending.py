@@ -1,18 +1,18 @@
 """What there is to do for a frozen Session, given its earlier reviews. No I/O."""
 
 import secrets
-from collections.abc import Sequence
 from dataclasses import replace
 from hashlib import sha256
 
 from anyio.from_thread import check_cancelled
 
-from coldsnap.consolidation.draft import DraftBuilder, newest
+from coldsnap.consolidation.draft import DraftBuilder, Surroundings, newest
 from coldsnap.consolidation.novelty import Exclusion, NewTurns
 from coldsnap.consolidation.packing import Packer
+from coldsnap.consolidation.prompt import Prompt
 from coldsnap.consolidation.results import Plan, Preview, plan_of
 from coldsnap.journal.changes import deletes_everything
-from coldsnap.journal.history import SKEW_MS, History, RecordState
+from coldsnap.journal.history import SKEW_MS, History
 from coldsnap.journal.queries import Barriers
 from coldsnap.journal.review import Cause, Draft, Review
 from coldsnap.journal.states import Phase
@@ -31,11 +31,11 @@ class PendingWork:
         new: NewTurns,
         history: History,
         barriers: Barriers,
-        removed: Sequence[RecordState],
+        around: Surroundings,
         *,
         asks: bool | str,
     ) -> None:
-        self._new, self._removed, self._asks = new, removed, asks
+        self._new, self.around, self._asks = new, around, asks
         self.history, self.barriers = history, barriers
         self._records = [
             r for r in new.frozen.generation.records if r.name not in history.resurrected
@@ -92,8 +92,8 @@ class PendingWork:
             return False
         return self.review.phase is Phase.DRAFTING and self._earlier.turns == self.draft().turns
 
-    def preview(self, budget: int, max_parts: int, purpose: str | None) -> Preview:
-        builder, packer = self._new_builder(), Packer(budget, purpose)
+    def preview(self, budget: int, max_parts: int, prompt: Prompt) -> Preview:
+        builder, packer = self._new_builder(), Packer(budget, prompt)
         records = len(builder.records)
         sizes: list[int] = []
         unsent: set[int] = set()
@@ -140,7 +140,7 @@ class PendingWork:
 
     def _new_builder(self) -> DraftBuilder:
         builder = DraftBuilder(
-            self._new.turns, self._records, self.history, self._removed, self._new.redo
+            self._new.turns, self._records, self.history, self.around, self._new.redo
         )
         builder.reuse(self._earlier.replies if self._earlier else (), self._new.conversation)
         return builder

@@ -4,9 +4,9 @@ What redaction hid from the model is put back, so that no placeholder replaces a
 """
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -14,12 +14,13 @@ from coldsnap.consolidation.packing import Part, as_shown
 from coldsnap.consolidation.prompt import MAX_CHANGES, MAX_CONTENT, MAX_DESCRIPTION, MAX_NAME
 from coldsnap.evidence.redaction import redact
 from coldsnap.evidence.redaction.shapes import REDACTED
-from coldsnap.journal.changes import Change, Citation
+from coldsnap.evidence.values import Turn
+from coldsnap.journal.changes import Change, Citation, merging
 from coldsnap.ports._internal.text import shared_start, well_formed
 from coldsnap.ports.memory import MemoryRecord, RecordType, is_record_name
 
 _MAX_PROBLEMS = 5
-_NESTED = ("changes", "record", "evidence")
+_NESTED = ("changes", "record", "evidence", "merges")
 
 
 class InvalidProposal(Exception):
@@ -28,6 +29,9 @@ class InvalidProposal(Exception):
 
 class _Closed(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
+
+
+Arguments = TypeVar("Arguments", bound=_Closed)
 
 
 class _Cited(_Closed):
@@ -45,12 +49,15 @@ class _ProposedRecord(_Closed):
 class _Put(_Closed):
     action: Literal["put"]
     record: _ProposedRecord
+    quote: str | None = None
+    everywhere: bool | None = None
     evidence: list[_Cited] = Field(min_length=1)
 
 
 class _Delete(_Closed):
     action: Literal["delete"]
     name: str = Field(max_length=255)
+    quote: str | None = None
     evidence: list[_Cited] = Field(min_length=1)
 
 
@@ -61,19 +68,22 @@ class _Proposal(_Closed):
     )
 
 
+class _Merge(_Closed):
+    replaces: list[str]
+    record: _ProposedRecord
+
+
+class _Merges(_Closed):
+    merges: list[_Merge] = Field(max_length=MAX_CHANGES)
+
+
 def validate(arguments: str, part: Part, records: Sequence[MemoryRecord]) -> list[Change]:
     """The proposal's changes to `records`, redacted. Raises InvalidProposal.
 
     A record that is given back as it was shown comes as a change whose two sides are the same.
     So does the withdrawal of one that is not there.
     """
-    arguments = _unwrapped(arguments)
-    if arguments.lstrip().startswith("["):
-        raise _invalid(["make one call, whose arguments are one object that holds every change"])
-    try:
-        proposal = _Proposal.model_validate_json(well_formed(arguments))
-    except ValidationError as error:
-        raise _invalid(_problems(error)) from None
+    proposal = _parsed(arguments, _Proposal)
     if (proposal.outcome == "changes") != bool(proposal.changes):
         right, listed = ("changes", "not empty") if proposal.changes else ("no-change", "empty")
         raise _invalid([f'outcome must be "{right}", because the list of changes is {listed}'])
@@ -106,12 +116,94 @@ def validate(arguments: str, part: Part, records: Sequence[MemoryRecord]) -> lis
         problems += (f"changes.{index}: {fault}" for fault in faults)
         if not faults:
             evidence = tuple(Citation(from_seq=a, to_seq=b) for a, b in cited)
-            changes.append(
-                Change(name=name, before=existing.get(name), after=after, evidence=evidence)
+            turns = (turn for turn in part.turns if (turn.from_seq, turn.to_seq) in cited)
+            observed = part.kinds and not _is_quoted(proposed.quote, turns)
+            suggested = isinstance(proposed, _Put) and bool(proposed.everywhere)
+            change = Change(
+                name=name,
+                before=existing.get(name),
+                after=after,
+                evidence=evidence,
+                observed=observed,
+                everywhere=part.kinds and suggested and not observed,
             )
+            changes.append(change)
     if problems:
         raise _invalid(problems)
-    return _with_secrets_restored(changes)
+    return [_of_its_kind(change, part) for change in _with_secrets_restored(changes)]
+
+
+def _is_quoted(quote: str | None, turns: Iterable[Turn]) -> bool:
+    """Whether the person wrote it. Where a line breaks does not matter."""
+    wanted = " ".join((quote or "").split())
+    if not any(map(str.isalnum, wanted.replace(REDACTED, ""))):
+        return False
+    said = (text for t in turns for text in (*t.user, *(each.answer for each in t.answers)))
+    return any(wanted in " ".join(text.split()) for text in said)
+
+
+def _of_its_kind(change: Change, part: Part) -> Change:
+    if change.before == change.after:
+        # Agents repeat what they were given, so only a quote shows that the person has said it.
+        unproven = not part.kinds and change.name in part.observed
+        return change.model_copy(update={"observed": change.observed or unproven})
+    if change.observed and change.after:
+        return change.model_copy(update={"after": _as_observation(change.after)})
+    return change
+
+
+def _as_observation(record: MemoryRecord) -> MemoryRecord:
+    return record.model_copy(update={"type": "project"}) if record.type == "feedback" else record
+
+
+def validate_merges(
+    arguments: str, part: Part, records: Mapping[str, MemoryRecord], observed: Container[str]
+) -> list[tuple[Change, ...]]:
+    """The changes of each merge, redacted. Raises InvalidProposal."""
+    merges, problems, used = [], list[str](), set[str]()
+    for index, merge in enumerate(_parsed(arguments, _Merges).merges):
+        shown = list(dict.fromkeys(merge.replaces))
+        faults = [
+            f"{each} is no record that you were given" for each in shown if each not in part.shown
+        ]
+        faults += [f"{each} is in an earlier merge" for each in shown if each in used]
+        used.update(shown)
+        if len(shown) < 2 or merge.record.name not in shown:
+            faults.append("replaces must name two or more records, and the result takes one name")
+        if not faults:
+            try:
+                record = _redacted(merge.record, part.shown[merge.record.name])
+                merges.append(_merged([records[part.shown[n]] for n in shown], record, observed))
+            except ValidationError as error:
+                faults += _problems(error)
+            except InvalidProposal as error:
+                faults.append(str(error))
+        problems += (f"merges.{index}: {fault}" for fault in faults)
+    if problems:
+        raise _invalid(problems)
+    return merges
+
+
+def _merged(
+    sources: Sequence[MemoryRecord], record: MemoryRecord, observed: Container[str]
+) -> tuple[Change, ...]:
+    """No observation becomes an order by it."""
+    stated = [each for each in sources if each.name not in observed]
+    changes = merging(sources, record if stated else _as_observation(record))
+    own, *others = _with_secrets_restored(list(changes))
+    if 0 < len(stated) < len(sources) and own.after not in stated:
+        raise InvalidProposal("beside an observed record, give a stated one back unchanged")
+    return own.model_copy(update={"observed": not stated}), *others
+
+
+def _parsed(arguments: str, shape: type[Arguments]) -> Arguments:
+    arguments = _unwrapped(arguments)
+    if arguments.lstrip().startswith("["):
+        raise _invalid(["make one call, whose arguments are one object that holds every change"])
+    try:
+        return shape.model_validate_json(well_formed(arguments))
+    except ValidationError as error:
+        raise _invalid(_problems(error)) from None
 
 
 def _unwrapped(arguments: str) -> str:

@@ -8,7 +8,7 @@ from coldsnap.consolidation.attempt import Approve, ReviewRules, Skip, require_a
 from coldsnap.consolidation.batch import BatchRun, Selection
 from coldsnap.consolidation.budget import RequestBudget
 from coldsnap.consolidation.novelty import cited_turns
-from coldsnap.consolidation.packing import MIN_REQUEST_BYTES
+from coldsnap.consolidation.packing import LEAST_BUDGET
 from coldsnap.consolidation.results import (
     Batch,
     Plan,
@@ -18,6 +18,7 @@ from coldsnap.consolidation.results import (
     plan_of,
     receipt_of,
 )
+from coldsnap.consolidation.tidy import Tidier
 from coldsnap.consolidation.workflow import Workflow
 from coldsnap.evidence.values import Turn
 from coldsnap.journal.queries import waiting_reviews
@@ -52,6 +53,9 @@ class Reviewer:
             two requests. That Session is then left for later, and the others go on.
         exclude: Directories. No turn that happened in or below one, or in a worktree of a checkout
             there, is sent, unless a Session that lies there is named.
+        learn_from: With "work", the model is also shown what the agent did, and what it learns
+            from that is `observed`. With "words", nothing of that leaves the machine.
+        global_memory: With "work", also show it the records of `GLOBAL`, which it cannot change.
     """
 
     def __init__(
@@ -66,19 +70,32 @@ class Reviewer:
         purpose: str | None = None,
         timeout: timedelta | float = 600,
         exclude: Collection[str] = (),
+        learn_from: Literal["words", "work"] = "words",
+        global_memory: bool = False,
     ) -> None:
+        if learn_from not in LEAST_BUDGET:
+            raise ValueError(f'learn_from must be "words" or "work", not {learn_from!r}')
         if isinstance(exclude, str):
             raise TypeError("exclude takes a list of directories; put a single one in a list")
-        require_at_least(MIN_REQUEST_BYTES, max_request_bytes=max_request_bytes)
+        require_at_least(least := LEAST_BUDGET[learn_from], max_request_bytes=max_request_bytes)
         require_at_least(1, max_parts=max_parts)
         if not (seconds := seconds_of("timeout", timeout)):
             raise ValueError("timeout must be more than 0 seconds")
         self.memory, self.reviews = memory, reviews
         sessions = getattr(pipeline, "sessions", None) or _IdleSessions(pipeline)
         self.manager = MemoryManager(memory, reviews, sessions=sessions, purpose=purpose)
-        budget = RequestBudget(max_request_bytes, model, self.manager.journal)
+        self.tidier = Tidier(self.manager, model, max_request_bytes=max_request_bytes)
+        budget = RequestBudget(max_request_bytes, model, self.manager.journal, least)
         self._workflow = Workflow(
-            pipeline, self.manager, model, budget, max_parts, seconds, exclude=tuple(exclude)
+            pipeline,
+            self.manager,
+            model,
+            budget,
+            max_parts,
+            seconds,
+            exclude=tuple(exclude),
+            learn_from=learn_from,
+            global_memory=global_memory,
         )
 
     @property

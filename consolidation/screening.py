@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 from coldsnap.consolidation.novelty import Exclusion, NewTurns, find_new_turns
@@ -10,6 +11,7 @@ from coldsnap.evidence.values import Turn
 from coldsnap.journal import queries
 from coldsnap.journal.marks import Mark, unpack
 from coldsnap.journal.review import Review
+from coldsnap.journal.states import Phase
 from coldsnap.journal.tables import FORGETTINGS, FORGOTTEN_SESSIONS, TAKEN_TURNS
 from coldsnap.memory.forgotten_turns import made_exact
 from coldsnap.memory.git import checkouts_of, main_checkout, worktrees_of
@@ -102,6 +104,53 @@ async def _not_excluded(
             return new
         reasons = {cwd: reason for cwd, reason in reasons.items() if reason == "excluded"}
     return await run_blocking(_without_excluded, new, reasons)
+
+
+async def contexts_of(
+    new: NewTurns,
+    barriers: queries.Barriers,
+    manager: MemoryManager,
+    exclude: Collection[str],
+    *,
+    named: bool,
+) -> dict[int, str]:
+    """By the first seq of each turn to send, the reply before it, if that may be shown."""
+    forgettings = await manager.journal.read(queries.forgettings_of, new.frozen.workspace.id)
+    before = await run_blocking(
+        _accepted_before, new, max((f.time for f in forgettings), default=0)
+    )
+    before = await run_blocking(before.not_forgotten, barriers.session, barriers.forgotten_until)
+    before = await screened(before, manager, exclude, named=named)
+    replies = {
+        each.turn.from_seq: each.turn.assistant_final for each in (*before.turns, *new.turns)
+    }
+    seqs = pairwise(each.turn.from_seq for each in new.conversation.turns)
+    return {seq: reply for previous, seq in seqs if (reply := replies.get(previous))}
+
+
+def _accepted_before(new: NewTurns, forgotten_at: int) -> NewTurns:
+    """The reviewed turns right before those to send, unless a person has turned anything down.
+
+    A forgetting does not say which turns told what it erased, so none from before it counts.
+    """
+    conversation, sent = new.conversation, {each.turn.from_seq for each in new.turns}
+    seqs = [each.turn.from_seq for each in conversation.turns]
+    wanted = {
+        at for at, (one, after) in enumerate(pairwise(seqs)) if after in sent and one not in sent
+    }
+    if not wanted:
+        return replace(new, turns=[])
+    accepted = refused = ""
+    for review in new.reviews:
+        stands = review.phase in (Phase.COMMITTED, Phase.NO_CHANGE) and not review.declined
+        if stands and review.time > forgotten_at:
+            accepted += review.reviewed
+        else:
+            refused += review.reviewed
+    wanted &= conversation.covered_by(accepted) - conversation.covered_by(refused)
+    kept = {seqs[at] for at in wanted}
+    turns = conversation.to_send(accepted, wanted) if wanted else []
+    return replace(new, turns=[each for each in turns if each.turn.from_seq in kept])
 
 
 async def _exclusions(

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from coldsnap.consolidation.budget import RequestBudget
+from coldsnap.consolidation.draft import Surroundings
 from coldsnap.consolidation.drafting import Drafter, OnProgress, Supervisor
 from coldsnap.consolidation.novelty import find_new_turns
 from coldsnap.consolidation.pace import Pace
 from coldsnap.consolidation.pending import PendingWork
+from coldsnap.consolidation.prompt import LearnFrom, Prompt, prompt_for
 from coldsnap.consolidation.results import (
     ModelMissing,
     Plan,
@@ -20,7 +22,7 @@ from coldsnap.consolidation.results import (
     StalePlan,
     receipt_of,
 )
-from coldsnap.consolidation.screening import screened
+from coldsnap.consolidation.screening import contexts_of, screened
 from coldsnap.consolidation.time_limit import TimedModel, TimeLimit
 from coldsnap.evidence.transcript import first_turn
 from coldsnap.journal import queries
@@ -33,11 +35,12 @@ from coldsnap.journal.store import Journal
 from coldsnap.journal.tables import ENTRIES, FORGOTTEN_SESSIONS, require_every_row
 from coldsnap.memory.forgotten_turns import made_exact
 from coldsnap.memory.manager import MemoryManager
+from coldsnap.memory.reading import GLOBAL
 from coldsnap.memory.results import ReviewNotFound
 from coldsnap.pipeline import Pipeline
 from coldsnap.ports.errors import SessionRefused
 from coldsnap.ports.events import EventLog
-from coldsnap.ports.memory import Generation, Workspace
+from coldsnap.ports.memory import Generation, MemoryRecord, Workspace
 from coldsnap.ports.model import Model
 from coldsnap.ports.results import FrozenInput
 from coldsnap.ports.reviews import Transaction
@@ -68,6 +71,12 @@ class Workflow:
     pace: Pace = field(default_factory=Pace)
     exclude: Sequence[str] = ()
     said_after: int | None = None
+    learn_from: LearnFrom = "words"
+    global_memory: bool = False
+
+    @property
+    def prompt(self) -> Prompt:
+        return prompt_for(self.learn_from, self.manager.purpose)
 
     @property
     def journal(self) -> Journal:
@@ -177,20 +186,31 @@ class Workflow:
         else:
             new = await run_blocking(new.only_after, self.said_after)
         new = await screened(new, self.manager, self.exclude, named=named)
-        history, removed = History(workspace.id), []
+        history, around = History(workspace.id), Surroundings((), (), {})
         if new.turns:
             history = await self.manager.writer.history(workspace, frozen.generation.records)
             removed = await self.journal.read(queries.removed_records, workspace.id, _REMOVED_SHOWN)
+            contexts = await contexts_of(new, barriers, self.manager, self.exclude, named=named)
+            shared = await self._global_records()
+            secret = await self.journal.read(queries.secret_names, GLOBAL.id) if shared else set()
+            around = Surroundings(removed, shared, contexts, secret)
             if (draft := reviews[-1].draft if reviews else None) and draft.replies:
                 changes = [change for reply in draft.replies for change in reply.changes]
                 history.include(
                     await self.journal.read(queries.history_of_changes, workspace.id, changes)
                 )
-        return await run_blocking(lambda: PendingWork(new, history, barriers, removed, asks=asks))
+        return await run_blocking(lambda: PendingWork(new, history, barriers, around, asks=asks))
+
+    async def _global_records(self) -> list[MemoryRecord]:
+        """Those that the model is shown. With `words` they do not leave the machine."""
+        if not (self.global_memory and self.learn_from == "work"):
+            return []
+        shared = await self.manager.with_global_memory().read(GLOBAL)
+        return [each.record for each in shared.records]
 
     async def preview(self, pending: PendingWork) -> Preview:
-        budget, purpose = await self.budget.current(), self.manager.purpose
-        return await run_blocking(pending.preview, budget, self.max_parts, purpose)
+        budget = await self.budget.current()
+        return await run_blocking(pending.preview, budget, self.max_parts, self.prompt)
 
     async def draft(self, pending: PendingWork, on_progress: OnProgress | None = None) -> Plan:
         """Inside `holding`."""
@@ -210,7 +230,7 @@ class Workflow:
                 budget=self.budget,
                 pace=self.pace,
                 max_parts=self.max_parts,
-                purpose=self.manager.purpose,
+                prompt=self.prompt,
                 obstacle=partial(self._obstacle, pending),
                 supervisor=self.supervisor,
                 on_progress=on_progress,
@@ -234,6 +254,8 @@ class Workflow:
             return drifted
         barriers = await self.journal.read(queries.barriers, workspace.id, review.header.id)
         if barriers.have_risen_since(pending.barriers):
+            return _MEMORY_MOVED
+        if (shared := pending.around.shared) and set(shared) - set(await self._global_records()):
             return _MEMORY_MOVED
         if barriers.forgettings:  # The records may have been read just before one was done.
             revision = (await self.manager.writer.read(workspace)).revision
@@ -316,8 +338,10 @@ class Workflow:
         return None
 
     async def _is_overtaken(self, review: Review, draft: Draft, changes: Sequence[Change]) -> bool:
-        """The same records can have newer dates: said again, or changed and changed back."""
+        """The same records can have other dates and kinds: said again, or changed back."""
         history = await self.journal.read(queries.history_of_changes, review.workspace.id, changes)
+        if any(c.observed and c.before and not history.traits_of(c.name).observed for c in changes):
+            return True
         return any(
             history.forbids(change, Support(time, True, time), redo=draft.redo)
             for change, time in ((each, draft.dates.get(each.name)) for each in changes)

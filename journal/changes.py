@@ -2,7 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from difflib import unified_diff
+from operator import not_
 from typing import Literal
+
+from pydantic import Field
 
 from coldsnap.ports._internal.values import WireValue
 from coldsnap.ports.memory import MemoryRecord
@@ -16,12 +19,20 @@ class Citation(WireValue):
 
 
 class Change(WireValue):
-    """What happens to one record. `before` is None for a new one, `after` for a deleted one."""
+    """What happens to one record. `before` is None for a new one, `after` for a deleted one.
+
+    An `observed` one rests on the agent's work, and not on the person's words. With `everywhere`,
+    the model suggests it for global memory. `replaces` names the records that a rename or a merge
+    turns into this one: it takes over their dates, kind, pin and Sessions.
+    """
 
     name: str
     before: MemoryRecord | None
     after: MemoryRecord | None
     evidence: tuple[Citation, ...]
+    observed: bool = Field(default=False, exclude_if=not_)
+    everywhere: bool = Field(default=False, exclude_if=not_)
+    replaces: tuple[str, ...] = Field(default=(), exclude_if=not_)
 
     @property
     def action(self) -> Literal["add", "update", "delete"]:
@@ -53,10 +64,21 @@ def merged(earlier: Iterable[Change], later: Iterable[Change]) -> tuple[Change, 
     for change in later:
         first = net.get(change.name, change)
         cited = sorted({*first.evidence, *change.evidence}, key=lambda c: (c.from_seq, c.to_seq))
-        net[change.name] = Change(
-            name=change.name, before=first.before, after=change.after, evidence=tuple(cited)
+        everywhere = bool(change.after) and (first.everywhere or change.everywhere)
+        net[change.name] = change.model_copy(
+            update={"before": first.before, "evidence": tuple(cited), "everywhere": everywhere}
         )
     return tuple(net[name] for name in sorted(net) if net[name].before != net[name].after)
+
+
+def merging(sources: Sequence[MemoryRecord], record: MemoryRecord) -> tuple[Change, ...]:
+    """Those that turn the sources into one record, whose own change comes first."""
+    old = {each.name: each for each in sources}
+    names, before = tuple(old), old.pop(record.name, None)
+    return (
+        Change(name=record.name, before=before, after=record, evidence=(), replaces=names),
+        *(Change(name=name, before=each, after=None, evidence=()) for name, each in old.items()),
+    )
 
 
 def inverted(changes: Iterable[Change]) -> tuple[Change, ...]:

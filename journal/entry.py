@@ -1,6 +1,6 @@
 """One set of changes on its way into memory, and out again. All that the writer knows."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -34,6 +34,16 @@ class Sighting:
     secret_name: bool = False
 
 
+@dataclass(frozen=True)
+class Promotion:
+    """Where a global record came from, so that forgetting finds it, and what was known there."""
+
+    workspace: Workspace
+    sessions: tuple[str, ...] = ()
+    repeats: int = 0
+    secret_name: bool = False
+
+
 @dataclass(frozen=True, kw_only=True)
 class Entry:
     """By itself, a person's edit. Times are in epoch milliseconds.
@@ -45,7 +55,8 @@ class Entry:
     `order` and `undo_order` place its two writes among the Workspace's. They follow the clock,
     but unlike it they never tie or go back.
 
-    An entry that changes nothing may note, by name, the hand edits that were `seen`.
+    An entry that changes nothing may note, by name, the hand edits that were `seen`, or `pins`.
+    `restated` has the records that the person said again, and whether for every Workspace.
     """
 
     id: str
@@ -60,6 +71,9 @@ class Entry:
     completed_at: int | None = None
     files: Mapping[str, SavedFile] | None = None
     seen: Mapping[str, Sighting] = field(default_factory=dict)
+    pins: Mapping[str, bool] = field(default_factory=dict)
+    restated: Mapping[str, bool] = field(default_factory=dict)
+    promotion: Promotion | None = None
     order: int | None = None
     undo_order: int | None = None
 
@@ -79,7 +93,19 @@ class Entry:
     @property
     def names(self) -> set[str]:
         """Of every record that it mentions."""
-        return {*self.dates, *self.seen, *(self.files or ()), *(c.name for c in self.changes)}
+        noted = *self.dates, *self.seen, *self.pins, *self.restated, *(self.files or ())
+        return {*noted, *(change.name for change in self.changes)}
+
+    @property
+    def is_note(self) -> bool:
+        """It only notes hand edits or pins."""
+        return self.phase is Phase.NO_CHANGE and bool(self.seen or self.pins)
+
+    def carried_files(self, changes: Iterable[Change]) -> dict[str, SavedFile]:
+        """By its new name, the file of each record that is renamed."""
+        files = self.files or {}
+        renamed = ((c.replaces[0], c.name) for c in changes if len(c.replaces) == 1)
+        return {new: files[old] for old, new in renamed if old in files}
 
     def _after(self, event: Trigger, **fields: Any) -> Self:
         """The only way to another phase."""
@@ -114,6 +140,8 @@ class Entry:
             changes=tuple(change for change in self.changes if change.name not in names),
             dates={name: time for name, time in self.dates.items() if name not in names},
             seen={name: each for name, each in self.seen.items() if name not in names},
+            pins={name: each for name, each in self.pins.items() if name not in names},
+            restated={name: each for name, each in self.restated.items() if name not in names},
             files=self.files and {name: f for name, f in self.files.items() if name not in names},
         )
 
@@ -121,6 +149,5 @@ class Entry:
         """With no text at all. It keeps `settled_at` only if it ever changed memory."""
         landed = self.changes or self.phase is Phase.FORGOTTEN
         settled_at = self.settled_at if landed else None
-        return self._after(
-            Trigger.FORGET, changes=(), dates={}, seen={}, files=None, settled_at=settled_at
-        )
+        entry = Entry.without(self, self.names)
+        return entry._after(Trigger.FORGET, files=None, promotion=None, settled_at=settled_at)

@@ -11,7 +11,7 @@ The sums are stored beside the entries, so that nobody has to read those. No I/O
 """
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple, Self
 
 import msgspec
@@ -19,7 +19,7 @@ from msgspec.structs import replace
 
 from coldsnap.journal.changes import Change, inverted
 from coldsnap.journal.entry import Entry, Sighting
-from coldsnap.journal.kinds import Forgetting
+from coldsnap.journal.kinds import Forgetting, sessions_behind
 from coldsnap.journal.marks import digest
 from coldsnap.journal.review import Review
 from coldsnap.journal.states import Phase
@@ -71,6 +71,30 @@ class Moment(msgspec.Struct, frozen=True, array_like=True, gc=False):
         return own is not None and time < own
 
 
+class Traits(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """What a record keeps through its versions, a rename and a merge.
+
+    `sessions` wrote its text. The person said it again `repeats` times. With `everywhere`, a model
+    has suggested it for global memory.
+    """
+
+    observed: bool = False
+    pinned: bool = False
+    everywhere: bool = False
+    repeats: int = 0
+    sessions: tuple[str, ...] = ()
+
+    @classmethod
+    def joined(cls, sources: Sequence["Traits"]) -> Self:
+        return cls(
+            observed=all(each.observed for each in sources),
+            pinned=any(each.pinned for each in sources),
+            everywhere=any(each.everywhere for each in sources),
+            repeats=sum(each.repeats for each in sources),
+            sessions=tuple(dict.fromkeys(key for each in sources for key in each.sessions)),
+        )
+
+
 class RecordState(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """All that is known of one name. `record` and `content` are digests of its last version.
 
@@ -93,6 +117,7 @@ class RecordState(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     evidence: tuple[tuple[int, int], ...] = ()
     said: Moment = Moment()
     refused: Moment = Moment()
+    traits: Traits = Traits()
 
 
 class Removal(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -140,6 +165,20 @@ def has_effect(entry: Entry) -> bool:
     return entry.settled_at is not None and entry.phase is not Phase.IN_DOUBT
 
 
+def _traits_after(entry: Entry, change: Change, before: RecordState) -> Traits:
+    """A new record inherits nothing from an earlier one of its name."""
+    if change.after is None:
+        return before.traits
+    traits = before.traits if before.present else Traits()
+    return replace(
+        traits,
+        observed=change.observed,
+        everywhere=change.everywhere,
+        repeats=entry.promotion.repeats if entry.promotion else traits.repeats,
+        sessions=tuple(dict.fromkeys((*traits.sessions, *sessions_behind(entry)))),
+    )
+
+
 class History:
     """Of some names or of all. It knows only the states and removals that it was given."""
 
@@ -149,6 +188,7 @@ class History:
         self.removals: dict[str, Removal] = {}
         self.resurrected: set[str] = set()
         """The names of the records whose forgotten text has come back, and that nobody is given."""
+        self._before_undone: dict[str, dict[str, RecordState]] = {}
 
     @classmethod
     def replayed(
@@ -175,14 +215,25 @@ class History:
         assert entry.settled_at is not None
         at, review = entry.settled_at, entry if isinstance(entry, Review) else None
         dates, undone = dict(entry.dates), entry.phase is Phase.UNDONE
-        for change in entry.changes:  # First, since a record may take over another's text.
+        before = {name: self._state(name) for name in entry.names}
+        if undone:
+            self._before_undone[entry.id] = before
+        for change in entry.changes:
             if not (review and self._state(change.name).entry_id):  # A person wrote one version.
                 self._check_name(change)
+            if entry.promotion and entry.promotion.secret_name:
+                self._update(change.name, secret_name=True)
+        merges = [change for change in entry.changes if change.replaces]
+        merged = {name for change in merges for name in (change.name, *change.replaces)}
+        changes = [change for change in entry.changes if change.name not in merged]
+        for change in merges:
+            self._merge(entry, change, [before[name] for name in change.replaces if name in before])
+        for change in changes:  # First, since a record may take over another's text.
             if not review:
                 self._take_away(change, "removed", at)
             elif change.before and not change.after:
                 self._remove(_statement_key(change.before), "removed", dates.get(change.name))
-        for change in entry.changes:
+        for change in changes:
             name = change.name
             self._write(name, sighting_of(change.after, dates.get(name, at)), by_person=not review)
             if change.after:
@@ -193,6 +244,7 @@ class History:
                 entry_id=entry.id,
                 session_id=review and review.header.id,
                 evidence=tuple((each.from_seq, each.to_seq) for each in change.evidence),
+                traits=_traits_after(entry, change, before[name]),
             )
             if not review and (change.after or undone):
                 dates.setdefault(name, at)
@@ -208,7 +260,42 @@ class History:
                 self._remove(_statement_key(change.after), "refused", at)
             if change.after and not self._state(change.name).present:
                 self._update(change.name, description=change.after.description)
+        stands = not undone and entry.phase is not Phase.DECLINED
+        for name, everywhere in entry.restated.items() if stands else ():
+            self._restate(entry, before[name], everywhere)
+        for name, pinned in entry.pins.items():
+            self._mark(name, pinned=pinned)
         self.see(entry.seen)
+
+    def _merge(self, entry: Entry, change: Change, sources: Sequence[RecordState]) -> None:
+        """Nobody has said or withdrawn anything by it, so it takes no date of its own."""
+        newest = max(sources, key=lambda each: each.said.trusted or 0, default=self._state(""))
+        for other in entry.changes:
+            if other.before and other.name in change.replaces:
+                self._write(other.name, Sighting(None), by_person=False)
+                self._update(other.name, said=newest.said)
+                self._remove(_statement_key(other.before), "removed", newest.said.trusted)
+        self._write(change.name, sighting_of(change.after, None), by_person=False)
+        if change.after:
+            self._restore(_statement_key(change.after))
+        self._update(
+            change.name,
+            written_at=entry.settled_at,
+            entry_id=entry.id,
+            session_id=newest.session_id,
+            evidence=newest.evidence,
+            said=newest.said,
+            traits=Traits.joined([each.traits for each in sources] or [Traits()]),
+        )
+
+    def _restate(self, entry: Entry, before: RecordState, everywhere: bool) -> None:
+        """A turn that is reviewed twice was said once."""
+        traits, time, last = before.traits, entry.dates.get(before.name), before.said.trusted
+        elsewhere = set(traits.sessions).isdisjoint(sessions_behind(entry))
+        again = not traits.observed and (time > last if time and last else elsewhere)
+        self._mark(before.name, observed=False, repeats=traits.repeats + again)
+        if everywhere:
+            self._mark(before.name, everywhere=True)
 
     def _check_name(self, change: Change) -> None:
         """While the text is at hand, since the name can outlast it."""
@@ -228,6 +315,21 @@ class History:
             self._update(change.name, written_at=at)
             if change.after:
                 self._restore(_statement_key(change.after))
+        self._restore_traits(changes, self._before_undone.pop(entry.id))
+
+    def _restore_traits(self, changes: Sequence[Change], before: Mapping[str, RecordState]) -> None:
+        """After an undo, which made these changes. One of a merge gives the dates back too."""
+        pins = {change.name: self._state(change.name).traits.pinned for change in changes}
+        for change in changes:
+            for name in (change.name, *change.replaces) if change.replaces else ():
+                if old := before.get(name):
+                    self._update(
+                        name, said=old.said, session_id=old.session_id, evidence=old.evidence
+                    )
+            self._update(change.name, traits=before[change.name].traits)
+        for change in changes:  # A pin that was set or taken since then is a decision of its own.
+            if len(change.replaces) < 2 and change.before:
+                self._mark(next(iter(change.replaces), change.name), pinned=pins[change.name])
 
     def unexplained(self, records: Iterable[MemoryRecord]) -> set[str]:
         """The names of the records that are not as the journal has them, or are gone."""
@@ -246,6 +348,11 @@ class History:
                 self._update(name, secret_name=True)
             if seen.record not in (None, state.record):  # A text that is put back keeps its date.
                 self._update(name, said=state.said.again(time, known_at=time or 0))
+                kept = state.traits if state.present else Traits()
+                self._update(name, traits=replace(kept, observed=False))
+
+    def traits_of(self, name: str) -> Traits:
+        return self._state(name).traits
 
     def time_of(self, name: str) -> int | None:
         """That of the newest turn that the record rests on, or of a person's edit."""
@@ -287,6 +394,9 @@ class History:
 
     def _update(self, name: str, **fields: object) -> None:
         self.states[name] = replace(self._state(name), **fields)
+
+    def _mark(self, name: str, **traits: object) -> None:
+        self._update(name, traits=replace(self.traits_of(name), **traits))
 
     def _date(
         self, name: str, field: Literal["said", "refused"], time: int | None, at: int

@@ -76,7 +76,13 @@ class Target:
         return digest(f"{self.session_id!r} {self.name!r}")
 
     def takes(self, entry: Entry) -> bool:
-        return self.is_all or (isinstance(entry, Review) and entry.header.id == self.session_id)
+        return self.is_all or self.session_id in sessions_behind(entry)
+
+
+def sessions_behind(entry: Entry) -> tuple[str, ...]:
+    if isinstance(entry, Review):
+        return (entry.header.id,)
+    return entry.promotion.sessions if entry.promotion else ()
 
 
 # What a forgetting has still to do.

@@ -63,6 +63,12 @@ def history_of_records(sql: Transaction, workspace_id: str, names: Collection[st
     return history
 
 
+def secret_names(sql: Transaction, workspace_id: str) -> set[str]:
+    """Of the records that are there, those that were made from a secret."""
+    states = RECORD_STATES.where(sql, workspace=workspace_id, present=True)
+    return {state.name for state in states if state.secret_name}
+
+
 def history_of_changes(sql: Transaction, workspace_id: str, changes: Collection[Change]) -> History:
     return history_of(sql, workspace_id, {each.name for each in changes}, digests_in(changes))
 

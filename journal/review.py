@@ -117,6 +117,7 @@ class Draft:
     redo: bool | str = False
     withheld: tuple[Withheld, ...] = ()
     asks: bool | str = False
+    restated: Mapping[str, bool] = field(default_factory=dict)
 
     @property
     def complete(self) -> bool:
@@ -126,7 +127,12 @@ class Draft:
     def names(self) -> set[str]:
         """Of every record that it mentions."""
         proposed = (change for reply in self.replies for change in reply.changes)
-        return {*self.dates, *self.held_back, *(each.name for each in (*self.changes, *proposed))}
+        return {
+            *self.dates,
+            *self.restated,
+            *self.held_back,
+            *(each.name for each in (*self.changes, *proposed)),
+        }
 
     @property
     def no_change_cause(self) -> Cause | None:
@@ -309,6 +315,7 @@ class Review(Entry):
             token=self.draft.plan_id,
             reviewed=self.reviewed + self.draft.turns,
             dates=self.draft.dates,
+            restated=self.draft.restated,
             held_back=self.draft.held_back,
             withheld=self.draft.withheld,
             waiting=False,
@@ -320,13 +327,20 @@ class Review(Entry):
         detail = _DETAILS.get(outcome.cause, outcome.detail)
         if review.held_back:
             names = ", ".join(review.held_back)
-            detail = f"not changed, because something newer was said or done: {names}"
+            detail = (
+                f"not changed, because {why_held_back(e.change for e in review.withheld)}: {names}"
+            )
         return replace(
             review,
             outcome=replace(outcome, detail=detail),
             attempt=self.attempt + (self.phase is not Phase.COMMITTING),  # Counted as it began.
             completed_at=now(),
         )
+
+
+def why_held_back(changes: Iterable[Change]) -> str:
+    outranked = ", or an observation cannot overrule you" * any(each.observed for each in changes)
+    return f"something newer was said or done{outranked}"
 
 
 def overriding(

@@ -198,7 +198,7 @@ class Blocks:
 
         async def shown_of(owner: Workspace) -> set[str]:
             found = await self._reader.records(owner, shared=False)
-            return {each.record.name for each in found if section_of(each.record) in shown}
+            return {each.record.name for each in found if section_of(each) in shown}
 
         if foreign := names_in(shown) - await shown_of(workspace):
             for info in await self._reader.workspaces(cwds):
@@ -276,7 +276,8 @@ def left_out_advice(rendered: Rendered) -> str:
     count = len(rendered.left_out)
     return (
         f"{count:,} record{'s' * (count != 1)} left out for lack of room. "
-        "Use `coldsnap memory search` or `coldsnap mcp`, or raise --max-memory-bytes."
+        "Use `coldsnap memory search` or `coldsnap mcp`, raise --max-memory-bytes, "
+        "or merge repeats with `coldsnap memory tidy`."
     )
 
 

@@ -1,6 +1,6 @@
 """What forgetting takes from one Workspace's records and entries. No I/O."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 from math import inf
 
@@ -9,22 +9,35 @@ from coldsnap.journal.entry import Entry
 from coldsnap.journal.history import is_bare
 from coldsnap.journal.marks import digest
 from coldsnap.journal.review import Review
+from coldsnap.journal.states import Phase
 from coldsnap.ports.memory import MemoryRecord
 
 
 def _copies(change: Change, source: Change) -> bool:
     """Whether it takes the source's text into a new record, or merges it into another."""
+    if change.replaces:
+        return source.name in change.replaces
     if not (source.before and change.after) or (change.before and source.after):
         return False
     text = source.before.content.strip()
     return text in change.after.content and not (change.before and text in change.before.content)
 
 
+def _former_names(entries: Sequence[Entry], names: set[str]) -> set[str]:
+    """Of the records that were renamed or merged into these."""
+    found = set(names)
+    for entry in reversed(entries):
+        for change in entry.changes if entry.phase is not Phase.UNDONE else ():
+            found.update(change.replaces if change.name in found else ())
+    return found - names
+
+
 class Erasure:
     """Takes the `whole` entries, every version of `names`, and all that came after either.
 
     `records` is what memory is to hold, and `files` the text that restored ones start from. The
-    `spared` records stay as they are now, and lose only their past.
+    `spared` records stay as they are now, and lose only their past. A rename or a merge that
+    is lost is taken back, so that the other records in it are not lost too.
     """
 
     def __init__(
@@ -35,9 +48,13 @@ class Erasure:
         names: set[str],
         spared: set[str],
     ) -> None:
-        self.spared = spared
         self.entries = sorted(entries, key=lambda entry: (entry.position, not whole(entry)))
+        former = _former_names(self.entries, names)
+        # A former name may be another record's by now.
+        self.spared = spared = spared | {each.name for each in present if each.name in former}
+        names = names | former
         self._whole = whole
+        self._heirs: dict[str, str] = {}
         self._since = dict.fromkeys(names, 0)
         self._last_good: dict[str, MemoryRecord | None] = dict.fromkeys(names)
         self._lost: dict[str, list[MemoryRecord]] = {name: [] for name in names}
@@ -57,7 +74,9 @@ class Erasure:
                 self.files.pop(name, None)
                 continue
             record, last = now.get(name), self._last_by_whole.get(name)
-            if last and record not in (last.after, good):
+            if record is None and name in self._heirs:
+                good = good if self._lives_on(name, now) else None
+            elif last and record not in (last.after, good):
                 if record is None or record in earlier:
                     good = record  # A person removed it since, or undid even more.
                     self.files.pop(name, None)
@@ -89,6 +108,9 @@ class Erasure:
         """The entry itself if it loses nothing."""
         if self._whole(entry):
             return entry.forgotten()
+        if entry.is_note and entry.pins:  # A pin stays with a record that goes back a version.
+            gone = self.names - self.records.keys()
+            return entry if gone.isdisjoint(entry.pins) else entry.without(gone)
         is_open = isinstance(entry, Review) and entry.is_open
         # One that changed nothing has only the clock for its position, and only a date to lose.
         names = {
@@ -102,6 +124,13 @@ class Erasure:
         if entry.changes and not trimmed.changes:
             return replace(trimmed.forgotten(), settled_at=entry.settled_at)
         return entry if trimmed == entry else trimmed
+
+    def _lives_on(self, name: str, present: Container[str]) -> bool:
+        """Whether the record that it became is still there."""
+        heirs = dict(self._heirs)
+        while name not in present and name in heirs:
+            name = heirs.pop(name)
+        return name in present
 
     def _earlier_names(self, entry: Entry) -> set[str]:
         """Those under which it holds an erased text, as from before a renaming."""
@@ -120,11 +149,23 @@ class Erasure:
         whole = self._whole(entry)
         # A later entry that changed a lost record may have put its text under another name.
         touched = [each for each in entry.changes if each.name in self._since]
+        lost = {
+            each.name
+            for each in entry.changes
+            if whole or each.name in self._since or any(_copies(each, other) for other in touched)
+        }
+        heirs = {
+            name: each.name
+            for each in entry.changes
+            if each.name in lost and entry.phase is not Phase.UNDONE
+            for name in each.replaces
+        }
         for change in entry.changes:
-            name = change.name
+            if (name := change.name) not in lost and name not in heirs:
+                continue
+            if change.before is None:  # The name is another record's now.
+                self._heirs.pop(name, None)
             if name not in self._since:
-                if not (whole or any(_copies(change, source) for source in touched)):
-                    continue
                 self._since[name], self._last_good[name] = entry.position, change.before
                 self._lost[name] = []
                 if entry.files is not None:
@@ -132,5 +173,6 @@ class Erasure:
             self._lost[name] += filter(None, (change.before, change.after))
             if whole:
                 self._last_by_whole[name] = change
-            elif name not in named:
+            elif name not in named and name not in heirs:
                 self.later.add(name)
+        self._heirs |= heirs

@@ -15,7 +15,7 @@ from typing import TypeGuard
 
 from coldsnap.journal import queries
 from coldsnap.journal.entry import Entry
-from coldsnap.journal.kinds import Forgetting, ForgottenSession, Stage, Target
+from coldsnap.journal.kinds import Forgetting, ForgottenSession, Stage, Target, sessions_behind
 from coldsnap.journal.marks import digest, pack, unpack
 from coldsnap.journal.review import Review
 from coldsnap.journal.states import Phase
@@ -25,6 +25,7 @@ from coldsnap.memory.blocks import Blocks
 from coldsnap.memory.erasure import Erasure
 from coldsnap.memory.history_index import erase_indexes
 from coldsnap.memory.notices import Notices
+from coldsnap.memory.reading import GLOBAL
 from coldsnap.memory.results import Forgotten, RecordNotFound
 from coldsnap.memory.writer import MemoryWriter
 from coldsnap.ports.errors import BackendError
@@ -58,7 +59,7 @@ class _Contents:
 
     def target_of(self, forgetting: Forgetting) -> Target:
         """It stores only a digest. If nothing here has that, nothing of it is left to take."""
-        sessions = {entry.header.id for entry in self.entries if isinstance(entry, Review)}
+        sessions = {key for entry in self.entries for key in sessions_behind(entry)}
         targets = Target(), *map(Target, sessions), *(Target(name=name) for name in self.names)
         return next((each for each in targets if each.token == forgetting.target), Target(""))
 
@@ -83,7 +84,7 @@ class Forgetter:
                 if not any(each.target == target.token for each in earlier):
                     raise RecordNotFound(f"{home.name!r} has never had a record {target.name!r}")
             reports.append(await run_blocking(_preview, home, contents, target))
-        return _sum(reports)
+        return total(reports)
 
     async def forget_session(self, workspace: Workspace, session: ForgottenSession) -> Forgotten:
         def begin(sql: Transaction) -> list[Forgetting]:
@@ -101,7 +102,7 @@ class Forgetter:
         run, target = secrets.token_hex(16), Target(session_id)
         async with self.journal.lock("forgetting", run):
             begun = await self.journal.write(begin)
-            return _sum([await self._finish(each.id) for each in begun])
+            return total([await self._finish(each.id) for each in begun])
 
     async def forget(
         self,
@@ -123,7 +124,7 @@ class Forgetter:
             async with self.writer.locked(workspace.id):
                 await self.writer.require_unmoved(workspace)
                 report = await self._erase_records(forgetting, bar_turns)
-            return _sum([report, await self._finish(forgetting.id)])
+            return total([report, await self._finish(forgetting.id)])
 
     async def finish(self, forgetting: Forgetting) -> bool:
         """Whether this call has ended it. Raises Busy if it is still at work."""
@@ -157,7 +158,7 @@ class Forgetter:
             await self.journal.write(_advance, forgetting_id, stage)
             if stage == "blocks":
                 break
-        return _sum(reports)
+        return total(reports)
 
     async def _erase_indexes(self) -> bool:
         try:
@@ -228,7 +229,8 @@ class Forgetter:
 
 def _homes_of(sql: Transaction, session_id: str) -> list[Workspace]:
     reviews = queries.reviews_of(sql, session_id)
-    return list({review.workspace.id: review.workspace for review in reviews}.values())
+    promoted = filter(Target(session_id).takes, ENTRIES.where(sql, workspace=GLOBAL.id))
+    return list({each.workspace.id: each.workspace for each in (*reviews, *promoted)}.values())
 
 
 def _cited_by(name: str | None, entries: Sequence[Entry]) -> str:
@@ -335,7 +337,7 @@ def _preview(workspace: Workspace, contents: _Contents, target: Target) -> Forgo
 
 
 def _report(workspace: Workspace, erasure: Erasure) -> Forgotten:
-    live = (e for e in erasure.entries if e.phase is not Phase.FORGOTTEN and not e.seen)
+    live = (e for e in erasure.entries if e.phase is not Phase.FORGOTTEN and not e.is_note)
     return Forgotten(
         workspaces=(workspace,),
         removed=tuple(erasure.removed),
@@ -347,7 +349,7 @@ def _report(workspace: Workspace, erasure: Erasure) -> Forgotten:
     )
 
 
-def _sum(reports: Sequence[Forgotten]) -> Forgotten:
+def total(reports: Sequence[Forgotten]) -> Forgotten:
     return Forgotten.model_validate(
         {
             field: list(dict.fromkeys(item for each in reports for item in getattr(each, field)))

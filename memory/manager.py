@@ -2,19 +2,19 @@
 
 import copy
 import secrets
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 
 from coldsnap.journal import queries
-from coldsnap.journal.changes import Change
-from coldsnap.journal.entry import Entry, Write
+from coldsnap.journal.changes import Change, merging
+from coldsnap.journal.entry import Entry, Promotion, Write
 from coldsnap.journal.kinds import Forgetting, ForgottenSession, Move, Place, Target
 from coldsnap.journal.review import Review, overriding
 from coldsnap.journal.states import Phase
 from coldsnap.journal.store import Journal
 from coldsnap.journal.tables import ENTRIES, FORGETTINGS, PLACES
 from coldsnap.memory.blocks import Blocks
-from coldsnap.memory.forgetting import Forgetter
+from coldsnap.memory.forgetting import Forgetter, total
 from coldsnap.memory.moving import Mover
 from coldsnap.memory.notices import Notices
 from coldsnap.memory.reading import GLOBAL, MemoryReader
@@ -120,10 +120,12 @@ class MemoryManager:
         query: str | None = None,
         max_bytes: int = DEFAULT_MAX_BYTES,
         search_hint: str = "",
+        add_hint: str = "",
     ) -> Rendered:
         """Markdown for a prompt. Over the budget, what matches `query` is kept first.
 
-        `search_hint` is a line that tells the agent how to find the records that were left out.
+        `search_hint` is a line that tells the agent how to find the records that were left out,
+        and `add_hint` one that tells it how to have something remembered.
         """
         workspace = self._allowed(workspace)
         return await self._reader.render(
@@ -133,6 +135,7 @@ class MemoryManager:
             shared=self._global,
             purpose=self.purpose,
             search_hint=search_hint,
+            add_hint=add_hint,
         )
 
     async def add(
@@ -147,7 +150,7 @@ class MemoryManager:
         """The name and description default to its first words. Raises RecordExists, ValueError."""
         text = text.removeprefix("\ufeff")
 
-        def decide(records: Records) -> Change:
+        def decide(records: Records) -> Sequence[Change]:
             record = checked_record(
                 name=name_for(text, records) if name is None else name,
                 description=description_for(text) if description is None else description,
@@ -159,7 +162,7 @@ class MemoryManager:
             for other in records.values():
                 if name is None and other.content == record.content:
                     raise RecordExists(f"the record {other.name!r} says that already")
-            return Change(name=record.name, before=None, after=record, evidence=())
+            return [Change(name=record.name, before=None, after=record, evidence=())]
 
         entry = await self._change(workspace, decide)
         assert entry is not None
@@ -181,7 +184,7 @@ class MemoryManager:
             expected: The record as its editor saw it. Any other raises TargetConflict.
         """
 
-        def decide(records: Records) -> Change:
+        def decide(records: Records) -> Sequence[Change]:
             if not (old := records.get(name)):
                 raise _not_found(workspace, name)
             if expected not in (None, old):
@@ -191,21 +194,84 @@ class MemoryManager:
                 given["description"] = description_for(content)  # Or it would still say the old.
             changed = {field: value for field, value in given.items() if value is not None}
             new = checked_record(**dict(old) | changed)
-            return Change(name=name, before=old, after=new, evidence=())
+            return [Change(name=name, before=old, after=new, evidence=())]
 
         return await self._change(workspace, decide)
 
     async def remove(self, workspace: Workspace, name: str) -> LogEntry:
         """Its text stays in the history, for `undo`. Raises RecordNotFound."""
 
-        def decide(records: Records) -> Change:
+        def decide(records: Records) -> Sequence[Change]:
             if name not in records:
                 raise _not_found(workspace, name)
-            return Change(name=name, before=records[name], after=None, evidence=())
+            return [Change(name=name, before=records[name], after=None, evidence=())]
 
         entry = await self._change(workspace, decide)
         assert entry is not None
         return entry
+
+    async def rename(self, workspace: Workspace, name: str, new_name: str) -> LogEntry:
+        """It keeps all that is known of it. Raises RecordNotFound, RecordExists, ValueError."""
+
+        def decide(records: Records) -> Sequence[Change]:
+            if not (old := records.get(name)):
+                raise _not_found(workspace, name)
+            if new_name in records:
+                raise RecordExists(f"there is a record {new_name!r} already")
+            return merging([old], checked_record(**dict(old) | {"name": new_name}))
+
+        entry = await self._change(workspace, decide)
+        assert entry is not None
+        return entry
+
+    async def pin(self, workspace: Workspace, name: str) -> None:
+        """Give the record to agents before any other. Raises RecordNotFound."""
+        await self._set_pin(workspace, name, pinned=True)
+
+    async def unpin(self, workspace: Workspace, name: str) -> None:
+        """Raises RecordNotFound."""
+        await self._set_pin(workspace, name, pinned=False)
+
+    async def promote(self, workspace: Workspace, name: str) -> tuple[LogEntry, ...]:
+        """Move a record to global memory, as the person's own. Gives an entry for each side.
+
+        It is added there first, so an interruption loses nothing, and a second call finishes it.
+        Raises RecordNotFound, or RecordExists if a different global record has its name.
+        """
+        self._allowed(GLOBAL)
+        found = await self.get(workspace, name)
+        if found.scope == "global":
+            raise RecordExists(f"{name!r} is in global memory already")
+        record = found.record
+
+        def add(records: Records) -> Sequence[Change]:
+            if records.get(name, record) != record:
+                raise RecordExists(f"global memory has another {name!r}; rename one of the two")
+            return [Change(name=name, before=records.get(name), after=record, evidence=())]
+
+        def remove(records: Records) -> Sequence[Change]:
+            if records.get(name) != record:
+                raise TargetConflict(f"the record {name!r} has changed since it was read")
+            return [Change(name=name, before=record, after=None, evidence=())]
+
+        await self.writer.require_unmoved(workspace)
+        secret = name in await self.journal.read(queries.secret_names, workspace.id)
+        promotion = Promotion(workspace, found.sessions, found.repeats, secret)
+        added = await self._change(GLOBAL, add, promotion)
+        if found.pinned:
+            await self.pin(GLOBAL, name)
+        return tuple(filter(None, (added, await self._change(workspace, remove))))
+
+    async def versions(self, workspace: Workspace, name: str) -> list[LogEntry]:
+        """The log of one record, with that of those which were renamed or merged into it."""
+        names, found = {name}, []
+        for entry in await self.log(workspace):
+            own = [change for change in entry.changes if change.name in names]
+            found += [entry.model_copy(update={"changes": tuple(own)})] if own else []
+            for change in own if entry.state == "committed" else ():
+                if change.replaces:
+                    names = names - {change.name} | set(change.replaces)
+        return found
 
     async def log(self, workspace: Workspace) -> list[LogEntry]:
         """Every change to the Workspace's memory, newest first."""
@@ -284,8 +350,12 @@ class MemoryManager:
     async def forget_record(
         self, workspace: Workspace, name: str, *, dry_run: bool = False
     ) -> Forgotten:
-        """Erase every version of a record, also a removed one's. Raises RecordNotFound."""
-        return await self._forget(workspace, Target(name=name), dry_run)
+        """Erase every version of a record, also a removed one's. Raises RecordNotFound.
+
+        That includes its versions before a rename or a merge, and on both sides of a promotion.
+        """
+        homes = await self._homes_of(self._allowed(workspace), name)
+        return total([await self._forget(each, Target(name=name), dry_run) for each in homes])
 
     async def forget_all(
         self, workspace: Workspace, *, unreviewed: bool = False, dry_run: bool = False
@@ -348,6 +418,24 @@ class MemoryManager:
         place = await self.journal.read(PLACES.get, workspace_id)
         place = place or (await self._reader.places()).get(workspace_id)
         return place.workspace if place else None
+
+    async def commit_plan(
+        self,
+        workspace: Workspace,
+        plan_id: str,
+        changes: Sequence[Change],
+        is_current: Callable[[str], Awaitable[bool]],
+    ) -> LogEntry:
+        """Once, if the plan `is_current` at the memory's revision. Else raises TargetConflict."""
+        await self._prepare(self._allowed(workspace))
+        async with self.changing(workspace):
+            if done := await self.journal.get(plan_id):
+                return log_entry(done)
+            _, revision = await self.writer.current(workspace)
+            if not await is_current(revision):
+                raise TargetConflict(f"the memory of {workspace.name!r} has changed since the plan")
+            entry = Entry(id=plan_id, workspace=workspace, phase=Phase.PLANNED)
+            return await self._commit(entry, revision, changes)
 
     async def route(self, workspace: Workspace) -> Workspace:
         """Where its memory is at this moment, whoever resolved it and when."""
@@ -434,6 +522,31 @@ class MemoryManager:
         if directory := await self.router.directory_for(workspace):
             await self.blocks.adopt(workspace, directory)
 
+    async def _set_pin(self, workspace: Workspace, name: str, *, pinned: bool) -> None:
+        async def require_record() -> None:
+            await self.writer.require_unmoved(workspace)
+            if name not in (await self.writer.current(workspace))[0]:
+                raise _not_found(workspace, name)
+
+        await self._prepare(self._allowed(workspace))
+        await require_record()  # So that a mistake creates nothing.
+        async with self.changing(workspace):
+            await require_record()
+            key = f"pin-{secrets.token_hex(16)}"
+            await self.writer.note(Entry(id=key, workspace=workspace, pins={name: pinned}))
+
+    async def _homes_of(self, workspace: Workspace, name: str) -> list[Workspace]:
+        """Global memory comes last, since only its entry knows of a promotion."""
+        for entry in await self.journal.entries_of(GLOBAL.id) if self._global else ():
+            if entry.promotion and entry.phase is Phase.COMMITTED and name in entry.names:
+                home = await self.route(entry.promotion.workspace)
+                # If that has a record of this name again, it is another one.
+                records, _ = await self.writer.current(home)
+                known = (await self.journal.read(queries.history_of, home.id, [name])).states
+                if workspace.id in (home.id, GLOBAL.id) and known and name not in records:
+                    return [home, GLOBAL]
+        return [workspace]
+
     async def _forget(
         self, workspace: Workspace, target: Target, dry_run: bool, unreviewed: bool = False
     ) -> Forgotten:
@@ -483,9 +596,12 @@ class MemoryManager:
         return entry
 
     async def _change(
-        self, workspace: Workspace, decide: Callable[[Records], Change]
+        self,
+        workspace: Workspace,
+        decide: Callable[[Records], Sequence[Change]],
+        promotion: Promotion | None = None,
     ) -> LogEntry | None:
-        async def decided() -> tuple[Change, str]:
+        async def decided() -> tuple[Sequence[Change], str]:
             records, revision = await self.writer.current(workspace)
             return decide(records), revision
 
@@ -494,13 +610,12 @@ class MemoryManager:
         await decided()  # So that a mistake creates nothing.
         await self.writer.check(workspace)
         async with self.changing(workspace):
-            change, revision = await decided()
-            if change.before == change.after:
+            changes, revision = await decided()
+            if all(change.before == change.after for change in changes):
                 return None
-            entry = Entry(
-                id=f"edit-{secrets.token_hex(16)}", workspace=workspace, phase=Phase.PLANNED
-            )
-            return await self._commit(entry, revision, [change])
+            key = f"edit-{secrets.token_hex(16)}"
+            entry = Entry(id=key, workspace=workspace, phase=Phase.PLANNED, promotion=promotion)
+            return await self._commit(entry, revision, changes)
 
     async def _commit(self, entry: Entry, revision: str, changes: Sequence[Change]) -> LogEntry:
         """A person's own change leaves no entry if it fails."""

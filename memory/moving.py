@@ -178,7 +178,7 @@ def _take_history_over(
         FORGETTINGS.put(sql, replace(forgetting, workspace=new))
     for workspace in old, new:
         queries.replay_history(sql, workspace.id)
-    return sum(not entry.seen for entry in entries)
+    return sum(not entry.is_note for entry in entries)
 
 
 def _suffixes(incoming: Sequence[MemoryRecord], present: Sequence[MemoryRecord]) -> dict[str, int]:
@@ -215,12 +215,13 @@ def _placed(entry: Entry, workspace: Workspace, renamed: Mapping[str, str]) -> E
         return {renamed.get(name, name): item for name, item in items.items()}
 
     def placed(each: Change) -> Change:
-        return Change(
-            name=renamed.get(each.name, each.name),
-            before=each.before and _named(each.before, renamed),
-            after=each.after and _named(each.after, renamed),
-            evidence=each.evidence,
-        )
+        fields = {
+            "name": renamed.get(each.name, each.name),
+            "before": each.before and _named(each.before, renamed),
+            "after": each.after and _named(each.after, renamed),
+            "replaces": tuple(renamed.get(name, name) for name in each.replaces),
+        }
+        return each.model_copy(update=fields)
 
     if isinstance(entry, Review):
         entry = replace(
@@ -235,5 +236,7 @@ def _placed(entry: Entry, workspace: Workspace, renamed: Mapping[str, str]) -> E
         changes=tuple(map(placed, entry.changes)),
         dates=by_new_name(entry.dates),
         seen=by_new_name(entry.seen),
+        pins=by_new_name(entry.pins),
+        restated=by_new_name(entry.restated),
         files=entry.files and by_new_name(entry.files),
     )

@@ -12,7 +12,7 @@ from coldsnap.journal.kinds import Place
 from coldsnap.journal.store import Journal
 from coldsnap.journal.tables import PLACES, Version, version_of
 from coldsnap.memory.notices import Notices
-from coldsnap.memory.render import SEARCH_HINT, Rendered, render
+from coldsnap.memory.render import ADD_HINT, SEARCH_HINT, Rendered, render
 from coldsnap.memory.results import Found, Hit, Memory, WorkspaceInfo
 from coldsnap.memory.router import WorkspaceRouter
 from coldsnap.memory.search import Searcher
@@ -65,7 +65,9 @@ class MemoryReader:
         if not shared:
             return own
         common = await self._own_records(GLOBAL)
-        return [*own, *common, *await self._global_page({each.record.name for each in common})]
+        common = [*common, *await self._global_page({each.record.name for each in common})]
+        hiding = {each.record.name for each in own}
+        return [*own, *(each for each in common if each.record.name not in hiding)]
 
     async def skipped(self, workspace: Workspace, *, shared: bool) -> list[Problem]:
         skipped = [] if workspace.id == GLOBAL.id else [*await self._writer.skipped(workspace)]
@@ -93,6 +95,7 @@ class MemoryReader:
         shared: bool,
         purpose: str | None = None,
         search_hint: str = SEARCH_HINT,
+        add_hint: str = ADD_HINT,
     ) -> Rendered:
         memory = await self.read(workspace, shared=shared)
 
@@ -109,6 +112,7 @@ class MemoryReader:
                 skipped=skipped,
                 purpose=purpose,
                 search_hint=search_hint,
+                add_hint=add_hint,
             )
 
         return await run_blocking(work)
@@ -205,6 +209,10 @@ def resurrected_advice(workspace: Workspace, names: Collection[str]) -> str:
     )
 
 
+def promotion_advice(name: str) -> str:
+    return f"{name} may hold in all your projects. If so: coldsnap memory promote {name}"
+
+
 def _with_origins(records: Sequence[MemoryRecord], history: History) -> list[Found]:
     found = []
     for record in sorted(records, key=lambda record: record.name):
@@ -220,6 +228,11 @@ def _with_origins(records: Sequence[MemoryRecord], history: History) -> list[Fou
                 entry_id=state.entry_id,
                 session_id=state.session_id,
                 evidence=tuple(Citation(from_seq=a, to_seq=b) for a, b in state.evidence),
+                kind="observed" if state.traits.observed else "stated",
+                pinned=state.traits.pinned,
+                repeats=state.traits.repeats,
+                sessions=state.traits.sessions,
+                everywhere=state.traits.everywhere,
             )
         )
     return found

@@ -33,6 +33,7 @@ class Hit(Value):
     """A record, whose it is, and its date if that is known. A higher `score` is a better match.
 
     `written_at` is when it was last written, in epoch milliseconds, or 0 if that is not known.
+    It is `stated` by the person, who has said it again `repeats` times, or `observed` in work.
     """
 
     record: MemoryRecord
@@ -40,14 +41,22 @@ class Hit(Value):
     date: datetime | None = None
     written_at: int = 0
     score: float = 0
+    kind: Literal["stated", "observed"] = "stated"
+    pinned: bool = False
+    repeats: int = 0
 
 
 class Found(Hit):
-    """A record, with the entry that wrote it as it is, if one did."""
+    """A record, with the entry that wrote it as it is, if one did.
+
+    `sessions` are all that it was learned from. With `everywhere`, a model suggests promoting it.
+    """
 
     entry_id: str | None = None
     session_id: str | None = None
     evidence: tuple[Citation, ...] = ()
+    sessions: tuple[str, ...] = ()
+    everywhere: bool = False
 
 
 class Memory(Value):
@@ -64,7 +73,7 @@ class LogEntry(WireValue):
     id: str
     date: str | None
     state: State
-    kind: Literal["review", "edit", "forget"]
+    kind: Literal["review", "edit", "tidy", "forget"]
     session_id: str | None
     changes: tuple[Change, ...]
     workspace: Workspace = Field(exclude=True)
@@ -91,7 +100,7 @@ def log_entry(entry: Entry | Forgetting) -> LogEntry:
         id=entry.id,
         date=to_date(entry.time),
         state=_STATES[entry.phase],
-        kind="review" if review else "edit",
+        kind="review" if review else "tidy" if entry.id.startswith("tidy-") else "edit",
         session_id=review.header.id if review else None,
         changes=entry.changes or (entry.write.changes if entry.write else ()),
         workspace=entry.workspace,
@@ -133,9 +142,14 @@ class Moved(Value):
     skipped: tuple[Problem, ...] = ()
 
 
-def record_json(hit: Hit) -> dict[str, str | None]:
-    date = to_date(to_time(hit.date)) if hit.date else None
-    return {**hit.record.model_dump(), "scope": hit.scope, "date": date}
+def traits_json(found: Found) -> dict[str, object]:
+    traits = found.model_dump(include={"kind", "pinned", "repeats", "everywhere"})
+    return traits | {"sessionId": found.session_id, "sessions": list(found.sessions)}
+
+
+def record_json(found: Found) -> dict[str, object]:
+    date = to_date(to_time(found.date)) if found.date else None
+    return {**found.record.model_dump(), "scope": found.scope, "date": date, **traits_json(found)}
 
 
 class ReviewNotFound(ColdsnapError):

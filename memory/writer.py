@@ -86,15 +86,16 @@ class MemoryWriter:
         _, seen = await self._compare(workspace, records)
         if seen:
             await run_blocking(_flag_secret_names, seen, records)
-            entry = Entry(
-                id=f"seen-{secrets.token_hex(16)}",
-                workspace=workspace,
-                phase=Phase.NO_CHANGE,
-                seen=seen,
-                settled_at=now(),
-                order=await self._journal.read(queries.next_order, workspace.id),
+            await self.note(
+                Entry(id=f"seen-{secrets.token_hex(16)}", workspace=workspace, seen=seen)
             )
-            await self._journal.save(entry)
+
+    async def note(self, entry: Entry) -> None:
+        """Store an entry that changes no record."""
+        order = await self._journal.read(queries.next_order, entry.workspace.id)
+        await self._journal.save(
+            replace(entry, phase=Phase.NO_CHANGE, settled_at=now(), order=order)
+        )
 
     async def _compare(
         self, workspace: Workspace, records: Sequence[MemoryRecord]
@@ -238,7 +239,8 @@ class MemoryWriter:
         """The records whose comments or extra keys were edited since. No commit changes those."""
         known = entry.files is not None
         names = [each.name for each in entry.changes if each.after and (known or not each.before)]
-        before, after = entry.files or {}, await self.saved_files(entry.workspace, names)
+        before = {**(entry.files or {}), **entry.carried_files(entry.changes)}
+        after = await self.saved_files(entry.workspace, names)
         plain = SavedFile("", "")
         return [n for n in names if before.get(n, plain).extras != after.get(n, plain).extras]
 
@@ -295,8 +297,9 @@ class MemoryWriter:
         if generation.revision != write.expected:
             raise TargetConflict(f"the memory of {workspace.name!r} has changed since it was read")
         records = applied(generation.records, write.changes)
-        restored = entry.files if entry.files and entry.phase is Phase.UNDOING else {}
-        files = {name: file.text for name, file in restored.items()}
+        undoing = entry.phase is Phase.UNDOING
+        start = (entry.files or {}) if undoing else entry.carried_files(write.changes)
+        files = {name: file.text for name, file in start.items()}
         await self.put(workspace, records, expected=write.expected, files=files, token=write.token)
 
     async def landed(self, workspace: Workspace, write: Write) -> bool:

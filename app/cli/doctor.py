@@ -12,7 +12,13 @@ from coldsnap.cli.connect import AgentStatus, examine
 from coldsnap.cli.dispatch import import_commands
 from coldsnap.cli.into import stranded_memory
 from coldsnap.cli.model import try_endpoint
-from coldsnap.cli.options import JsonOptions, ModelOptions, SourceOptions, connect_from
+from coldsnap.cli.options import (
+    BudgetOptions,
+    JsonOptions,
+    ModelOptions,
+    SourceOptions,
+    connect_from,
+)
 from coldsnap.journal.states import Phase, is_settled
 from coldsnap.journal.store import Journal
 from coldsnap.journal.tables import Head
@@ -41,7 +47,7 @@ class _Finding(NamedTuple):
     error: str | None = None
 
 
-class DoctorOptions(JsonOptions, ModelOptions, SourceOptions):
+class DoctorOptions(BudgetOptions, JsonOptions, ModelOptions, SourceOptions):
     quick: bool = setting(help="read only each log's header")
 
 
@@ -57,7 +63,7 @@ async def run(options: DoctorOptions) -> int:
             try:
                 for store in (connection.memory, connection.reviews):
                     problems += await _problems_of(store)
-                warnings += await stranded_memory(connection)
+                warnings += await stranded_memory(connection, options.max_memory_bytes)
                 heads = await Journal(connection.reviews).heads()
                 for finding in findings:
                     problems += _emptied_logs(finding.report, heads.values())

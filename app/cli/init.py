@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -59,11 +60,14 @@ async def run(options: InitOptions) -> int:
     memories, driven = await _choose_sources(options, asks)
     automated = await _choose_automated(options, driven, asks)
     await _choose_model(options, asks)
+    learn_from = await _choose_evidence(options, asks)
 
     settings = config.to_save(options)
     settings |= {"source": [str(each) for each in memories], "workspace_by": options.workspace_by}
     if automated is not None:
         settings["automated"] = automated
+    if learn_from:
+        settings["learn_from"] = learn_from
     # Spelled out, so that memory stays where it is when a source is added or dropped.
     own = (memory for memory in memories.values() if memory)
     memory = options.memory or next(own, None) or shared_memory()
@@ -137,6 +141,25 @@ async def _choose_automated(options: InitOptions, count: int, asks: bool) -> boo
     if not options.automated:
         output.say("  Skipped as automated. --automated takes them too.", "dim")
     return None
+
+
+async def _choose_evidence(options: InitOptions, asks: bool) -> str | None:
+    """None if nobody was asked. A former choice is the default, and else `work`."""
+    if "learn_from" in options.given | options.from_variables or not (options.via or options.model):
+        return None
+    chosen = "learn-from" in tomllib.loads(config.read_text(options.config))
+    if not asks and chosen:
+        return None
+    output.say(
+        "Memory can also learn from the agents' work, such as a test command that was hard to find."
+        " The model is then sent the commands that ran, their errors, edited paths, plans and the"
+        " agents' notes, all redacted; never a file's content or a successful command's output."
+    )
+    if not asks:
+        output.say("  Only the conversation is sent. --learn-from work adds that.", "dim")
+        return None
+    default = options.learn_from == "work" or not chosen
+    return "work" if await _agrees("  Learn from the work too?", default=default) else "words"
 
 
 async def _look_at(location: Location, options: InitOptions) -> tuple[int, int, str | None]:

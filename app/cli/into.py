@@ -10,10 +10,10 @@ from shlex import quote
 from coldsnap.adapters.instruction_file.git_index import checkout_of
 from coldsnap.consolidation import Receipt
 from coldsnap.journal.review import Review
-from coldsnap.memory import GLOBAL, MemoryManager
-from coldsnap.memory.blocks import block_at, stranded_advice
+from coldsnap.memory import GLOBAL, MemoryManager, WorkspaceInfo
+from coldsnap.memory.blocks import block_at, left_out_advice, stranded_advice
 from coldsnap.memory.git import home_folder, main_checkout, worktrees_of
-from coldsnap.memory.reading import resurrected_advice
+from coldsnap.memory.reading import promotion_advice, resurrected_advice
 from coldsnap.ports import (
     ColdsnapError,
     JournalDamaged,
@@ -108,8 +108,8 @@ class InstructionFiles:
         return False
 
 
-async def stranded_memory(connection: Connection) -> list[str]:
-    """A sentence for each Workspace whose records no agent is given."""
+async def stranded_memory(connection: Connection, max_bytes: int) -> list[str]:
+    """A sentence for each Workspace whose records agents are not all given."""
     cwds: list[str] = []
     with suppress(ColdsnapError):  # They only fill in directories; a failing source is told apart.
         cwds = await _session_cwds(connection)
@@ -121,7 +121,22 @@ async def stranded_memory(connection: Connection) -> list[str]:
             if names := await manager.resurrected(workspace):
                 sentences.append(f"Some {resurrected_advice(workspace, names)}")
         sentences += await _kept_for_the_home(manager)
+        for info in infos:
+            sentences += [] if info.stranded else await _upkeep(manager, info, max_bytes)
     return sentences
+
+
+async def _upkeep(manager: MemoryManager, info: WorkspaceInfo, max_bytes: int) -> list[str]:
+    if not info.records:
+        return []
+    place, records = (
+        info.directory or info.workspace.name,
+        (await manager.read(info.workspace)).records,
+    )
+    sentences = [promotion_advice(each.record.name) for each in records if each.everywhere]
+    if (rendered := await manager.render(info.workspace, max_bytes=max_bytes)).left_out:
+        sentences.append(left_out_advice(rendered))
+    return [f"In {place}: {each}" for each in sentences]
 
 
 async def _kept_for_the_home(manager: MemoryManager) -> list[str]:

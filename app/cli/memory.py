@@ -33,7 +33,8 @@ from coldsnap.memory import (
     UndoConflict,
 )
 from coldsnap.memory.blocks import block_at, left_out_advice, skipped_advice, stranded_advice
-from coldsnap.memory.render import SEARCH_HINT
+from coldsnap.memory.reading import promotion_advice
+from coldsnap.memory.render import ADD_HINT, SEARCH_HINT
 from coldsnap.memory.results import record_json
 from coldsnap.ports import SessionPersistence, TargetConflict, Workspace
 from coldsnap.ports._internal.text import visible
@@ -114,7 +115,11 @@ async def show(options: ShowOptions) -> int:
                     manager.notices.note(f"{file} is up to date.")
             return memory.status
         rendered = await manager.render(
-            workspace, query=options.query, max_bytes=budget, search_hint=SEARCH_HINT
+            workspace,
+            query=options.query,
+            max_bytes=budget,
+            search_hint=SEARCH_HINT,
+            add_hint=ADD_HINT,
         )
         sys.stdout.buffer.write(rendered.text.encode())
         if rendered.left_out:
@@ -128,6 +133,9 @@ async def _note_state(memory: OpenMemory, *, skipped: bool = True) -> bool:
     read = await memory.manager.read(memory.workspace)
     for warning in skipped_advice(read.skipped if skipped else ()):
         output.note(warning)
+    for each in read.records:
+        if each.everywhere:
+            output.note(promotion_advice(each.record.name))
     if read.skipped or any(each.scope == "workspace" for each in read.records):
         return True
     output.note(f"The Workspace of {memory.cwd} has no memory{' of its own' * bool(read.records)}.")
@@ -163,12 +171,64 @@ async def search(options: SearchOptions) -> int:
 
 def _show_hit(hit: Found) -> None:
     record = hit.record
-    facts = [record.type, hit.scope == "global" and "global", hit.date and f"{hit.date:%Y-%m-%d}"]
+    facts = [
+        record.type,
+        hit.scope == "global" and "global",
+        hit.kind == "observed" and "observed",
+        hit.pinned and "pinned",
+        hit.date and f"{hit.date:%Y-%m-%d}",
+    ]
     output.say(f"{record.name} ({', '.join(fact for fact in facts if fact)})", "bold")
     for text in dict.fromkeys([record.description, record.content.rstrip("\n")]):
         for line in visible(text.expandtabs(4)).split("\n"):
             output.say(f"  {line}".rstrip())
+    if source := hit.session_id or next(reversed(hit.sessions), None):
+        output.say(f"  from Session {source}", "dim")
     output.say()
+
+
+class RecordOptions(MemoryOptions):
+    name: str = argument("NAME")
+    is_global: bool = flag("--global", help="in every Workspace's memory")
+
+
+async def find_record(memory: OpenMemory, options: RecordOptions) -> tuple[Workspace, Found]:
+    """The Workspace's own record, else the global one."""
+    workspace = GLOBAL if options.is_global else memory.workspace
+    try:
+        found = await memory.manager.get(workspace, options.name)
+    except RecordNotFound:
+        for warning in skipped_advice(await memory.manager.skipped(workspace)):
+            output.note(warning)
+        raise
+    return GLOBAL if found.scope == "global" else workspace, found
+
+
+class ShowRecordOptions(JsonOptions, RecordOptions):
+    pass
+
+
+async def show_record(options: ShowRecordOptions) -> int:
+    async with opened(options) as memory:
+        workspace, found = await find_record(memory, options)
+        versions = await memory.manager.versions(workspace, options.name)
+    if options.json:
+        listed = [each.model_dump(by_alias=True) for each in versions]
+        output.print_json(record_json(found) | {"versions": listed})
+        return output.DONE
+    from coldsnap.cli.review_output import show_changes  # It loads all of consolidation.
+
+    _show_hit(found)
+    if found.repeats:
+        output.say(f"You have said it again {output.counted(found.repeats, 'time')}.")
+    if len(found.sessions) > 1:
+        output.say(f"It was learned from the Sessions {', '.join(found.sessions)}.")
+    if found.everywhere:
+        output.say(promotion_advice(options.name))
+    for entry in versions:
+        _show_origin(entry)
+        show_changes(entry.changes)
+    return output.DONE
 
 
 async def log(options: ReportOptions) -> int:
@@ -196,12 +256,21 @@ def _entry_json(entry: LogEntry) -> dict[str, object]:
 
 
 def _show_entry(entry: LogEntry) -> None:
-    output.say(f"{entry.state}  {entry.id}", "green" if entry.state == "committed" else "yellow")
-    origins = {"review": f"Session {entry.session_id}", "edit": "by hand", "forget": "a forgetting"}
-    origin = origins[entry.kind]
-    output.say(f"  {entry.date}  {origin}{'  (global)' * (entry.workspace == GLOBAL)}", "dim")
+    _show_origin(entry)
     for change in entry.changes:
         output.say(f"  {change.action} {change.name}")
+
+
+def _show_origin(entry: LogEntry) -> None:
+    output.say(f"{entry.state}  {entry.id}", "green" if entry.state == "committed" else "yellow")
+    origins = {
+        "review": f"Session {entry.session_id}",
+        "edit": "by hand",
+        "tidy": "a tidying",
+        "forget": "a forgetting",
+    }
+    origin = origins[entry.kind]
+    output.say(f"  {entry.date}  {origin}{'  (global)' * (entry.workspace == GLOBAL)}", "dim")
 
 
 async def workspaces(options: ReportOptions) -> int:

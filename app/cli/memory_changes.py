@@ -14,8 +14,15 @@ import click
 
 from coldsnap.cli import output
 from coldsnap.cli.config import UsageError, argument, flag
-from coldsnap.cli.memory import OpenMemory, opened
-from coldsnap.cli.options import JsonOptions, MemoryOptions, connect_from, directory, one_of
+from coldsnap.cli.memory import OpenMemory, RecordOptions, find_record, opened
+from coldsnap.cli.options import (
+    BudgetOptions,
+    JsonOptions,
+    MemoryOptions,
+    connect_from,
+    directory,
+    one_of,
+)
 from coldsnap.cli.review_output import receipt_json, show_changes
 from coldsnap.cli.sessions import complete
 from coldsnap.consolidation.results import receipt_of
@@ -23,6 +30,7 @@ from coldsnap.journal.changes import inverted
 from coldsnap.journal.review import Review
 from coldsnap.memory import GLOBAL, Forgotten, LogEntry, RecordNotFound
 from coldsnap.memory.blocks import skipped_advice
+from coldsnap.memory.render import ADD_HINT, SEARCH_HINT
 from coldsnap.ports import (
     BackendError,
     ColdsnapError,
@@ -69,10 +77,6 @@ async def add(options: AddOptions) -> int:
         return memory.status
 
 
-class RecordOptions(ScopeOptions):
-    name: str = argument("NAME")
-
-
 class EditOptions(RecordOptions):
     text: str | None = flag(help="the new content, or - to read it from stdin")
     description: str | None = flag(metavar="LINE", help="a summary")
@@ -81,7 +85,8 @@ class EditOptions(RecordOptions):
 
 async def edit(options: EditOptions) -> int:
     async with opened(options, changes=True) as memory, AsyncExitStack() as stack:
-        workspace, old = await _find(memory, options)
+        workspace, found = await find_record(memory, options)
+        old = found.record
         text, description, type = (
             options.text and await _text(options.text, options.limits),
             options.description,
@@ -165,8 +170,64 @@ def _parsed(old: MemoryRecord, data: bytes, limits: Limits) -> MemoryRecord:
 
 async def remove(options: RecordOptions) -> int:
     async with opened(options, changes=True) as memory:
-        workspace, record = await _find(memory, options)
-        _show(await memory.manager.remove(workspace, record.name))
+        workspace, _ = await find_record(memory, options)
+        _show(await memory.manager.remove(workspace, options.name))
+        return memory.status
+
+
+class RenameOptions(RecordOptions):
+    name: str = argument("NAME")  # Again, since a subclass's arguments come first.
+    new_name: str = argument("NEW_NAME")
+
+
+async def rename(options: RenameOptions) -> int:
+    async with opened(options, changes=True) as memory:
+        workspace, _ = await find_record(memory, options)
+        with _usage():
+            entry = await memory.manager.rename(workspace, options.name, options.new_name)
+        output.say(f"{options.name} is now {options.new_name}.")
+        _show_state(entry)
+        return memory.status
+
+
+class PinOptions(BudgetOptions, RecordOptions):
+    pass
+
+
+async def pin(options: PinOptions) -> int:
+    async with opened(options, changes=True) as memory:
+        manager, budget = memory.manager, options.max_memory_bytes
+        await manager.pin((await find_record(memory, options))[0], options.name)
+        output.say(f"pinned  {options.name}", "green")
+        rendered = await manager.render(
+            memory.workspace, max_bytes=budget, search_hint=SEARCH_HINT, add_hint=ADD_HINT
+        )
+        pinned = {e.record.name for e in (await manager.read(memory.workspace)).records if e.pinned}
+        if names := sorted(pinned.intersection(rendered.left_out)):
+            output.note(
+                f"warning: the pinned records pass --max-memory-bytes, so agents get only the name "
+                f"of {', '.join(names)}. Raise that, or unpin or shorten a record."
+            )
+        return memory.status
+
+
+async def unpin(options: RecordOptions) -> int:
+    async with opened(options, changes=True) as memory:
+        await memory.manager.unpin((await find_record(memory, options))[0], options.name)
+        output.say(f"unpinned  {options.name}", "green")
+        return memory.status
+
+
+class PromoteOptions(MemoryOptions):
+    name: str = argument("NAME")
+
+
+async def promote(options: PromoteOptions) -> int:
+    async with opened(options, changes=True) as memory:
+        entries = await memory.manager.promote(memory.workspace, options.name)
+        output.say(f"{options.name} is now in every Workspace's memory.")
+        for entry in entries:
+            _show_state(entry)
         return memory.status
 
 
@@ -192,20 +253,12 @@ async def _warn_if_missing(place: str) -> None:
         output.note(f"warning: there is no directory {place} on this machine.")
 
 
-async def _find(memory: OpenMemory, options: RecordOptions) -> tuple[Workspace, MemoryRecord]:
-    """The Workspace's own record, else the global one."""
-    workspace = GLOBAL if options.is_global else memory.workspace
-    try:
-        found = await memory.manager.get(workspace, options.name)
-    except RecordNotFound:
-        for warning in skipped_advice(await memory.manager.skipped(workspace)):
-            output.note(warning)
-        raise
-    return GLOBAL if found.scope == "global" else workspace, found.record
-
-
 def _show(entry: LogEntry) -> None:
     show_changes(entry.changes)
+    _show_state(entry)
+
+
+def _show_state(entry: LogEntry) -> None:
     output.say(f"{entry.state}  {entry.id}{'  (global)' * (entry.workspace == GLOBAL)}", "green")
 
 

@@ -14,6 +14,7 @@ from coldsnap.cli import output
 from coldsnap.cli.config import UsageError
 from coldsnap.cli.options import ModelOptions, ReviewOptions, ServeOptions
 from coldsnap.consolidation import Model, Reviewer
+from coldsnap.consolidation.packing import LEAST_BUDGET
 from coldsnap.evidence.redaction import redact
 from coldsnap.ports.model import FailureCause, ModelError, check_model
 from coldsnap.runtime.tasks import open_tasks
@@ -131,6 +132,8 @@ def _extra_body(text: str) -> dict[str, Any]:
 def reviewer_from(
     options: ReviewOptions | ServeOptions, connection: Connection, model: Model | None
 ) -> Reviewer:
+    if options.max_request_bytes < (least := LEAST_BUDGET[options.learn_from]):
+        raise UsageError(f"--learn-from work needs a --max-request-bytes of {least >> 10}K or more")
     return Reviewer(
         connection,
         connection.memory,
@@ -140,6 +143,8 @@ def reviewer_from(
         max_parts=options.max_parts,
         timeout=max(600, 2 * options.timeout),  # The model's own limit comes first.
         exclude=options.exclude,
+        learn_from=options.learn_from,
+        global_memory=True,
     )
 
 

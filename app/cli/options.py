@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import datetime, timedelta
 from pathlib import Path, PurePath
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 import click
 
@@ -258,6 +258,11 @@ class ExcludeOptions(Options, heading="Kept from the model"):
         adds_up=True,  # What is kept from the model stays so, when a flag names one more.
         metavar="DIR",
         help="leave out the turns that happened in or below this directory; may be repeated",
+    )
+    learn_from: Literal["words", "work"] = setting(
+        type=click.Choice(["words", "work"]),
+        default="words",
+        help="with work, the model also sees the commands that ran, their errors and edited paths",
     )
 
 

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 from coldsnap.cli import output
 from coldsnap.consolidation import Batch, Change, Plan, Preview, Receipt, Skipped
+from coldsnap.journal.review import why_held_back
+from coldsnap.memory.reading import promotion_advice
 from coldsnap.ports._internal.text import visible
 from coldsnap.ports.sources import AdviceTable
 from coldsnap.reasons import CAUSES
@@ -56,7 +58,9 @@ def show_changes(changes: Iterable[Change], write: Write = output.say) -> None:
     for change in changes:
         turns = ", ".join(f"{turn.from_seq}-{turn.to_seq}" for turn in change.evidence)
         origin = f"  (from events {turns})" if turns else ""
-        write(f"{change.action} {change.name}{origin}", "bold")
+        if others := [name for name in change.replaces if name != change.name]:
+            origin = f"  (in place of {', '.join(others)})"
+        write(f"{change.action} {change.name}{origin}{'  (observed)' * change.observed}", "bold")
         for line in change.diff():
             write(visible(line.expandtabs(4)), _LINE_STYLES.get(line[:1]))
         write("", None)
@@ -68,12 +72,13 @@ def show_plan(plan: Plan, write: Write) -> None:
     write("", None)
     show_changes(plan.changes, write)
     if plan.held_back:
-        write(_held_back(plan.held_back), "yellow")
+        write(_held_back(plan), "yellow")
         show_changes(plan.held_back_changes, write)
 
 
-def _held_back(names: Sequence[str]) -> str:
-    return f"Held back, because something newer was said or done: {', '.join(names)}"
+def _held_back(review: Plan | Receipt) -> str:
+    why = why_held_back(review.held_back_changes)
+    return f"Held back, because {why}: {', '.join(review.held_back)}"
 
 
 def show_receipt(receipt: Receipt) -> None:
@@ -132,8 +137,10 @@ def note_outcomes(batch: Batch) -> None:
     """Why each review ended as it did. Those that ended alike share one message."""
     alike: dict[str, list[Receipt]] = defaultdict(list)
     for receipt in batch.receipts:
+        for name in (change.name for change in receipt.changes if change.everywhere):
+            output.note(promotion_advice(name))
         if receipt.held_back:
-            output.note(f"{receipt.session_id}: {_held_back(receipt.held_back)}")
+            output.note(f"{receipt.session_id}: {_held_back(receipt)}")
             if receipt.held_back_changes:
                 show_changes(receipt.held_back_changes, to_stderr)
                 output.note(f"To accept that: coldsnap memory accept {receipt.review_id[:15]}")

@@ -16,7 +16,7 @@ from mcp.types import ToolAnnotations
 from pydantic import Field
 
 from coldsnap.memory import Found, MemoryManager
-from coldsnap.memory.render import DEFAULT_MAX_BYTES, MIN_BYTES, SEARCH_HINT
+from coldsnap.memory.render import ADD_HINT, DEFAULT_MAX_BYTES, MIN_BYTES, OBSERVATION, SEARCH_HINT
 from coldsnap.memory.results import record_json
 from coldsnap.ports import ColdsnapError, LimitExceeded, Workspace
 from coldsnap.ports._internal.text import printable, visible
@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 # It comes first, because a client may cut long instructions.
 _OPENING = (
     "Call memory_search for what earlier conversations in this project settled, and memory_get "
-    "for one record by name. Call history_search for what was said in them.\n\n"
+    "for one record by name. Call history_search for what was said in them. "
+    f"{ADD_HINT}\n\n"
 )
 _MAX_MESSAGE_BYTES = 1 << 20
 _QUOTATION = (
@@ -152,9 +153,11 @@ def _quoted(found: "Passages") -> dict[str, Any]:
     return {"note": _QUOTATION, "turns": turns} | {key: gap for key, gap in gaps.items() if gap}
 
 
-def _shown(found: Found) -> dict[str, str | None]:
+def _shown(found: Found) -> dict[str, object]:
     """As in rendered memory, a model is given nothing that a person could not see."""
-    return {key: value and visible(value) for key, value in record_json(found).items()}
+    fields = record_json(found) | {"sessions": list(map(visible, found.sessions))}
+    fields |= {"note": OBSERVATION} if found.kind == "observed" else {}
+    return {key: visible(each) if isinstance(each, str) else each for key, each in fields.items()}
 
 
 @contextmanager

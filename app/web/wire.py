@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 from coldsnap.consolidation import Change, Plan, Receipt
 from coldsnap.evidence.values import Turn
 from coldsnap.memory import Forgotten, Found, LogEntry, WorkspaceInfo
+from coldsnap.memory.results import traits_json
 from coldsnap.ports import Catalog, CatalogRow
 from coldsnap.ports._internal.dates import to_time
 from coldsnap.web.access import masked, tag_of, tag_of_erasure
@@ -95,7 +96,7 @@ def _record(found: Found) -> dict[str, object]:
         "tag": tag_of(shown),
         "date": found.date and to_time(found.date),
         "entryId": found.entry_id,
-        "sessionId": found.session_id,
+        **traits_json(found),
         "evidence": [citation.model_dump(by_alias=True) for citation in found.evidence],
     }
 
@@ -130,4 +131,5 @@ def _change(change: Change) -> dict[str, object]:
     if not diff:  # The two differ only in what is hidden.
         diff = [f" {line[1:]}" for line in shown.model_copy(update={"before": None}).diff()]
     evidence = [citation.model_dump(by_alias=True) for citation in change.evidence]
-    return _summary(change) | {"diff": diff, "evidence": evidence}
+    traits = change.model_dump(include={"observed", "everywhere", "replaces"})
+    return _summary(change) | {"diff": diff, "evidence": evidence} | traits

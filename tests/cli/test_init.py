@@ -74,10 +74,10 @@ def test_from_flags_alone(coldsnap, homes, server, config_file, scratch_home, mo
 
 def test_by_question_and_answer(coldsnap, homes, server, config_file, monkeypatch):
     server.script.insert(0, Raw(404, {"error": {"message": "no such model"}}))
-    with typing(monkeypatch, f"\nwhat?\nn\n{server.url}\ntypo\ny\n\nright\ny\n"):
+    with typing(monkeypatch, f"\nwhat?\nn\n{server.url}\ntypo\ny\n\nright\n\ny\n"):
         outcome = coldsnap("init")
     saved = tomllib.loads(config_file.read_text())
-    assert (saved["source"], saved["model"]) == ([homes[0]], "right")
+    assert (saved["source"], saved["model"], saved["learn-from"]) == ([homes[0]], "right", "work")
     assert (outcome.status, "no such model" in outcome.err) == (0, True)
     assert "Connected Claude Code." in outcome.out
 
@@ -87,14 +87,15 @@ def test_an_agent_is_offered_first(coldsnap, homes, claude, server, config_file,
         saved = tomllib.loads(config_file.read_text())
         return {key: saved[key] for key in ("via", "base-url", "model") if key in saved}
 
-    with typing(monkeypatch, "\nn\n"):
+    with typing(monkeypatch, "\nn\nn\n"):
         assert "Claude Code answers" in coldsnap("init", "--source", "codex").out
     assert route() == {"via": "claude-code"}
-    with typing(monkeypatch, f"n\n{server.url}\nm\nn\n"):
+    with typing(monkeypatch, f"n\n{server.url}\nm\n\nn\n"):
         coldsnap("init", "--source", "codex")
     assert route() == {"base-url": server.url, "model": "m"}
     assert coldsnap("init", "--yes", "--via", "claude-code").status == 0
     assert route() == {"via": "claude-code"}
+    assert tomllib.loads(config_file.read_text())["learn-from"] == "words"
 
 
 @pytest.mark.parametrize("keys", ["n\nn\n", "y\n\x04"])

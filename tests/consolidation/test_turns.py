@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from coldsnap import ToolUse, Turn
 from coldsnap.adapters.openai import OpenAIModel
 from coldsnap.consolidation import ModelError, ReviewFailed, novelty
-from coldsnap.consolidation.packing import MIN_REQUEST_BYTES, Packer, length, piece
+from coldsnap.consolidation.packing import MIN_REQUEST_BYTES, Background, Packer, length, piece
 from coldsnap.ports.turns import turn_events
 from tests.consolidation.host import obey, proposal, put, record
 
@@ -194,7 +194,7 @@ def test_every_character_is_sent_once_and_in_order(shapes, contents):
     records = [record(f"r{n}", f"x{content}") for n, content in enumerate(contents)]
     packer, rest, pieces = Packer(MIN_REQUEST_BYTES), turns, []
     while rest:
-        part = packer.next_part(rest, records, lambda name: None)
+        part = packer.next_part(rest, records, lambda name: None, Background())
         assert part.size <= MIN_REQUEST_BYTES
         pieces += map(Turn.model_validate, json.loads(part.request.data)["turns"])
         *whole, last = part.turns

@@ -123,10 +123,8 @@ async def test_only_a_person_writes_global_memory(host):
     host.start("s", "set language=Latin;", cwd="/global")
     await host.review("s")
     shown = (await asking.read(workspace_for("/global"))).records
-    assert [(each.scope, each.record.content) for each in shown] == [
-        ("workspace", "Latin\n"),
-        ("global", "French\n"),
-    ]
+    assert [(each.scope, each.record.content) for each in shown] == [("workspace", "Latin\n")]
+    assert (await asking.get(GLOBAL, "language")).record.content == "French\n"
     with pytest.raises(WorkspaceUnavailable):
         await host.manager.undo(added.id)
     await asking.forget_all(workspace_for("/global"))

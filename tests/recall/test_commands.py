@@ -45,7 +45,7 @@ def test_each_change_is_logged_reaches_the_block_and_can_be_undone(any_site, mon
         (False, True, False),
     ]
     [hit] = search(site, "indenting")
-    assert list(hit) == ["name", "description", "type", "content", "scope", "date"]
+    assert list(hit)[:6] == ["name", "description", "type", "content", "scope", "date"]
     assert (hit["scope"], datetime.fromisoformat(hit["date"]).tzname()) == ("workspace", "UTC")
     entries = log(site)
     assert [(each["sessionId"], each["changes"][0]["action"]) for each in entries] == [

@@ -71,3 +71,15 @@ def test_the_budget_holds_and_each_record_is_shown_or_counted(kinds, skipped, bu
     assert len(rendered.text.encode()) <= budget
     names = [*names_in(rendered.text), *rendered.left_out]
     assert sorted(names) == sorted(each.record.name for each in entries)
+
+
+def test_pinned_then_repeated_then_stated_then_observed():
+    def marked(name, day, **traits):
+        return entry(name, day).model_copy(update=traits)
+
+    entries = [marked(f"seen-{day}", day, kind="observed") for day in range(9, 30)]
+    entries += [marked("said", 3), marked("again", 2, repeats=1), marked("pin", 1, pinned=True)]
+    text = render(entries, max_bytes=1024).text
+    titles = [line.split()[1] for line in text.splitlines() if line.startswith("## ")]
+    assert titles == ["pin", "again", "said", "seen-29"]
+    assert "left out for lack of room: seen-28, " in text
