@@ -55,7 +55,7 @@ if TYPE_CHECKING:
     from coldsnap.evidence.projection import project_evidence
     from coldsnap.evidence.values import Evidence, Turn
     from coldsnap.ports.model import Model
-    from coldsnap.ports.turns import ToolUse, turn_events
+    from coldsnap.ports.turns import ToolUse, Work, turn_events
 
 __all__ = [
     "AgentRegistry",
@@ -101,6 +101,7 @@ __all__ = [
     "Turn",
     "UnreadableRecord",
     "UnsupportedFormat",
+    "Work",
     "Workspace",
     "WorkspaceUnavailable",
     "connect",
@@ -118,6 +119,7 @@ _LAZY_NAMES = {
     "Plan": "consolidation",
     "Receipt": "consolidation",
     "ToolUse": "ports.turns",
+    "Work": "ports.turns",
     "Turn": "evidence.values",
     "project_evidence": "evidence.projection",
     "turn_events": "ports.turns",

@@ -105,7 +105,7 @@ class Conversation:
         if at is None:
             return mark
         texts = [text for text in self.turns[at].texts if text.role != "answer"]
-        unaltered = [_digest(text) for text in texts if text.sent == text.written]
+        unaltered = [_digest(text) for text in texts if text.without_pastes == text.written]
         if len(texts) > len(mark.digests) or not set(unaltered) <= set(mark.digests):
             return mark
         if not self.turns[at].texts:  # Only tools, whose names were always marked as sent.
@@ -152,7 +152,7 @@ def _retells_only(text: Text, known: Set[str], end: int) -> bool:
     while pending:  # Not by recursion: each of a thousand summaries may retell the one before.
         retold = pending.pop()
         if retold.turn_seq <= end and (
-            _digest(retold) in known or text_digest(retold.role, retold.sent) in known
+            _digest(retold) in known or text_digest(retold.role, retold.without_pastes) in known
         ):
             continue
         if retold.retells is None:

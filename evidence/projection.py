@@ -4,33 +4,37 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import groupby
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from coldsnap.evidence.redaction import redact, without_private
 from coldsnap.evidence.redaction.shapes import Pattern
 from coldsnap.evidence.transcript import SurfaceMessage, TurnSpan, surface_messages
-from coldsnap.evidence.values import Answer, Evidence, Turn
+from coldsnap.evidence.values import Answer, Evidence, Step, Turn
+from coldsnap.evidence.work import Call, steps_of
 from coldsnap.ports._internal.dates import to_date
 from coldsnap.ports._internal.text import well_formed
 from coldsnap.ports.results import FrozenInput
 from coldsnap.ports.sessions import Inspected
-from coldsnap.ports.turns import ToolUse
+from coldsnap.ports.turns import LearnFrom, ToolUse, Work
 
 _MAX_CODE_BYTES = 4096
+_PASTE_START, _PASTE_END = 8192, 4096
 _FENCE = Pattern(
     r"(?m)(?P<leads>^[ \t>]*+)?(?P<fence>`{3,}+|~{3,}+)"
     r"(?=(?P<info>[\w+#.-]*+)(?P<ends>[ \t\r]*+$)?)"
 )
 
 
-def project_evidence(frozen: FrozenInput) -> Evidence:
+def project_evidence(frozen: FrozenInput, learn_from: LearnFrom = "words") -> Evidence:
     """What the human said, what was summarized and answered, and how each tool fared, by turn.
+
+    With `learn_from="work"`, also what the agent did: commands, failures, edits and notes.
 
     Only the Session's own turns count, and only what is still on its surface. Private passages
     are left out, and all text is redacted, which is best effort. Takes time in step with the log
     and never yields, so a Host with long Sessions calls it in a worker thread.
     """
-    return Evidence(turns=tuple(each.turn for each in read_turns(frozen)))
+    return Evidence(turns=tuple(each.turn for each in read_turns(frozen, learn_from)))
 
 
 class Text:
@@ -62,6 +66,11 @@ class Text:
 
     @cached_property
     def sent(self) -> str:
+        return _clean(self._raw, keep_pastes=self.role in ("user", "answer"))
+
+    @cached_property
+    def without_pastes(self) -> str:
+        """With no long code block, which is how marks of format 1 know the text."""
         return _clean(self._raw)
 
     @property
@@ -75,17 +84,24 @@ class TurnTexts(NamedTuple):
     span: TurnSpan
 
 
-def read_turns(frozen: FrozenInput | Inspected) -> list[TurnTexts]:
+def read_turns(frozen: FrozenInput | Inspected, learn_from: LearnFrom = "words") -> list[TurnTexts]:
     """The turns of `project_evidence`, with the texts that identify them. For the Host only."""
+    if learn_from not in get_args(LearnFrom):
+        raise ValueError(f"learn_from must be 'words' or 'work', not {learn_from!r}")
+    with_work = learn_from == "work"
     # A subagent's prompts are marked as a human's, but a model wrote them.
-    reader = _TurnReader(has_human=not frozen.header.subagent)
-    messages = surface_messages(frozen.events, frozen.inherited)
+    reader = _TurnReader(
+        has_human=not frozen.header.subagent, with_work=with_work, cwd=frozen.header.cwd
+    )
+    messages = surface_messages(frozen.events, frozen.inherited, with_work=with_work)
     turns = (reader.turn(extent, list(own)) for extent, own in groupby(messages, lambda m: m.turn))
     return [turn for turn in turns if turn is not None]
 
 
 class _TurnReader:
-    def __init__(self, *, has_human: bool) -> None:
+    def __init__(self, *, has_human: bool, with_work: bool, cwd: str | None) -> None:
+        self._with_work = with_work
+        self._cwd = cwd
         self._has_human = has_human
         self._summaries: dict[SurfaceMessage, Text] = {}
 
@@ -118,8 +134,14 @@ class _TurnReader:
             summaries=tuple(text.sent for text in summaries),
             assistant_final=final[0].sent if final else None,
             tools=tools,
+            # A command is likely to use what the human said in private.
+            work=self._work(extent, messages) if self._with_work and not had_private else (),
         )
         return TurnTexts(turn, user + summaries + final + answers, extent)
+
+    def _work(self, extent: TurnSpan, messages: list[SurfaceMessage]) -> tuple[Step, ...]:
+        calls = [Call(_clean(m.text), m.failed, m.work) for m in messages if m.work is not None]
+        return steps_of([Call("", False, Work(plan=extent.plan)), *calls], self._cwd)
 
     def _answers(self, message: SurfaceMessage) -> list[tuple[str, str]]:
         return [pair for pair in message.answers if self._has_human and _shows(pair[1])]
@@ -156,14 +178,25 @@ def _shows(text: str) -> bool:
     return bool(without_private(text).strip())
 
 
-def _clean(text: str) -> str:
+def _clean(text: str, *, keep_pastes: bool = False) -> str:
     text = redact(without_private(text))
     kept, position = [], 0
     for start, end in _code_blocks(text):
-        if (size := len(text[start:end].encode())) > _MAX_CODE_BYTES:
-            kept += [text[position:start], f"[omitted code block: {size} bytes]"]
+        if len(block := text[start:end].encode()) > _MAX_CODE_BYTES:
+            shown = _ends_of(block) if keep_pastes else f"[omitted code block: {len(block)} bytes]"
+            kept += [text[position:start], shown]
             position = end
     return "".join([*kept, text[position:]]).strip()
+
+
+def _ends_of(paste: bytes) -> str:
+    """A person may paste the very rules that are to be followed."""
+    if (omitted := len(paste) - _PASTE_START - _PASTE_END) <= 0:
+        return paste.decode()
+    start, end = (
+        part.decode(errors="ignore") for part in (paste[:_PASTE_START], paste[-_PASTE_END:])
+    )
+    return f"{start}\n[omitted from this code block: {omitted} bytes]\n{end}"
 
 
 def _code_blocks(text: str) -> Iterator[tuple[int, int]]:

@@ -9,10 +9,13 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Literal
 
+from coldsnap.evidence.calls import dsh_work, told_work
 from coldsnap.evidence.redaction import without_private
 from coldsnap.evidence.surface import Surface
+from coldsnap.evidence.work import has_failed, reduced
 from coldsnap.ports._internal import jsontext
 from coldsnap.ports.events import Event
+from coldsnap.ports.turns import Work
 
 
 @dataclass(slots=True, eq=False)
@@ -25,6 +28,7 @@ class TurnSpan:
     repository: str | None = None
     id: str | None = None
     also_in: tuple[str, ...] = ()
+    plan: str = ""
 
 
 @dataclass(slots=True, eq=False)
@@ -47,6 +51,7 @@ class SurfaceMessage:
     whole: str | None = None
     cwds: tuple[str, ...] = ()
     private: bool = False
+    work: Work | None = None
 
 
 @dataclass(slots=True)
@@ -54,6 +59,7 @@ class _ToolCall:
     name: str
     position: int
     result: SurfaceMessage | None = None
+    arguments: object = None
 
 
 _QUESTION_TOOL = "ask_user_question"
@@ -63,9 +69,11 @@ _MESSAGES = frozenset(
 )
 
 
-def surface_messages(events: Iterable[Event], inherited: int) -> list[SurfaceMessage]:
+def surface_messages(
+    events: Iterable[Event], inherited: int, *, with_work: bool = False
+) -> list[SurfaceMessage]:
     """The Session's own messages that are still on its surface, in the order of the log."""
-    reader = _EventReader(inherited)
+    reader = _EventReader(inherited, with_work)
     for position, event in enumerate(events):
         reader.take(event, position)
     # A pruned result is the very object that it replaced, so this counts each call once.
@@ -81,7 +89,9 @@ def first_turn(events: Iterable[Event]) -> TurnSpan:
 
 
 class _EventReader:
-    def __init__(self, inherited: int) -> None:
+    def __init__(self, inherited: int, with_work: bool) -> None:
+        self._with_work = with_work
+        self._note = ""
         self.surface: Surface[SurfaceMessage] = Surface()
         self._since_summary: list[SurfaceMessage] = []
         self._questions: dict[str | None, str] = {}
@@ -94,7 +104,7 @@ class _EventReader:
     def take(self, event: Event, position: int) -> None:
         kind = event.type
         if kind == "turn/start":
-            self._turn = _turn_from(event)
+            self._turn, self._note = _turn_from(event), ""
             self._cwds |= dict.fromkeys(self._turn.cwds)
         elif self._turn is not None:
             self._turn.to_seq = event.seq
@@ -166,12 +176,14 @@ class _EventReader:
         for call in calls:  # A result written by crash repair has no tool/call event.
             self._note_call(call.get("id"), call, message.position)
         message.role = "assistant"
-        message.text = "" if calls else "\n".join(_texts(body.get("content")))
+        text = "\n".join(_texts(body.get("content")))
+        message.text, self._note = ("", text) if calls else (text, "")
 
     def _note_call(self, call_id: object, call: dict[str, Any], position: int) -> None:
         # Ids repeat in some logs, so a result answers the latest call that has its id.
         if isinstance(name := call.get("name"), str):
-            self._calls[_string(call_id)] = _ToolCall(name, position)
+            arguments = call.get("arguments") if self._with_work else None
+            self._calls[_string(call_id)] = _ToolCall(name, position, arguments=arguments)
         if name == _QUESTION_TOOL:
             self._note_questions(_parsed(call.get("arguments")))
 
@@ -214,13 +226,25 @@ class _EventReader:
         flags = [part["isError"] for part in (body, block, data) if "isError" in part]
         message.role, message.text, message.call_id = "tool", call.name, call_id
         message.failed = any(flags) if flags else data.get("error") not in (None, False)
+        content = block.get("content") or body.get("content")
         if call.name == _QUESTION_TOOL and not message.failed:
-            content = block.get("content") or body.get("content")
             message.answers = self._answers("\n".join(_texts(content)))
+        if self._with_work:
+            self._read_work(message, call, data.get("work"), "\n".join(_texts(content)))
         if call.position < self._inherited:
             message.position = call.position
         call.result = message
         return message
+
+    def _read_work(self, message: SurfaceMessage, call: _ToolCall, told: object, text: str) -> None:
+        if told is not None:
+            work = told_work(told)
+        else:
+            arguments = _parsed(call.arguments)
+            work = dsh_work(call.name, arguments, text, self._note, failed=message.failed)
+        call.arguments, self._note = None, ""
+        message.failed = has_failed(work, marked=message.failed)
+        message.work = reduced(work, failed=message.failed)
 
 
 def _turn_from(start: Event) -> TurnSpan:
@@ -232,6 +256,7 @@ def _turn_from(start: Event) -> TurnSpan:
         repository=_string(data.get("repository")),
         id=_string(data.get("id")),
         also_in=tuple(_texts(data.get("alsoIn"))),
+        plan=_string(data.get("plan")) or "",
     )
 
 

@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
 
+import msgspec
+
 from coldsnap.ports._internal.dates import to_time
 from coldsnap.ports._internal.values import WireValue
 
 ToolStatus = Literal["succeeded", "failed"]
+LearnFrom = Literal["words", "work"]
 
 
 class ToolUse(WireValue):
@@ -31,7 +34,35 @@ class Excerpt:
     whole: str
 
 
-Tool = str | tuple[str, str | bool] | Mapping[str, str | bool] | ToolUse
+class Work(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel", gc=False):
+    """What one call did. It is evidence only with `learn_from="work"`, redacted and cut short.
+
+    Args:
+        command: The shell command that it ran.
+        exit_code: Any but 0 makes the call a failed one.
+        output: What the command printed. Shown only if it failed, and fetched or printed nothing.
+        background: The command was left running, so its outcome is not known.
+        paths: The files that it edited.
+        refused: A person, or a rule of theirs, did not allow it.
+        plan: The plan that a person approved with it.
+        note: What the agent said just before it. Never its reasoning.
+        memory: What it wrote into the agent's own memory file.
+    """
+
+    command: str = ""
+    exit_code: int | None = None
+    output: str = ""
+    background: bool = False
+    paths: tuple[str, ...] = ()
+    refused: bool = False
+    plan: str = ""
+    note: str = ""
+    memory: str = ""
+
+
+Tool = (
+    str | tuple[str, str | bool] | tuple[str, str | bool, Work] | Mapping[str, str | bool] | ToolUse
+)
 
 _STATUSES = ("succeeded", "failed")
 
@@ -43,6 +74,7 @@ def turn_events(
     tools: Iterable[Tool] | Mapping[str, str | bool] | None = (),
     answers: Iterable[tuple[str, str | Excerpt]] = (),
     summary: str | None = None,
+    plan: str | None = None,
     time: datetime | float | None = None,
     cwd: str | Iterable[str] = (),
     repository: str | None = None,
@@ -54,7 +86,8 @@ def turn_events(
     `user` is the human's message, or several, and `assistant` the final answer. Each of `tools`
     is a name, a `(name, status)` pair, a `{"name": ..., "status": ...}` dict or a `ToolUse`;
     a mapping of name to status does too. A status is "succeeded" (the default) or True, or
-    "failed" or False.
+    "failed" or False. A `(name, status, Work(...))` triple also tells what the call did, and
+    `plan` is one that the human approved with this turn's message.
 
     `answers` are pairs of an agent's question and the human's answer. `summary` is a model's digest
     of the conversation so far, which is never taken for the human's words. `time` is when the turn
@@ -67,7 +100,7 @@ def turn_events(
     Raises TypeError or ValueError for anything else.
     """
     texts = {"assistant": assistant, "summary": summary, "repository": repository, "id": id}
-    for argument, given in texts.items():
+    for argument, given in (texts | {"plan": plan}).items():
         if not isinstance(given, str | None):
             raise TypeError(f"{argument} must be a string or None, not {type(given).__name__}")
     if not isinstance(time, datetime | int | float | None) or isinstance(time, bool):
@@ -76,6 +109,7 @@ def turn_events(
         "cwds": _strings("cwd", cwd),
         "repository": repository,
         "id": id,
+        "plan": plan,
         "alsoIn": _strings("also_in", also_in),
     }
     start = {key: value for key, value in about.items() if value}
@@ -84,11 +118,12 @@ def turn_events(
         events.append(_user_message("compact-checkpoint", summary))
     events += (_user_message("user", text) for text in _user_texts(user))
     events += map(_reply, answers)
-    for number, (name, succeeded) in enumerate(map(_name_and_outcome, _each_tool(tools)), 1):
+    for number, (tool, work) in enumerate(map(_without_work, _each_tool(tools)), 1):
+        name, succeeded = _name_and_outcome(tool)
         call_id = f"call-{number}"
         result = {"role": "tool", "toolCallId": call_id, "content": [], "isError": not succeeded}
         events.append({"type": "tool/call", "data": {"callId": call_id, "name": name}})
-        events.append(_on_surface("tool/result", {"message": result}))
+        events.append(_on_surface("tool/result", {"message": result} | work))
     if assistant is not None:
         message = {"role": "assistant", "content": _blocks(assistant)}
         events.append(_on_surface("assistant/message", {"message": message}))
@@ -155,11 +190,26 @@ def _each_tool(tools: object) -> list[object]:
     match tools:
         case str() | ToolUse() | (str(), bool() | "succeeded" | "failed"):
             return [tools]
+        case (str(), _, Work()):
+            return [tools]
         case {"name": str(name), **rest} if rest.keys() <= {"status"} and name not in _STATUSES:
             return [tools]
         case Mapping():
             return list(tools.items())
     return _in_order("tools", tools)
+
+
+def _without_work(tool: object) -> tuple[object, dict[str, Any]]:
+    match tool:
+        case [name, status, Work() as work]:
+            told = msgspec.to_builtins(work)
+            try:
+                msgspec.convert(told, Work)
+            except msgspec.ValidationError as error:
+                raise TypeError(f"the work of tool {name!r} is not valid: {error}") from None
+            lists = {"paths": list(work.paths)} if work.paths else {}
+            return (name, status), {"work": told | lists} if told else {}
+    return tool, {}
 
 
 def _name_and_outcome(tool: object) -> tuple[str, bool]:

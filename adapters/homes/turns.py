@@ -5,9 +5,10 @@ import re
 import msgspec
 
 from coldsnap.adapters.homes.home import checkpoint
+from coldsnap.evidence.work import reduced
 from coldsnap.ports import EventLog, UnsupportedFormat
 from coldsnap.ports.events import event_json
-from coldsnap.ports.turns import Excerpt, turn_events
+from coldsnap.ports.turns import Excerpt, Work, turn_events
 
 
 def packed(text: str) -> bytes:
@@ -60,6 +61,13 @@ class GatheredCall(msgspec.Struct, gc=False):
     name: str
     succeeded: bool | None = None
     answers: tuple[tuple[str, str | Excerpt], ...] = ()
+    work: Work = Work()
+
+    def describe(self, **fields: object) -> None:
+        """Set fields of its `Work`. Give `output` last, and after `succeeded` is set."""
+        self.work = msgspec.structs.replace(self.work, **fields)
+        if "output" in fields:
+            self.work = reduced(self.work, failed=self.succeeded is False)
 
 
 class GatheredTurn(msgspec.Struct, gc=False):
@@ -72,6 +80,7 @@ class GatheredTurn(msgspec.Struct, gc=False):
     cwds: list[str] = []
     id: str | None = None
     also_in: tuple[str, ...] = ()
+    plan: str | None = None
 
     def visit(self, cwd: str) -> None:
         if cwd and cwd not in self.cwds:
@@ -108,11 +117,12 @@ def events_of(
             user=[each.unpacked() for each in turn.user if each.text],
             assistant=_unpacked(turn.final) or None,
             tools=[
-                (call.name.strip() or "unknown", call.succeeded)
+                (call.name.strip() or "unknown", call.succeeded, call.work)
                 for call in turn.calls
                 if call.succeeded is not None
             ],
             answers=[pair for call in turn.calls for pair in call.answers],
+            plan=turn.plan,
             time=turn.time,
             cwd=turn.cwds,
             repository=repository,
