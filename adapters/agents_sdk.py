@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ from coldsnap.adapters.frameworks.conversations import (
 from coldsnap.adapters.frameworks.owners import Owners
 from coldsnap.ports.errors import CorruptSession
 from coldsnap.ports.limits import DEFAULT_LIMITS, Limits, limit_exceeded
+from coldsnap.ports.turns import Work
 from coldsnap.runtime.telemetry import logger
 
 __all__ = ["AgentsSdkSessions"]
@@ -105,7 +107,7 @@ class AgentsSdkSessions(Conversations):
             ).fetchall()
         if revision is None:
             raise no_such(session_id)
-        calls: dict[str, str] = {}
+        calls: dict[str, tuple[str, Item]] = {}
         messages: list[FrameworkMessage] = []
         for number, data, time in rows:
             try:
@@ -131,7 +133,7 @@ class AgentsSdkSessions(Conversations):
             raise limit_exceeded(self._limits, "max_event_bytes", f"an item of {subject}")
 
     def _messages_in(
-        self, item: Item, time: int, calls: dict[str, str]
+        self, item: Item, time: int, calls: dict[str, tuple[str, Item]]
     ) -> Iterator[FrameworkMessage]:
         kind = item.get("type") or "message"
         if kind == "message":
@@ -143,7 +145,7 @@ class AgentsSdkSessions(Conversations):
         elif kind.endswith("_call"):
             name = str(item.get("name") or "").strip() or kind.removesuffix("_call")
             if "call_id" in item:
-                calls[item["call_id"]] = name
+                calls[item["call_id"]] = name, item
                 yield FrameworkMessage("step", "", time)
             else:  # The provider ran it, so no output follows.
                 succeeded = item.get("status") != "failed" and not item.get("error")
@@ -152,7 +154,9 @@ class AgentsSdkSessions(Conversations):
             output = str(item.get("output"))
             # A shell's rejection, and that of a tool with an output schema, is inside an object.
             failed = _TOOL_FAILED.match(output) or _REJECTED in output[:200]
-            yield FrameworkMessage("tool", calls[item["call_id"]], time, not failed)
+            name, call = calls[item["call_id"]]
+            work = _work(call, item, refused=_REJECTED in output[:200])
+            yield FrameworkMessage("tool", name, time, not failed, work=work)
 
     def _select(self, connection: sqlite3.Connection, ids: Sequence[str] | None) -> dict[str, str]:
         query = self._query
@@ -171,6 +175,31 @@ class AgentsSdkSessions(Conversations):
                 self._old_stamps = None
             connection.execute("BEGIN")
             yield connection
+
+
+def _work(call: Item, result: Item, *, refused: bool) -> Work:
+    """Only the SDK's own tools have fields that we know."""
+    match call:
+        case {"type": "shell_call", "action": {"commands": [*commands]}}:
+            code, output = _first_failure(result.get("output"))
+            command = "\n".join(map(str, commands))
+            return Work(command=command, exit_code=code, output=output, refused=refused)
+        case {"type": "local_shell_call", "action": {"command": [*words]}}:
+            return Work(command=shlex.join(map(str, words)), refused=refused)
+        case {"type": "apply_patch_call", "operation": {"path": str(path)}}:
+            code = 1 if result.get("status") == "failed" and not refused else None
+            return Work(paths=(path,), exit_code=code, refused=refused)
+    return Work(refused=refused)
+
+
+def _first_failure(outputs: object) -> tuple[int | None, str]:
+    for each in outputs if isinstance(outputs, list) else ():
+        match each:
+            case {"outcome": {"type": "timeout"}}:
+                return -1, "timed out"
+            case {"outcome": {"exit_code": int(code)}} if code:
+                return int(code), f"{each.get('stdout') or ''}\n{each.get('stderr') or ''}"
+    return None, ""
 
 
 def _drop_stamps(connection: sqlite3.Connection, table: str) -> None:

@@ -22,9 +22,16 @@ from coldsnap.adapters.frameworks.langgraph_tables import (
 )
 from coldsnap.adapters.frameworks.owners import Owners
 from coldsnap.ports.errors import BackendError, CorruptSession, MissingExtra
+from coldsnap.ports.turns import Work
 
 try:
-    from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_messages
+    from langchain_core.messages import (
+        AIMessage,
+        BaseMessage,
+        ToolCall,
+        ToolMessage,
+        convert_to_messages,
+    )
     from langgraph.checkpoint.base import BaseCheckpointSaver
     from langgraph.pregel import Pregel
 
@@ -141,7 +148,7 @@ class LangGraphSessions(Conversations):
     def _converted(
         self, messages: list[tuple[Key, BaseMessage]], history: ThreadHistory
     ) -> Iterator[FrameworkMessage]:
-        calls: dict[str | None, str] = {}
+        calls: dict[str | None, ToolCall] = {}
         previous = None
         for key, original in messages:
             if message := self._convert(key, original, calls, history):
@@ -152,23 +159,29 @@ class LangGraphSessions(Conversations):
                 yield FrameworkMessage("exclusion", "")
 
     def _convert(
-        self, key: Key, message: BaseMessage, calls: dict[str | None, str], history: ThreadHistory
+        self,
+        key: Key,
+        message: BaseMessage,
+        calls: dict[str | None, ToolCall],
+        history: ThreadHistory,
     ) -> FrameworkMessage | None:
         text = str(message.text)
         source = message.additional_kwargs.get("lc_source")
         if isinstance(message, ToolMessage):
-            name = calls.get(message.tool_call_id) or message.name or ""
+            call = calls.get(message.tool_call_id)
+            name = (call["name"] if call else "") or message.name or ""
             rejection = _REJECTION.match(text) if source == "hitl_interrupt_decision" else None
             return FrameworkMessage(
                 "tool",
                 name.strip() or "tool",
                 succeeded=message.status != "error",
                 answer=history.answer_in(key) or (rejection[1] if rejection else None),
+                work=_work(name, call["args"] if call else {}, message),
             )
         if "summarization" in str(source) or (self._is_summary and self._is_summary(message)):
             return FrameworkMessage("summary", text)
         if isinstance(message, AIMessage):
-            calls |= {call["id"]: call["name"] for call in message.tool_calls}
+            calls |= {call["id"]: call for call in message.tool_calls}
             return FrameworkMessage("step" if message.tool_calls else "assistant", text)
         if not is_human(message):
             return None
@@ -177,6 +190,20 @@ class LangGraphSessions(Conversations):
         if (words := history.persons_words(key, message)) is None:
             return FrameworkMessage("relay", "")
         return FrameworkMessage("user", words, whole=text)
+
+
+def _work(name: str, arguments: dict[str, Any], result: ToolMessage) -> Work:
+    """Of the tools of LangChain's own middleware. A Host's may take and return anything."""
+    text = str(result.text)
+    refused = result.status == "error" and text.startswith("User rejected the tool call for ")
+    match name, arguments, result.artifact:
+        case "shell", {"command": str(command)}, {"exit_code": int(code)}:
+            return Work(command=command, exit_code=code, output=text if code else "")
+        case "shell", {"command": str(command)}, _:
+            return Work(command=command, refused=refused)
+        case "write_file" | "edit_file", {"file_path": str(path)}, _:
+            return Work(paths=(path,), refused=refused)
+    return Work(refused=refused)
 
 
 def _config(thread_id: str, checkpoint: Checkpoint) -> Any:

@@ -41,7 +41,7 @@ class Step(WireValue):
 class Turn(WireValue):
     """One turn's redacted text. `from_seq` and `to_seq` are its first and last event.
 
-    `date` is in ISO 8601 and UTC. It, `answers` and `work` are left out of the wire form when empty.
+    `date` is in ISO 8601 and UTC. The wire form has it, `answers` and `work` only if not empty.
     """
 
     from_seq: int

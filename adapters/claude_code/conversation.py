@@ -12,9 +12,11 @@ import msgspec
 from coldsnap.adapters.claude_code.speakers import (
     Meaning,
     answers_in,
+    call_in,
     leads_to_a_prompt,
     may_rewind,
     meaning_of,
+    note_outcome,
     objection_in,
     queue_keys,
 )
@@ -181,16 +183,14 @@ class ClaudeCodeConversation:
         reply.stop_reason = sys.intern(string(message.get("stop_reason"))) or reply.stop_reason
         for block in objects(message.get("content")):
             if block.get("type") == "tool_use":
-                call = self._calls[string(block.get("id"))] = GatheredCall(
-                    string(block.get("name"))
-                )
+                call = self._calls[string(block.get("id"))] = call_in(block)
                 reply.calls += (call,)
         return reply
 
     def _note_results(self, row: Row) -> None:
         for block in objects(members(row.get("message")).get("content")):
             if call := self._calls.pop(string(block.get("tool_use_id")), None):
-                call.succeeded = not block.get("is_error")
+                note_outcome(call, row, block)
                 if call.name == _QUESTION_TOOL and call.succeeded:
                     call.answers = answers_in(row.get("toolUseResult"))
                 elif objection := objection_in(row, block):
@@ -270,6 +270,8 @@ def _turns(branch: Iterable[_Node]) -> Iterator[GatheredTurn]:
                 turn.calls += reply.calls
             if (text := node.words.text) and not reply.calls and reply.stop_reason != "tool_use":
                 turn.final += b"\n" + text if turn.final else text
+            elif text and reply.calls:
+                reply.calls[0].add_note(text)
         elif node.meaning == "interrupt" or (
             node.meaning == "error" and reply is not None and not reply.stop_reason
         ):

@@ -1,10 +1,10 @@
-"""Who speaks in one row of a transcript, and which of its words are the person's."""
+"""Who speaks in one row of a transcript, which words are the person's, and what a call did."""
 
 import re
 from typing import Literal
 
 from coldsnap.adapters.homes.rows import Row, looks_human, members, objects, string
-from coldsnap.adapters.homes.turns import without_wrappers
+from coldsnap.adapters.homes.turns import GatheredCall, without_wrappers
 from coldsnap.ports.turns import Excerpt
 
 Meaning = Literal[
@@ -46,6 +46,15 @@ _REFUSAL = re.compile(
     r"(?:The user doesn't want to|The tool use was rejected|Permission for this tool use was)"
     r"[^\n]*the user said:\n"
 )
+_DENIAL = re.compile(
+    r"The user doesn't want to|The tool use was rejected|Permission (?:for|to use) "
+    r"|Claude requested permissions|PreToolUse:\S+ hook"
+    r"|This (?:\w+ )?command (?:requires|contains)[^\n]*approval"
+)
+_EXIT = re.compile(r"Exit code (-?\d{1,10})\n?")
+_EDITORS = ("Edit", "MultiEdit", "Write", "NotebookEdit")
+# Its own projects are named after an absolute path, which tells them from a person's.
+_MEMORY_FILE = re.compile(r"[/\\]projects[/\\](?:[A-Za-z]-)?-[\w-]*[/\\]memory[/\\].+\.md\Z")
 _AFTER_REFUSAL = "\n\nNote: The user's next message"
 _PERSONS = ("human", "channel")
 _PROGRAMS = ("task-notification", "peer", "coordinator", "auto-continuation", "system")
@@ -189,3 +198,39 @@ def objection_in(row: Row, result: Row) -> Excerpt | None:
     whole = text.split(_FEEDBACK, 1)[-1].strip()
     words = without_wrappers(whole, _WRAPPER).partition(_AFTER_REFUSAL)[0]
     return Excerpt(words, whole) if words else None
+
+
+def call_in(block: Row) -> GatheredCall:
+    call, given = GatheredCall(string(block.get("name"))), members(block.get("input"))
+    if call.name in ("Bash", "PowerShell"):
+        call.describe(command=string(given.get("command")))
+    elif call.name == "ExitPlanMode":
+        call.describe(plan=string(given.get("plan")))
+    elif call.name in _EDITORS and (
+        path := string(given.get("file_path", given.get("notebook_path")))
+    ):
+        call.describe(paths=(path,))
+        if _MEMORY_FILE.search(path):
+            edits = [given, *objects(given.get("edits"))]
+            written = (string(each.get("content", each.get("new_string"))) for each in edits)
+            call.describe(memory="\n".join(written).strip())
+    return call
+
+
+def note_outcome(call: GatheredCall, row: Row, result: Row) -> None:
+    call.succeeded = not result.get("is_error")
+    details = members(row.get("toolUseResult"))
+    if call.succeeded:
+        if call.name == "ExitPlanMode":  # The person may have edited it.
+            call.describe(plan=string(details.get("plan")) or call.work.plan)
+        # It explains away a status of 1 from programs such as grep and diff.
+        code = 1 if details.get("returnCodeInterpretation") else None
+        call.describe(exit_code=code, background=bool(details.get("backgroundTaskId")), output="")
+        return
+    text = "\n".join(_texts(result.get("content")))
+    status = _EXIT.match(text) if call.work.command else None
+    call.describe(
+        exit_code=int(status[1]) if status else None,
+        refused=not status and bool(row.get("toolDenialKind") or _DENIAL.match(text)),
+        output=without_wrappers(text[status.end() if status else 0 :], _WRAPPER),
+    )

@@ -9,15 +9,16 @@ injected memory or a parent's turns.
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from hashlib import sha256
 from typing import Literal
 from urllib.parse import unquote
 
 import msgspec
 
+from coldsnap.adapters.codex.calls import note_item, note_output, note_request, parsed
 from coldsnap.adapters.codex.rollouts import Meta
-from coldsnap.adapters.homes.rows import Row, looks_human, members, objects, row_of, string, time_of
+from coldsnap.adapters.homes.rows import Row, looks_human, members, objects, string, time_of
 from coldsnap.adapters.homes.turns import (
     GatheredCall,
     GatheredTurn,
@@ -43,6 +44,7 @@ _WRAPPER = re.compile(
 )
 _NO_PASTE = "[omitted pasted text: its file is not in the home]"
 _SCHEDULED = re.compile(r"\s*<(heartbeat|subagent_notification|codex_\w+)[ >]")
+_APPROVAL = b"Implement the plan."  # What its dialog sends for the person.
 _IMPORTED = "external-import-turn"
 _PARTS_OF_CODEX = (
     "additional_content", "agents_md", "environments", "generic", "hooks",
@@ -73,6 +75,8 @@ class _RolloutItem(msgspec.Struct, gc=False):
         "doubtful",
         "answer",
         "unphased",
+        "commentary",
+        "plan",
         "call",
         "abort",
         "end",
@@ -113,6 +117,8 @@ class CodexConversation:
         )
         self._steps: list[_RolloutItem] = []
         self._calls: dict[str, GatheredCall] = {}
+        self._running: dict[str, GatheredCall] = {}
+        self._polls: dict[str, GatheredCall] = {}
         self._questions: dict[str, dict[str, str]] = {}
         self._task: Literal["none", "begun", "prompted"] = "none"
         self._in_review = False
@@ -142,17 +148,26 @@ class CodexConversation:
                 self._take_user_role(payload, row)
             case {"type": "function_call" | "custom_tool_call"}:
                 self._add_call(call_id, tool_name(payload))
+                note_request(self._calls[call_id], payload)
+                if payload.get("name") == "write_stdin":
+                    number = parsed(string(payload.get("arguments"))).get("session_id")
+                    if polled := self._running.get(str(number)):
+                        self._polls[call_id] = polled
                 if "workdir" in (arguments := string(payload.get("arguments"))):
-                    self._visit(_parsed(arguments).get("workdir"))
+                    self._visit(parsed(arguments).get("workdir"))
                 if payload.get("name") == _QUESTION_TOOL:
                     self._questions[call_id] = questions_in(payload.get("arguments"))
             case {"type": "local_shell_call" | "web_search_call" as kind}:
                 self._add_call(call_id, kind.removesuffix("_call"))
+                note_request(self._calls[call_id], payload)
                 self._note_status(call_id, payload.get("status"))
             case {"type": "function_call_output" | "custom_tool_call_output"}:
                 if call := self._calls.get(call_id):
                     if call.succeeded is None:
                         call.succeeded = not output_failed(payload.get("output"))
+                    command = self._polls.pop(call_id, call)
+                    if number := note_output(command, "".join(texts(payload.get("output")))):
+                        self._running[number] = command
                     if questions := self._questions.pop(call_id, None):
                         call.answers = answers_in(payload.get("output"), questions)
             case _:
@@ -189,10 +204,14 @@ class CodexConversation:
                     self._add_human("event", parts, row, certain=True)
             case "AgentMessage" | "agent_message":
                 self._unpaired = None
-                if (phase := item.get("phase")) != "commentary":
-                    text = packed("".join(texts(item.get("content", item.get("message")))))
+                text = packed("".join(texts(item.get("content", item.get("message")))))
+                if (phase := item.get("phase")) == "commentary":
+                    self._steps.append(_RolloutItem("commentary", text=text))
+                else:
                     time = time_of(row.get("timestamp"))
                     self._steps.append(_RolloutItem("answer" if phase else "unphased", time, text))
+            case "Plan":
+                self._steps.append(_RolloutItem("plan", text=packed(string(item.get("text")))))
             case "task_started" | "turn_started":
                 self._end_task("begun")
             case "task_complete" | "turn_complete" | "turn_aborted" as kind:
@@ -217,6 +236,8 @@ class CodexConversation:
                 if call_id not in self._calls and (name := item_tool_name(item)):
                     self._add_call(call_id, name)
                 self._note_status(call_id, item.get("status"))
+                if call := self._calls.get(call_id):
+                    note_item(call, item)
                 self._visit(item.get("cwd"))
                 self.unknown_rows += item.get("source") != "user_shell" and looks_human(item, 1)
 
@@ -273,9 +294,12 @@ class CodexConversation:
         """The turns in which a human spoke, or all of a subagent's. It can be called once."""
         turns: list[GatheredTurn] = []
         turn: GatheredTurn | None = None
-        may_be_commentary = False
+        may_be_commentary, plan = False, b""
         cwd, is_stated = self._cwd, False  # Some releases state it before the prompt, some after.
-        for step in self._steps:
+        for step in _with_notes(self._steps):
+            if step.kind == "plan":
+                plan = step.text
+                continue
             if step.kind in ("move", "visit"):
                 if step.kind == "move" and step.cwd:
                     if turn is not None and not is_stated:
@@ -298,10 +322,27 @@ class CodexConversation:
                 turn.final = b"" if may_be_commentary else turn.final
             elif not subagent:  # Whose task a model wrote.
                 turn.user += step.said
+                if plan and any(each.text.strip() == _APPROVAL for each in step.said):
+                    turn.plan = plan.decode(errors="replace")
+                plan = b""
         self._steps.clear()
         turns = [t for t in turns if t.has_human or (subagent and (t.final or t.calls))]
         _identify(turns, [self._id, *self.ancestors][-1])
         return turns
+
+
+def _with_notes(steps: Iterable[_RolloutItem]) -> Iterator[_RolloutItem]:
+    """Less the commentary, which goes to the call that follows it."""
+    notes: list[bytes] = []
+    for step in steps:
+        if step.kind in ("commentary", "unphased"):
+            notes.append(step.text)
+        elif step.kind not in ("move", "visit"):
+            if step.call and notes:
+                step.call.add_note(b"\n".join(notes))
+            notes.clear()
+        if step.kind != "commentary":
+            yield step
 
 
 def _identify(turns: Iterable[GatheredTurn], root: str) -> None:
@@ -369,7 +410,7 @@ def output_failed(output: object) -> bool:
     """An output has no flag, but Codex puts a command's status before what it printed."""
     text = next(iter(texts(output)), "")
     if text.startswith('{"output":'):
-        return bool(members(_parsed(text).get("metadata")).get("exit_code"))
+        return bool(members(parsed(text).get("metadata")).get("exit_code"))
     return _FAILED.search(text[:400].partition("Output:")[0]) is not None
 
 
@@ -377,13 +418,13 @@ def questions_in(arguments: object) -> dict[str, str]:
     """Those of a `request_user_input` call, by id, unless they ask for a secret."""
     return {
         string(asked.get("id")): string(asked.get("question"))
-        for asked in objects(_parsed(string(arguments)).get("questions"))
+        for asked in objects(parsed(string(arguments)).get("questions"))
         if not (asked.get("isSecret") or asked.get("is_secret"))
     }
 
 
 def answers_in(output: object, questions: dict[str, str]) -> tuple[tuple[str, str], ...]:
-    given = members(_parsed("".join(texts(output))).get("answers"))
+    given = members(parsed("".join(texts(output))).get("answers"))
     pairs = []
     for key, question in questions.items():
         parts = members(given.get(key)).get("answers")
@@ -391,7 +432,3 @@ def answers_in(output: object, questions: dict[str, str]) -> tuple[tuple[str, st
         if answer := "\n".join(part.removeprefix("user_note: ") for part in said).strip():
             pairs.append((question, answer))
     return tuple(pairs)
-
-
-def _parsed(text: str) -> Row:
-    return row_of(packed(text)) or {}

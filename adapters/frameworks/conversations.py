@@ -11,12 +11,14 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from coldsnap.adapters.frameworks.owners import OwnerLookup, Owners, UserIds
 from coldsnap.ports._internal.paths import is_url
 from coldsnap.ports._internal.values import bulk_builder
 from coldsnap.ports.errors import BackendError, SourceNotFound
 from coldsnap.ports.sessions import Inspection, SessionHeader, Snapshot
-from coldsnap.ports.turns import turn_events
+from coldsnap.ports.turns import Work, turn_events
 from coldsnap.ports.users import user_cwd
 from coldsnap.runtime.threads import run_blocking
 
@@ -39,6 +41,7 @@ class FrameworkMessage(NamedTuple):
     answer: str | None = None
     whole: str | None = None
     """The message from which the user's `text` was cut. Reviews know it by this."""
+    work: Work = Work()
 
 
 class Conversations(ABC):
@@ -188,13 +191,24 @@ def _events(messages: Iterable[FrameworkMessage]) -> list[dict[str, Any]]:
     return events
 
 
+def _tools(messages: Iterable[FrameworkMessage]) -> Iterator[tuple[str, bool, Work]]:
+    """Each with what the assistant has said since the one before."""
+    notes = []
+    for each in messages:
+        if each.role in ("step", "assistant"):
+            notes.append(each.text)
+        elif each.role == "tool":
+            yield each.text, each.succeeded, replace(each.work, note="\n".join(notes).strip())
+            notes.clear()
+
+
 def _step_events(messages: Sequence[FrameworkMessage], time: int | None) -> list[dict[str, Any]]:
     first, last = messages[0], messages[-1]
     events = turn_events(
         user=first.text if first.role == "user" else None,
         summary=first.text if first.role == "summary" else None,
         assistant=last.text if last.role == "assistant" else None,
-        tools=[(each.text, each.succeeded) for each in messages if each.role == "tool"],
+        tools=list(_tools(messages)),
         time=time,
     )
     if first.whole not in (None, first.text):

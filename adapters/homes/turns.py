@@ -69,6 +69,10 @@ class GatheredCall(msgspec.Struct, gc=False):
         if "output" in fields:
             self.work = reduced(self.work, failed=self.succeeded is False)
 
+    def add_note(self, text: bytes) -> None:
+        """Something `packed` that the agent said before this call."""
+        self.describe(note=f"{self.work.note}\n{_unpacked(text)}".strip())
+
 
 class GatheredTurn(msgspec.Struct, gc=False):
     """For `turn_events`. `final` is `packed`. A message with no text, as an image, is empty."""
