@@ -24,6 +24,7 @@ import coldsnap
 from benchmarks.agent_logs import ClaudeCodeLog, CodexLog
 from benchmarks.meters import in_process, reset_peak, resident_bytes
 from benchmarks.peer import TOOLS
+from benchmarks.quality.logs import claude_turn, codex_turn
 
 KINDS = {
     "claude-code": (ClaudeCodeLog, "COLDSNAP_TEST_CLAUDE_PYTHON"),
@@ -46,6 +47,7 @@ class Shape(NamedTuple):
     user: int
     answer: int
     tool_output: int
+    failed_commands: int = 0
 
 
 class Result(NamedTuple):
@@ -60,6 +62,7 @@ FULL, QUICK = Size(5000, 100 * 10**6, 3), Size(30, 10**6, 1)
 SHAPES = {
     "mostly tool output": (Shape(200, 1000, 20_000), 1),
     "all conversation": (Shape(4000, 8000, 0), 1),
+    "failed commands": (Shape(40, 40, 750, failed_commands=20), 0.5),
     "short turns": (Shape(40, 40, 0), 0.2),
 }
 
@@ -69,7 +72,14 @@ def _text(length: int) -> str:
 
 
 def _say(log: ClaudeCodeLog | CodexLog, shape: Shape) -> None:
-    log.turn(_text(shape.user), _text(shape.answer), tool_output=_text(shape.tool_output) or None)
+    user, answer, output = map(_text, (shape.user, shape.answer, shape.tool_output))
+    steps = [{"run": "make test", "exit": 2, "out": output}] * shape.failed_commands
+    if not steps:
+        log.turn(user, answer, tool_output=output or None)
+    elif isinstance(log, CodexLog):
+        codex_turn(log, user, steps, answer)
+    else:
+        claude_turn(log, user, steps, answer)
 
 
 def write_sessions(kind: str, home: Path, count: int) -> None:

@@ -19,6 +19,7 @@ from coldsnap.memory.forgotten_turns import barred
 from coldsnap.ports._internal.dates import to_time
 from coldsnap.ports.events import Event, EventLog
 from coldsnap.ports.results import FrozenInput
+from coldsnap.ports.turns import LearnFrom
 
 Exclusion = Literal["excluded", "unknown-project"]
 
@@ -262,10 +263,12 @@ class NewTurns:
         return replace(self, turns=later)
 
 
-def find_new_turns(frozen: FrozenInput, reviews: Sequence[Review], redo: Redo) -> NewTurns:
+def find_new_turns(
+    frozen: FrozenInput, reviews: Sequence[Review], redo: Redo, learn_from: LearnFrom = "words"
+) -> NewTurns:
     """Takes time in step with the log, and must run in a thread."""
     interruptible = frozen.model_copy(update={"events": _Interruptible(frozen.events.lines)})
-    conversation = Conversation(read_turns(interruptible), frozen.events)
+    conversation = Conversation(read_turns(interruptible, learn_from), frozen.events)
     reviewed = "".join(review.reviewed for review in reviews)
     # Only a dry run meets an unfinished commit. A real run would finish it, and send nothing.
     reviewed += "".join(each.draft.turns for each in reviews if each.write and each.draft)

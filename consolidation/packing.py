@@ -6,9 +6,9 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from coldsnap.consolidation.prompt import NOTICE, PROMPTS, LearnFrom, Prompt
+from coldsnap.consolidation.prompt import NOTICE, PROMPTS, Prompt
 from coldsnap.evidence.redaction import holds_secret, redact
-from coldsnap.evidence.values import Answer, Turn
+from coldsnap.evidence.values import Answer, Step, Turn
 from coldsnap.journal.history import RecordState
 from coldsnap.journal.marks import digest
 from coldsnap.memory.ranking import Index
@@ -16,6 +16,7 @@ from coldsnap.ports._internal.dates import to_date
 from coldsnap.ports._internal.text import well_formed
 from coldsnap.ports.memory import MemoryRecord
 from coldsnap.ports.model import Correction, ModelRequest
+from coldsnap.ports.turns import LearnFrom
 
 View = TypeVar("View")
 Sliceable = TypeVar("Sliceable", bound=Sequence[Any])
@@ -49,6 +50,7 @@ _RESERVED = _CORRECTION + _size(_data([], [], [], 10**9, {"removedRecords": [0]}
 MIN_REQUEST_BYTES = 8192 + 1024
 LEAST_BUDGET: dict[LearnFrom, int] = {"words": MIN_REQUEST_BYTES, "work": 12 * 1024}
 _CONTEXT_CHARACTERS = 1500
+_BARE_TURN = 200  # The cost of a turn that holds nothing.
 
 
 @dataclass(frozen=True)
@@ -245,7 +247,13 @@ def _removed_view(state: RecordState) -> dict[str, str | None]:
 def _said(turns: Sequence[Turn]) -> str:
     answers = (f"{each.question} {each.answer}" for turn in turns for each in turn.answers)
     texts = (text for t in turns for text in (*t.user, *t.summaries, t.assistant_final or ""))
-    return "\n".join([*texts, *answers])
+    steps = (step for turn in turns for step in turn.work)
+    work = (text for s in steps for text in (*_texts_of(s).values(), *s.paths))
+    return "\n".join([*texts, *answers, *work])
+
+
+def _texts_of(step: Step) -> dict[str, str]:
+    return {key: text for key, text in step if isinstance(text, str) and key != "status"}
 
 
 def _wire(turn: Turn) -> dict[str, Any]:
@@ -259,9 +267,9 @@ def _fitting(text: str, room: int) -> int:
 
 
 def length(turn: Turn) -> int:
-    """The turn's characters and tools. Also a lower bound on its cost that needs no encoding."""
+    """The turn's characters, tools and steps. Also a lower bound on its cost, with no encoding."""
     texts = (*turn.summaries, *turn.user, *(each.answer for each in turn.answers))
-    return sum(map(len, texts)) + len(turn.tools) + len(turn.assistant_final or "")
+    return sum(map(len, texts)) + len(turn.tools) + len(turn.assistant_final or "") + len(turn.work)
 
 
 def piece(turn: Turn, start: int, end: int) -> Turn:
@@ -285,6 +293,7 @@ def piece(turn: Turn, start: int, end: int) -> Turn:
         ),
         "tools": within(turn.tools),
         "assistant_final": within(turn.assistant_final or "") or None,
+        "work": within(turn.work),  # Last, so that the rest has the same places without it.
     }
     return turn.model_copy(update=fields)
 
@@ -297,7 +306,15 @@ def _first_piece(turn: Turn, room: int) -> Turn:
         cut = piece(turn, 0, end)
         tools = [each.model_copy(update={"name": label(each.name)}) for each in cut.tools]
         answers = [Answer(question=label(a.question), answer=a.answer) for a in cut.answers]
-        return cut.model_copy(update={"tools": tuple(tools), "answers": tuple(answers)})
+        fields = {"tools": tools, "answers": answers, "work": map(within_room, cut.work)}
+        return cut.model_copy(update={key: tuple(items) for key, items in fields.items()})
+
+    def within_room(step: Step) -> Step:
+        if _cost(step.model_dump(by_alias=True)) <= room - _BARE_TURN:
+            return step
+        texts = {key: label(text) for key, text in _texts_of(step).items()}
+        paths = (label(", ".join(step.paths)),) if step.paths and not step.command else ()
+        return step.model_copy(update={**texts, "paths": paths})
 
     def label(text: str) -> str:
         fits = _fitting(text, room // 3)
@@ -307,6 +324,8 @@ def _first_piece(turn: Turn, room: int) -> Turn:
     end = max(bisect_right(ends, room, key=lambda end: _cost(_wire(head(end)))), 1)
     cut = head(end)
     texts = (*cut.summaries, *cut.user, *(each.answer for each in cut.answers))
+    if cut.work:
+        return cut
     last = cut.assistant_final or ("" if cut.tools else texts[-1])
     for separator in "\n " if end < length(turn) else "":
         if (found := last.rfind(separator, len(last) * 9 // 10)) >= 0:

@@ -12,7 +12,7 @@ from coldsnap.consolidation.drafting import Drafter, OnProgress, Supervisor
 from coldsnap.consolidation.novelty import find_new_turns
 from coldsnap.consolidation.pace import Pace
 from coldsnap.consolidation.pending import PendingWork
-from coldsnap.consolidation.prompt import LearnFrom, Prompt, prompt_for
+from coldsnap.consolidation.prompt import Prompt, prompt_for
 from coldsnap.consolidation.results import (
     ModelMissing,
     Plan,
@@ -44,6 +44,7 @@ from coldsnap.ports.memory import Generation, MemoryRecord, Workspace
 from coldsnap.ports.model import Model
 from coldsnap.ports.results import FrozenInput
 from coldsnap.ports.reviews import Transaction
+from coldsnap.ports.turns import LearnFrom
 from coldsnap.runtime.telemetry import count, logger, span
 from coldsnap.runtime.threads import run_blocking
 
@@ -170,7 +171,7 @@ class Workflow:
         reviews, barriers = await self.journal.read(_past_of, frozen, unmoved)
         if reviews and reviews[-1].waiting and (waits := reviews[-1].draft) and waits.redo:
             redo = "all" if "all" in (redo, waits.redo) else True  # It is the same question.
-        new = await run_blocking(find_new_turns, frozen, reviews, redo)
+        new = await run_blocking(find_new_turns, frozen, reviews, redo, self.learn_from)
         if (session := barriers.session) and not session.exact:
             listed = (
                 s for s in await self.pipeline.consolidator.observe() if s.header == frozen.header

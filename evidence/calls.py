@@ -11,7 +11,7 @@ from coldsnap.ports.turns import Work
 _SHELLS = ("bash", "pwsh")
 _EXIT = re.compile(r"\[(?:exit code:|Command finished with exit code) (-?\d{1,10})\]\s*\Z")
 _KILLED = re.compile(r"\[(?:timed out|killed by signal)[^\]\n]*\]\s*\Z")
-_REFUSAL = re.compile(r"Error: the user rejected ")
+_REFUSAL = re.compile(r"Error: (?:the user rejected |sandbox escalation [^\n]* requires approval)")
 
 
 def told_work(told: object) -> Work:

@@ -45,6 +45,8 @@ _LAUNCHERS = _names(
     "! { bash busybox cmd command dash do docker elif else env eval exec if kubectl nice nohup"
     " podman powershell pwsh sh ssh sudo then time timeout until watch while xargs zsh"
 )
+# Names of files are no reason to withhold the error of a command beside them.
+_LISTING = re.compile(r"(?:ls|tree|wc|git status)(?: |$)")
 _INLINE_READ = re.compile(
     r"\b(?:python[\d.]*|node|ruby|perl|php|deno|bun)\b[^\n]{0,80}?(?:\s-[cepr]\s|<<)"
 )
@@ -81,9 +83,12 @@ def _without_heredocs(command: str) -> str:
 
 def prints_content(command: str) -> bool:
     """Whether any part of it prints a file, a page or the like, which its output may then hold."""
+    if "apply_patch" in command:  # It quotes the lines that it could not find.
+        return True
     if _INLINE_READ.search(command) and _READING_CALL.search(command):
         return True
-    return any(_prints(words, piped, 0) for words, piped in _parts(command))
+    parts = (part for part in _parts(command) if not _LISTING.match(" ".join(part[0][:2])))
+    return any(_prints(words, piped, 0) for words, piped in parts) or only_reads(command)
 
 
 def only_reads(command: str) -> bool:

@@ -10,7 +10,7 @@ from coldsnap.evidence.redaction import redact, without_private
 from coldsnap.evidence.redaction.shapes import Pattern
 from coldsnap.evidence.transcript import SurfaceMessage, TurnSpan, surface_messages
 from coldsnap.evidence.values import Answer, Evidence, Step, Turn
-from coldsnap.evidence.work import Call, steps_of
+from coldsnap.evidence.work import Call, private_words, steps_of
 from coldsnap.ports._internal.dates import to_date
 from coldsnap.ports._internal.text import well_formed
 from coldsnap.ports.results import FrozenInput
@@ -102,6 +102,7 @@ class _TurnReader:
     def __init__(self, *, has_human: bool, with_work: bool, cwd: str | None) -> None:
         self._with_work = with_work
         self._cwd = cwd
+        self._private: set[str] = set()
         self._has_human = has_human
         self._summaries: dict[SurfaceMessage, Text] = {}
 
@@ -134,14 +135,17 @@ class _TurnReader:
             summaries=tuple(text.sent for text in summaries),
             assistant_final=final[0].sent if final else None,
             tools=tools,
-            # A command is likely to use what the human said in private.
-            work=self._work(extent, messages) if self._with_work and not had_private else (),
+            work=self._work(extent, messages) if self._with_work else (),
         )
         return TurnTexts(turn, user + summaries + final + answers, extent)
 
     def _work(self, extent: TurnSpan, messages: list[SurfaceMessage]) -> tuple[Step, ...]:
+        if hidden := [each for each in messages if each.private]:
+            texts = (text for each in hidden for text in (each.text, *map(" ".join, each.answers)))
+            self._private.update(*map(private_words, texts))
+            return ()  # This work is likely to be about that passage.
         calls = [Call(_clean(m.text), m.failed, m.work) for m in messages if m.work is not None]
-        return steps_of([Call("", False, Work(plan=extent.plan)), *calls], self._cwd)
+        return steps_of([Call("", False, Work(plan=extent.plan)), *calls], self._cwd, self._private)
 
     def _answers(self, message: SurfaceMessage) -> list[tuple[str, str]]:
         return [pair for pair in message.answers if self._has_human and _shows(pair[1])]

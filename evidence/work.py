@@ -1,13 +1,15 @@
 """What a turn shows of the agent's work: which fields of a call, how much of each, which calls."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
+from enum import IntEnum, auto
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from coldsnap.evidence.commands import only_reads, prints_content, without_content
 from coldsnap.evidence.redaction import redact, without_private
+from coldsnap.evidence.redaction.shapes import REDACTED
 from coldsnap.evidence.values import Step, StepStatus
 from coldsnap.ports.turns import Work
 
@@ -29,6 +31,7 @@ _READS_SHOWN = 3
 _STEPS_TO_A_FIX = 4
 _GAP_COST = len(Step(omitted=1000).model_dump_json()) + 1
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*+[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
+_LONG_WORD = re.compile(r"\w{6,}")
 _DIGITS = re.compile(r"\d+")
 
 
@@ -69,9 +72,14 @@ def _shown(text: str, kind: str) -> str:
     return text[:start] + _CUT + text[len(_CUT) - end :]
 
 
-def steps_of(calls: Iterable[Call], cwd: str | None) -> tuple[Step, ...]:
+def private_words(text: str) -> set[str]:
+    """The longer words that it has only in private passages. A later command may use one."""
+    return set(_LONG_WORD.findall(text)).difference(_LONG_WORD.findall(without_private(text)))
+
+
+def steps_of(calls: Iterable[Call], cwd: str | None, private: Set[str]) -> tuple[Step, ...]:
     """One turn's steps, within its budget. Each stretch that is left out becomes a count."""
-    steps = _without_repeats(step for call in calls for step in _steps(call, cwd))
+    steps = _without_repeats(step for call in calls for step in _steps(call, cwd, private))
     ranks = _ranks(steps)
     kept, room = set(), TURN_BUDGET - _GAP_COST
     for at in sorted(ranks, key=lambda at: (ranks[at], -at)):  # The later try knew more.
@@ -89,13 +97,18 @@ def steps_of(calls: Iterable[Call], cwd: str | None) -> tuple[Step, ...]:
     return tuple(shown)
 
 
-def _steps(call: Call, cwd: str | None) -> Iterator[Step]:
+def _steps(call: Call, cwd: str | None, private: Set[str]) -> Iterator[Step]:
+    def shown(text: str, kind: str) -> str:
+        if private:
+            text = _LONG_WORD.sub(lambda word: REDACTED if word[0] in private else word[0], text)
+        return _shown(text, kind) if text else ""
+
     work = call.work
-    if note := _shown(work.note, "note"):
+    if note := shown(work.note, "note"):
         yield Step(note=note)
-    if plan := _shown(work.plan, "plan"):
+    if plan := shown(work.plan, "plan"):
         yield Step(approved_plan=plan)
-    if memory := _shown(work.memory, "memory"):
+    if memory := shown(work.memory, "memory"):
         yield Step(memory_note=memory)
     elif work.command or work.paths or work.refused:
         paths = [each.removeprefix(f"{cwd}/") if cwd else each for each in work.paths]
@@ -104,11 +117,11 @@ def _steps(call: Call, cwd: str | None) -> Iterator[Step]:
         ran: StepStatus = "failed" if call.failed else "started" if work.background else "succeeded"
         yield Step(
             tool=None if work.command else call.tool,
-            command=_shown(work.command, "command"),
-            paths=tuple(_shown(each, "path") for each in paths),
+            command=shown(work.command, "command"),
+            paths=tuple(shown(each, "path") for each in paths),
             status="refused" if work.refused else ran,
             exit_code=work.exit_code,
-            output=_shown(work.output, "output"),
+            output=shown(work.output, "output"),
         )
 
 
@@ -124,27 +137,46 @@ def _without_repeats(steps: Iterable[Step]) -> list[Step]:
     ]
 
 
-def _ranks(steps: Sequence[Step]) -> dict[int, int]:
-    """By position, how soon a step gets room. The rest of a run of plain reads gets none."""
-    ranks: dict[int, int] = {}
+class _Rank(IntEnum):
+    """The order in which steps get room."""
+
+    DECISION = auto()
+    DISCOVERY = auto()
+    """A failure, up to another command that worked."""
+    REPAIR = auto()
+    """A failure, up to the same command's success, as in each round of linting."""
+    FAILURE = auto()
+    REMARK = auto()
+    ROUTINE = auto()
+    READ = auto()
+
+
+def _ranks(steps: Sequence[Step]) -> dict[int, _Rank]:
+    """By position. The rest of a run of plain reads has none, and is never shown."""
+    ranks: dict[int, _Rank] = {}
+    failures: dict[str | None, int] = {}
     since_failure: list[int] = []
     reads = 0
     for at, step in enumerate(steps):
-        is_read = bool(step.command) and only_reads(step.command or "")
+        is_read = only_reads(step.command) if step.command else False
         reads = reads + 1 if is_read and step.status == "succeeded" else 0
         if step.status == "refused" or step.approved_plan or step.memory_note:
-            ranks[at] = 0
-        elif step.status == "failed":
-            ranks[at] = 3 if is_read else 2
-            since_failure = since_failure if is_read else [at]
+            ranks[at] = _Rank.DECISION
         elif is_read:
-            if reads <= _READS_SHOWN:
-                ranks[at] = 3 if at and steps[at - 1].status == "failed" else 5
-        elif since_failure and step.command:  # The failure, and the way to what worked.
-            ranks |= dict.fromkeys([since_failure[0], *since_failure[-_STEPS_TO_A_FIX:], at], 1)
+            if any(each.status == "failed" for each in steps[max(at - 1, 0) : at + 1]):
+                ranks[at] = _Rank.REMARK
+            elif reads <= _READS_SHOWN:
+                ranks[at] = _Rank.READ
+        elif step.status == "failed":
+            ranks[at], failures[step.command], since_failure = _Rank.FAILURE, at, [at]
+        elif step.command and since_failure:
+            same = step.command == steps[since_failure[0]].command
+            way = [since_failure[0], *since_failure[-_STEPS_TO_A_FIX:], at]
+            ranks |= dict.fromkeys(way, _Rank.REPAIR if same else _Rank.DISCOVERY)
             since_failure = []
+        elif step.command and step.command in failures:  # It shows that the fix has worked.
+            ranks[at] = ranks[failures.pop(step.command)]
         else:
-            after_a_fix = step.note and ranks.get(at - 1) == 1
-            ranks[at] = 1 if after_a_fix else 3 if step.note else 4
+            ranks[at] = _Rank.REMARK if step.note else _Rank.ROUTINE
             since_failure += [at] if since_failure else []
     return ranks

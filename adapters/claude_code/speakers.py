@@ -202,13 +202,12 @@ def objection_in(row: Row, result: Row) -> Excerpt | None:
 
 def call_in(block: Row) -> GatheredCall:
     call, given = GatheredCall(string(block.get("name"))), members(block.get("input"))
+    path = string(given.get("file_path", given.get("notebook_path")))
     if call.name in ("Bash", "PowerShell"):
         call.describe(command=string(given.get("command")))
     elif call.name == "ExitPlanMode":
         call.describe(plan=string(given.get("plan")))
-    elif call.name in _EDITORS and (
-        path := string(given.get("file_path", given.get("notebook_path")))
-    ):
+    elif call.name in _EDITORS and path:
         call.describe(paths=(path,))
         if _MEMORY_FILE.search(path):
             edits = [given, *objects(given.get("edits"))]

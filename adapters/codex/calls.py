@@ -38,12 +38,14 @@ def note_item(call: GatheredCall, item: Row) -> None:
         _note_command(call, item.get("command"))
         code = code if type(code := item.get("exit_code")) is int else None
         output = string(item.get("aggregated_output"))
-        call.describe(exit_code=code, background=code is None, output=output)
+        running = code is None and item.get("status") == "in_progress"
+        call.describe(exit_code=code, background=running, output=output)
 
 
 def note_output(call: GatheredCall, text: str) -> str | None:
     """Gives the number by which later calls ask for more, if the command is still running."""
-    if call.work.exit_code is not None:
+    # Its item has told the outcome already, or it is another tool, which can print anything.
+    if call.work.exit_code is not None or not (call.work.command or call.work.paths):
         return None
     code: object
     if text.startswith('{"output":'):
@@ -53,16 +55,16 @@ def note_output(call: GatheredCall, text: str) -> str | None:
     else:
         head, _, output = text.partition("Output:")
         code = int(status[1]) if (status := _EXIT.search(head[:400])) else None
-    running = _RUNNING.search(head[:400])
-    is_ours = bool(call.work.command or call.work.paths)  # Another tool can print anything.
-    if is_ours:
-        call.describe(
-            exit_code=code if type(code) is int else None,
-            background=running is not None,
-            refused=call.work.refused or _REFUSAL.match(head[:4000]) is not None,
-            output=output if code is not None else text,
-        )
-    return running[1] if running and is_ours else None
+    if running := _RUNNING.search(head[:400]):
+        call.describe(background=True)
+        return running[1]
+    call.describe(
+        exit_code=code if type(code) is int else None,
+        background=False,
+        refused=call.work.refused or _REFUSAL.match(head[:4000]) is not None,
+        output=output if code is not None else text,
+    )
+    return None
 
 
 def _note_command(call: GatheredCall, command: object) -> None:

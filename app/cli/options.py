@@ -251,18 +251,21 @@ class ModelOptions(Options, heading="Model (a key is read from $COLDSNAP_API_KEY
     )
 
 
-class ExcludeOptions(Options, heading="Kept from the model"):
+class LearnOptions(Options, heading="Kept from the model"):
+    learn_from: Literal["words", "work"] = setting(
+        type=click.Choice(["words", "work"]),
+        default="words",
+        help="with work, the model also sees the commands that ran, their errors and edited paths",
+    )
+
+
+class ExcludeOptions(LearnOptions, heading="Kept from the model"):
     exclude: tuple[str, ...] = setting(
         type=_excluded,
         anchor=anchored,
         adds_up=True,  # What is kept from the model stays so, when a flag names one more.
         metavar="DIR",
         help="leave out the turns that happened in or below this directory; may be repeated",
-    )
-    learn_from: Literal["words", "work"] = setting(
-        type=click.Choice(["words", "work"]),
-        default="words",
-        help="with work, the model also sees the commands that ran, their errors and edited paths",
     )
 
 

@@ -2,14 +2,14 @@
 
 from coldsnap.cli import output
 from coldsnap.cli.config import argument, flag
-from coldsnap.cli.options import JsonOptions, SourceOptions, connect_from, one_of
+from coldsnap.cli.options import JsonOptions, LearnOptions, SourceOptions, connect_from, one_of
 from coldsnap.cli.sessions import complete_session
 from coldsnap.evidence.projection import project_evidence
 from coldsnap.ports import FrozenInput, SessionRefused
 from coldsnap.ports._internal.text import printable
 
 
-class PrepareOptions(JsonOptions, SourceOptions):
+class PrepareOptions(JsonOptions, LearnOptions, SourceOptions):
     session_id: str = argument("ID")
     events: bool = flag(help="print one event a line, as JSON")
     evidence: bool = flag(help="print the turn evidence as JSON")
@@ -31,7 +31,8 @@ async def run(options: PrepareOptions) -> int:
     if options.events:
         output.print_json_lines(frozen.events.lines)
     elif options.evidence:
-        output.print_json_lines([project_evidence(frozen).model_dump_json(by_alias=True).encode()])
+        evidence = project_evidence(frozen, options.learn_from)
+        output.print_json_lines([evidence.model_dump_json(by_alias=True).encode()])
     elif options.json:
         output.print_json(_summary(frozen))
     else:

@@ -1,0 +1,1 @@
+"""How much of what is worth remembering reaches the model, and memory."""
