@@ -1,5 +1,6 @@
 """Turns, as they are gathered from another program's log, and their events."""
 
+import json
 import re
 
 import msgspec
@@ -61,13 +62,18 @@ class GatheredCall(msgspec.Struct, gc=False):
     name: str
     succeeded: bool | None = None
     answers: tuple[tuple[str, str | Excerpt], ...] = ()
-    work: Work = Work()
+    packed_work: bytes = b""
+
+    @property
+    def work(self) -> Work:
+        return msgspec.convert(json.loads(_unpacked(self.packed_work) or "{}"), Work)
 
     def describe(self, **fields: object) -> None:
         """Set fields of its `Work`. Give `output` last, and after `succeeded` is set."""
-        self.work = msgspec.structs.replace(self.work, **fields)
+        work = msgspec.structs.replace(self.work, **fields)
         if "output" in fields:
-            self.work = reduced(self.work, failed=self.succeeded is False)
+            work = reduced(work, failed=self.succeeded is False)
+        self.packed_work = packed(json.dumps(msgspec.to_builtins(work), ensure_ascii=False))
 
     def add_note(self, text: bytes) -> None:
         """Something `packed` that the agent said before this call."""
