@@ -306,8 +306,10 @@ def _first_piece(turn: Turn, room: int) -> Turn:
         cut = piece(turn, 0, end)
         tools = [each.model_copy(update={"name": label(each.name)}) for each in cut.tools]
         answers = [Answer(question=label(a.question), answer=a.answer) for a in cut.answers]
-        fields = {"tools": tools, "answers": answers, "work": map(within_room, cut.work)}
-        return cut.model_copy(update={key: tuple(items) for key, items in fields.items()})
+        work = tuple(map(within_room, cut.work))
+        return cut.model_copy(
+            update={"tools": tuple(tools), "answers": tuple(answers), "work": work}
+        )
 
     def within_room(step: Step) -> Step:
         if _cost(step.model_dump(by_alias=True)) <= room - _BARE_TURN:

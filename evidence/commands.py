@@ -10,7 +10,7 @@ _TOKEN = re.compile(rf"#[^\n]*+|\d?>&\d|[\d&]?>>?|<+|\|\||\|&|&&|[;|&()`\n]|{_WO
 _WRITTEN_TEXT = re.compile(
     rf"\b(echo|printf)(?:[ \t]++(?!\d>){_WORD})++"
     r"(?P<into>(?=[ \t]*+(?:1?>>?+(?![ \t]*+(?:&|/dev/))|\|[ \t]*+(?:sudo )?tee\b)))?"
-    rf"|<<<[ \t]*+{_WORD}",
+    rf"|<<<[ \t]*+(?!\[omitted text\]){_WORD}",
     re.DOTALL,
 )
 _PATCH = re.compile(r"\*\*\* Begin Patch.*?(?:\*\*\* End Patch|\Z)", re.DOTALL)

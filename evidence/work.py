@@ -100,6 +100,7 @@ def steps_of(calls: Iterable[Call], cwd: str | None, private: Set[str]) -> tuple
 def _steps(call: Call, cwd: str | None, private: Set[str]) -> Iterator[Step]:
     def shown(text: str, kind: str) -> str:
         if private:
+            text = without_private(text)  # First, since its tags are such words.
             text = _LONG_WORD.sub(lambda word: REDACTED if word[0] in private else word[0], text)
         return _shown(text, kind) if text else ""
 

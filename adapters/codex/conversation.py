@@ -325,7 +325,8 @@ class CodexConversation:
                 if plan and any(each.text.strip() == _APPROVAL for each in step.said):
                     turn.plan = plan.decode(errors="replace")
                 plan = b""
-        self._steps.clear()
+        for held in (self._steps, self._calls, self._running, self._polls):
+            held.clear()
         turns = [t for t in turns if t.has_human or (subagent and (t.final or t.calls))]
         _identify(turns, [self._id, *self.ancestors][-1])
         return turns

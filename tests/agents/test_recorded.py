@@ -48,8 +48,13 @@ async def test_every_recorded_home_reads_as_expected_and_is_left_untouched(kind)
                     "answers": [turn.assistant_final for turn in turns if turn.assistant_final],
                 }
                 assert found == {key: expected.get(key, False) for key in found}, expected["shows"]
+                words = coldsnap.project_evidence(frozen).model_dump_json()
+                assert [text for text in expected["never"] if text in words] == []
                 events = b"".join(frozen.events.lines).decode()
-                assert [text for text in expected["never"] if text in events] == []
+                steps = [s for t in coldsnap.project_evidence(frozen, "work").turns for s in t.work]
+                work = " ".join(f"{s.command} {s.note} {s.exit_code and s.output}" for s in steps)
+                held = [text for text in expected["never"] if text in events]
+                assert [text for text in held if text not in work or "REASONING" in text] == []
                 assert all(turn.date for turn in turns)
         assert (listed, (await home.report()).problems) == ({}, ())
         assert fingerprint(recording) == before

@@ -10,6 +10,10 @@ def cleaned(*parts):
     return turns_of([user(*parts)])[0]["user"][0]
 
 
+def answered(text):
+    return turns_of([assistant(text)])[0]["final"]
+
+
 def test_every_text_is_redacted_and_well_formed():
     text, expected = f"\ud800 {TOKENS[0]}\u2028\0", "\ufffd [REDACTED]\u2028\0"
     events = [user("a"), checkpoint(text, replacing(0, 0)), user(text), assistant(text)]
@@ -42,15 +46,16 @@ def test_a_blank_message_makes_no_turn():
     ],
     ids=range(9),
 )
-def test_a_long_code_block_is_omitted(before, block, after):
+def test_a_long_code_block_is_omitted_unless_a_person_pasted_it(before, block, after):
     note = f"[omitted code block: {len(block)} bytes]"
-    assert cleaned(before + block + after) == before + note + after
+    assert answered(before + block + after) == before + note + after
+    assert cleaned(before + block + after) == before + block + after
 
 
 def test_the_limit_is_in_bytes_with_the_fences():
     block = "```\n" + "é" * 2044 + "\n```"
-    assert cleaned(block) == block
-    assert cleaned(block.replace("\n", "\nx", 1)) == "[omitted code block: 4097 bytes]"
+    assert answered(block) == block
+    assert answered(block.replace("\n", "\nx", 1)) == "[omitted code block: 4097 bytes]"
 
 
 @pytest.mark.parametrize(

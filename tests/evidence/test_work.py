@@ -17,8 +17,11 @@ from coldsnap.adapters.inmemory import (
     InMemorySessions,
 )
 from coldsnap.consolidation import Reviewer
+from coldsnap.consolidation.novelty import Conversation
 from coldsnap.evidence.commands import prints_content, without_content
+from coldsnap.evidence.projection import read_turns
 from coldsnap.evidence.work import TURN_BUDGET
+from coldsnap.journal.marks import Mark, pack, text_digest
 from coldsnap.ports.model import ModelReply
 from coldsnap.web import wire
 from tests.agents.support import CWD, pipeline_over, port
@@ -265,3 +268,17 @@ def test_the_benchmark_scores_what_a_model_kept(capsys):
         "work: kept 1 of 2 to keep, 1 of 1 not to keep",
         "sde-bench: 1 of 2 rules kept, 1 records from 1 decoys",
     ]
+
+
+def test_a_mark_of_format_1_still_covers_a_turn_with_a_paste():
+    async def freeze():
+        sessions = InMemorySessions()
+        sessions.create("s", cwd=CWD, events=turn_events(user=f"See:\n```\n{'x' * 5000}\n```"))
+        async with coldsnap.open_pipeline(sessions, InMemoryAgents(), InMemoryMemory()) as pipeline:
+            return await pipeline.consolidator.prepare("s")
+
+    frozen = anyio.run(freeze)
+    conversation = Conversation(read_turns(frozen), frozen.events)
+    digest = text_digest("user", "See:\n[omitted code block: 5008 bytes]")
+    assert len(conversation.to_send("")) == 1
+    assert conversation.to_send(pack([Mark(0, 2, "", (digest,), exact=False)])) == []

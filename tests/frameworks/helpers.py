@@ -6,9 +6,10 @@ def all_anns(ids):
     return dict.fromkeys(ids, "ann")
 
 
-async def turns_of(sessions, session_id):
+async def turns_of(sessions, session_id, learn_from="words"):
     async with coldsnap.open_pipeline(sessions, InMemoryAgents(), InMemoryMemory()) as pipeline:
-        return coldsnap.project_evidence(await pipeline.consolidator.prepare(session_id)).turns
+        frozen = await pipeline.consolidator.prepare(session_id)
+        return coldsnap.project_evidence(frozen, learn_from).turns
 
 
 async def dates_of(sessions, session_id):

@@ -281,3 +281,21 @@ async def test_a_conversation_past_a_limit_is_refused(host, limit):
     sessions = AgentsSdkSessions(host.path, owners=all_anns, limits=coldsnap.Limits(**{limit: 99}))
     with pytest.raises(coldsnap.LimitExceeded, match=limit):
         await sessions.inspect("s")
+
+
+async def test_the_work_of_its_shell_is_evidence_and_a_functions_is_not(host):
+    outcome = {"stdout": "", "stderr": "boom", "outcome": {"type": "exit", "exit_code": 2}}
+    items = [
+        said("Go."),
+        said("Building.", "assistant"),
+        {"type": "shell_call", "call_id": "a", "action": {"commands": ["make"]}},
+        {"type": "shell_call_output", "call_id": "a", "output": [outcome]},
+        {"type": "function_call", "call_id": "b", "name": "f", "arguments": '{"command": "x"}'},
+        {"type": "function_call_output", "call_id": "b", "output": "a page"},
+    ]
+    await host.call("s", "add_items", items)
+    [turn] = await turns_of(host.sessions, "s", "work")
+    assert [step.model_dump() for step in turn.work] == [
+        {"note": "Building."},
+        {"command": "make", "status": "failed", "exit_code": 2, "output": "boom"},
+    ]

@@ -12,6 +12,7 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import (
     HumanInTheLoopMiddleware,
     PIIMiddleware,
+    ShellToolMiddleware,
     SummarizationMiddleware,
 )
 from langchain_core.language_models import FakeListChatModel, GenericFakeChatModel
@@ -509,3 +510,18 @@ async def test_a_host_keeps_a_turn_out_and_marks_a_uuid_as_running(open_harness,
                 entrypoint(host.saver)(lambda text: text), host.place, owners=all_anns
             )
     assert [turn.user for turn in turns] == [("One.",), ("Two.",)]
+
+
+@sqlite_only
+async def test_the_work_of_the_shell_middleware_is_evidence(open_harness, tmp_path):
+    def make_agent(saver):
+        call = {"id": "1", "name": "shell", "args": {"command": "sh -c 'echo boom; exit 2'"}}
+        chat = ToolCaller(messages=iter([AIMessage("Trying.", tool_calls=[call]), "No."]))
+        return create_agent(chat, middleware=[ShellToolMiddleware(tmp_path)], checkpointer=saver)
+
+    async with open_harness(make_agent) as host:
+        await host.say("t", "Go.")
+        [turn] = await turns_of(host.sessions, "t", "work")
+    note, step = turn.work
+    assert (note.note, step.status, step.exit_code) == ("Trying.", "failed", 2)
+    assert step.output.startswith("boom")
