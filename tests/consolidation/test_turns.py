@@ -159,7 +159,7 @@ class TestParts:
         host.start("s", *["hello"] * 200)
         project, ended = novelty.read_turns, []
 
-        def project_once_cancelled(frozen):
+        def project_once_cancelled(frozen, learn_from):
             anyio.from_thread.run_sync(scope.cancel)  # Raises unless this is a worker thread.
             ended.append(project(frozen))
 

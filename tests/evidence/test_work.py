@@ -281,4 +281,7 @@ def test_a_mark_of_format_1_still_covers_a_turn_with_a_paste():
     conversation = Conversation(read_turns(frozen), frozen.events)
     digest = text_digest("user", "See:\n[omitted code block: 5008 bytes]")
     assert len(conversation.to_send("")) == 1
-    assert conversation.to_send(pack([Mark(0, 2, "", (digest,), exact=False)])) == []
+    assert (
+        conversation.to_send(pack([Mark(0, 2, str(frozen.events[0].time), (digest,), exact=False)]))
+        == []
+    )

@@ -512,6 +512,8 @@ async def test_a_host_keeps_a_turn_out_and_marks_a_uuid_as_running(open_harness,
     assert [turn.user for turn in turns] == [("One.",), ("Two.",)]
 
 
+# The middleware never closes its shell's pipes.
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
 @sqlite_only
 async def test_the_work_of_the_shell_middleware_is_evidence(open_harness, tmp_path):
     def make_agent(saver):
