@@ -1,14 +1,18 @@
 """A source that could not be opened at first, and may be there later."""
 
 import math
-from collections.abc import Callable, Collection, Sequence, Set
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Callable, Collection, Sequence, Set
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any
 
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
 from coldsnap.ports import BackendError, Inspection, Snapshot
+from coldsnap.ports.reviews import ReviewStore
 from coldsnap.ports.sources import Source
+from coldsnap.runtime.threads import run_blocking
+from coldsnap.sources import require_no_memory_at
 
 # Seconds between two tries, so that a short command does not wait twice for a dead server.
 PAUSE = 10.0
@@ -57,3 +61,37 @@ class ReopeningPorts:
                 object.__setattr__(self.source, name, getattr(source, name))
             task_status.started(source)
             await anyio.sleep_forever()
+
+
+class ProvisionalReviews:
+    """A review store that is only read, until each of some paths proves to hold no memory.
+
+    Every review, edit and forgetting takes a lock or writes first, so none of them can begin.
+    """
+
+    def __init__(self, store: ReviewStore, paths: Sequence[str]) -> None:
+        self._store, self._paths = store, paths
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._store, name)
+
+    async def write(self, *arguments: Any, **options: Any) -> Any:
+        await self._require_certainty()
+        return await self._store.write(*arguments, **options)
+
+    @asynccontextmanager
+    async def lock(self, name: str) -> AsyncIterator[None]:
+        await self._require_certainty()
+        async with self._store.lock(name):
+            yield
+
+    @asynccontextmanager
+    async def try_lock(self, name: str) -> AsyncIterator[bool]:
+        await self._require_certainty()
+        async with self._store.try_lock(name) as won:
+            yield won
+
+    async def _require_certainty(self) -> None:
+        for path in self._paths:
+            await run_blocking(require_no_memory_at, path)
+        self._paths = ()

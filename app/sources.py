@@ -11,7 +11,7 @@ from importlib import import_module
 from pkgutil import resolve_name
 from typing import NamedTuple
 
-from coldsnap.ports import Limits, SourceNotFound
+from coldsnap.ports import BackendError, Limits, SourceNotFound
 from coldsnap.ports._internal.paths import is_url
 from coldsnap.ports.sources import Source
 from coldsnap.runtime.threads import run_blocking
@@ -187,6 +187,17 @@ async def open_once_there(path: str, *, quiet_for: float, limits: Limits) -> Asy
     location = Location(await run_blocking(_kind_at, path), path)
     async with open_source(location, quiet_for=quiet_for, limits=limits) as source:
         yield source
+
+
+def require_no_memory_at(path: str) -> None:
+    """Of a path that was missing. Only a home's own memory knows what was forgotten in it."""
+    if _is_vacant(path):
+        raise BackendError(
+            f"there is no agent's home at {path}, and it may be the one that holds the memory. "
+            f"Put it back, or name the memory, or its kind as KIND:{path}"
+        )
+    if KINDS[_kind_at(path)].has_memory:
+        raise BackendError(f"{path} is back, and may hold the memory. Start again")
 
 
 def _is_vacant(path: str) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
 from importlib import import_module
+from itertools import takewhile
 from typing import Any, Literal, NamedTuple, NoReturn, cast, get_args
 
 from coldsnap.pipeline import CombinedSources, Pipeline, open_pipeline
@@ -26,7 +27,7 @@ from coldsnap.ports._internal.paths import absolute
 from coldsnap.ports.limits import DEFAULT_LIMITS
 from coldsnap.ports.reviews import ReviewStore
 from coldsnap.ports.sources import Source
-from coldsnap.reopening import Opener, ReopeningPorts
+from coldsnap.reopening import Opener, ProvisionalReviews, ReopeningPorts
 from coldsnap.runtime.tasks import open_tasks
 from coldsnap.runtime.threads import run_blocking
 from coldsnap.sources import (
@@ -91,6 +92,12 @@ class _Wanted:
         database = Location("sql", anchored(self.memory))
         return database if database in sources else None
 
+    def possible_holders(self, sources: Sequence[Location]) -> list[str]:
+        """The missing paths that would hold the memory, were they homes that have one."""
+        holder = self.holder_among(sources)
+        ahead = takewhile(lambda each: each != holder, sources if self.memory is None else ())
+        return [each.place for each in ahead if each.kind == "missing"]
+
     def direct_url_of(self, database: Location, sources: Sequence[Location]) -> str | None:
         named = [Location("sql", url)] if (url := as_url(self.memory)) else []
         first = next((each for each in [*named, *sources] if each.is_server), None)
@@ -144,7 +151,7 @@ async def connect(
         opened = await _open_sources(stack, locations, seconds, wanted)
         memory_error = None
         try:
-            stores = await _open_stores(stack, opened, wanted)
+            stores = await _open_stores(stack, opened, locations, wanted)
         except BackendError as error:
             if require_memory:
                 raise
@@ -194,7 +201,7 @@ async def open_memory(
     holders = [holder] if (holder := wanted.holder_among(locations)) else []
     async with AsyncExitStack() as stack:
         opened = await _open_sources(stack, holders, 0, wanted)
-        stores = await _open_stores(stack, opened, wanted)
+        stores = await _open_stores(stack, opened, locations, wanted)
         yield stores.memory, stores.reviews
 
 
@@ -248,7 +255,10 @@ async def _unless_it_has_memory(opener: Opener) -> AsyncIterator[Source]:
 
 
 async def _open_stores(
-    stack: AsyncExitStack, opened: dict[Location, Source], wanted: _Wanted
+    stack: AsyncExitStack,
+    opened: dict[Location, Source],
+    locations: Sequence[Location],
+    wanted: _Wanted,
 ) -> _Stores:
     holder = opened[location] if (location := wanted.holder_among(opened)) else None
     if holder and isinstance(holder.sessions, FailedPorts):
@@ -266,6 +276,9 @@ async def _open_stores(
         stores = _Stores(database.memory, database.reviews)
     else:
         stores = await _markdown_stores(absolute(place), wanted.limits)
+    if paths := wanted.possible_holders(locations):
+        provisional = ProvisionalReviews(stores.reviews, paths)
+        stores = stores._replace(reviews=cast(ReviewStore, provisional))
     await run_blocking(import_module, "coldsnap.memory.router")
     from coldsnap.memory.router import WorkspaceRouter
 

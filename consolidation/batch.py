@@ -12,19 +12,21 @@ from coldsnap.consolidation.attempt import Approve, ReviewRules, attempt, settle
 from coldsnap.consolidation.drafting import OnProgress
 from coldsnap.consolidation.pace import LONGEST_WAIT
 from coldsnap.consolidation.results import Batch, Plan, Preview, Progress, Receipt, Skipped
-from coldsnap.consolidation.time_limit import TimeLimit, time_limit
+from coldsnap.consolidation.time_limit import PortTimeout, TimeLimit, time_limit
 from coldsnap.consolidation.workflow import Workflow
 from coldsnap.ports._internal.dates import to_time
 from coldsnap.ports.errors import ColdsnapError
 from coldsnap.ports.model import Usage
 from coldsnap.ports.results import CatalogRow
 from coldsnap.runtime.tasks import open_tasks
+from coldsnap.runtime.telemetry import logger
 
 _CONCURRENT_FREEZES = 4
 _UNDATED = "its Snapshot has no modified_at, so it never counts as idle: give one, or pass idle=0"
 # After so many, the fault is the model's or the store's, and the rest would fail too.
 _FAILURES_IN_A_ROW = 3
 _FAILED = ("provider-failed", "invalid-proposal", "internal-error")
+_log = logger("review")
 
 
 class Candidate(NamedTuple):
@@ -243,7 +245,11 @@ class BatchRun:
     async def _record(self, receipt: Receipt) -> None:
         self._receipts.append(receipt)
         if self.on_receipt:
-            await self.on_receipt(receipt)
+            try:
+                with time_limit(self.workflow.timeout):
+                    await self.on_receipt(receipt)
+            except PortTimeout as error:
+                _log.error("on_receipt failed for %s (%s)", receipt.review_id, error.code)
 
     async def _settle(self, candidate: Candidate) -> Receipt | None:
         """None if the Session is skipped after all."""

@@ -1,11 +1,13 @@
 """Several sources at once, their kinds, and homes that were only found."""
 
 import sys
+from functools import partial
 
 import pytest
 
 from benchmarks.agent_logs import ClaudeCodeLog, CodexLog
 from coldsnap import BackendError, SourceNotFound, connect, reopening, turn_events
+from coldsnap.memory import MemoryManager
 from coldsnap.sources import locate
 from tests.cli.replies import CONFIRMS
 from tests.dsh.homes import Home, fingerprint, numbered
@@ -161,11 +163,33 @@ async def test_a_missing_path_is_no_agents_until_it_is_there(logs, tmp_path, mon
         assert not connection.sources[0].diagnostics.passed_over()
 
 
+@pytest.mark.anyio
+@pytest.mark.parametrize("has_memory", [False, True])
+async def test_memory_is_changed_once_a_missing_path_proves_to_hold_none(
+    logs, tmp_path, has_memory
+):
+    async with connect([late := tmp_path / "late", "codex"]) as connection:
+        manager = MemoryManager(connection.memory, connection.reviews)
+        add = partial(manager.add, await manager.resolve("/srv/shop"), "Use tabs.")
+        with pytest.raises(BackendError, match="holds the memory"):
+            await add()
+        if has_memory:
+            Home(late).write("s")
+            with pytest.raises(BackendError, match="Start again"):
+                await add()
+        else:
+            CodexLog(late, "/srv/shop").turn("Hello.")
+            assert (await add()).changes
+
+
 def test_a_missing_path_is_not_the_place_of_memory(coldsnap, logs, endpoint, tmp_path):
     absent = ("--source", tmp_path / "absent")
-    assert coldsnap("consolidate", *ALL, *absent, "--source", "codex").states[1] == [
-        ("committed", 1)
-    ]
+    for command in ("consolidate", *ALL), ("memory", "add", "Use tabs."):
+        refused = coldsnap(*command, *absent, "--source", "codex")
+        said = refused.out + refused.err
+        assert (refused.status, "holds the memory" in said, endpoint.bodies) == (1, True, [])
+    named = ("--source", f"claude-code:{tmp_path}/absent", "--source", "codex")
+    assert coldsnap("consolidate", *ALL, *named).states[1] == [("committed", 1)]
     assert "From Codex" in coldsnap("memory", "--cwd", "/srv/shop", "--source", "codex").out
     for command in "list", "memory":
         outcome = coldsnap(command, *absent)

@@ -5,7 +5,8 @@ import json
 import anyio
 import pytest
 
-from coldsnap import open_pipeline
+from coldsnap import BackendError, open_pipeline
+from coldsnap.adapters.frameworks.owners import OwnerLookup
 from coldsnap.adapters.inmemory import InMemoryMemory
 from coldsnap.consolidation import open_service, prompt
 from coldsnap.consolidation.packing import MIN_REQUEST_BYTES
@@ -107,3 +108,42 @@ async def test_what_the_library_renders_names_the_purpose_and_no_command(clock, 
     assert (PURPOSE in text, "the code" in text, "Project" in text) == (True, False, False)
     with pytest.raises(ValueError, match="a sentence"):
         MemoryManager(host.memory, host.reviews, purpose=" ")
+
+
+async def test_a_workspace_that_never_resolves_hides_no_other(clock, host):
+    hang_for_one_tenant(host, "memory.resolve")
+    async with open_pipeline(host.sessions, host.agents, host.memory) as host.pipeline:
+        batch = await host.reviewer().review_all(idle=0)
+        assert [(each.session_id, each.state) for each in batch.receipts] == [
+            ("other", "committed")
+        ]
+        assert [each.reason for each in batch.skipped] == ["workspace-unavailable"]
+        host.memory.resolve = lambda cwd: anyio.sleep_forever()
+        with pytest.raises(BackendError, match="resolved no Workspace"):
+            await host.pipeline.catalog.list()
+
+
+async def test_a_batch_outlasts_an_on_receipt_that_hangs(clock, host, caplog):
+    host.start("one", "set a=1;")
+    host.start("two", "set b=2;")
+    async with open_pipeline(host.sessions, host.agents, host.memory) as host.pipeline:
+        with anyio.fail_after(2000):
+            await host.reviewer().review_all(idle=0, on_receipt=lambda _: anyio.sleep_forever())
+    assert await host.remembered() == {"a": "1", "b": "2"}
+    assert caplog.text.count("on_receipt failed") == 2
+
+
+async def test_a_conversation_for_which_owners_hangs_stops_no_other(autojump_clock, monkeypatch):
+    async def inline(function, *arguments, **options):  # The virtual clock waits for no thread.
+        return function(*arguments)
+
+    async def owners(ids):
+        if "7" in ids:
+            await anyio.sleep_forever()
+        return dict.fromkeys(ids, "ann")
+
+    monkeypatch.setattr(anyio.to_thread, "run_sync", inline)
+    ids, asked = list(map(str, range(5000))), OwnerLookup(owners)
+    assert set(ids) - set(await asked.of(ids)) == {"7"}
+    assert (found_at := anyio.current_time()) < 90
+    assert (len(await asked.of(ids)), anyio.current_time()) == (4999, found_at)
