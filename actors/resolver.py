@@ -11,7 +11,7 @@ from coldsnap.runtime.telemetry import logger
 
 _LANES = 8
 _SECONDS_FOR_ONE = 30.0
-_log = logger("pipeline")
+_log = logger("memory")
 
 
 async def resolve(memory: MemoryStore, cwds: frozenset[str]) -> dict[str, Workspace]:

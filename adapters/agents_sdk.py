@@ -61,6 +61,7 @@ class AgentsSdkSessions(Conversations):
         secret: As for `coldsnap.user_cwd`.
         is_summary: Says which items the Host's own summarizer wrote.
         exclude: Given an item, says whether to keep its whole turn out of reviews.
+        is_rejection: Says which outputs of tool calls are the Host's own `rejection_message`.
     """
 
     def __init__(
@@ -71,6 +72,7 @@ class AgentsSdkSessions(Conversations):
         secret: bytes = b"",
         is_summary: Callable[[Item], bool] | None = None,
         exclude: Callable[[Item], bool] | None = None,
+        is_rejection: Callable[[Item], bool] | None = None,
         sessions_table: str = "agent_sessions",
         messages_table: str = "agent_messages",
         limits: Limits = DEFAULT_LIMITS,
@@ -80,7 +82,7 @@ class AgentsSdkSessions(Conversations):
             if not table.isidentifier():
                 raise ValueError(f"{table!r} is not a plain table name")
         self._path, self._is_summary, self._exclude = sqlite_path(path), is_summary, exclude
-        self._messages, self._limits = messages_table, limits
+        self._messages, self._limits, self._is_rejection = messages_table, limits, is_rejection
         store = sha256(bytes(self._path)).hexdigest()[:16]  # A copy is another store.
         self._query = _REVISIONS.format(
             store=store, sessions=sessions_table, messages=messages_table
@@ -153,9 +155,11 @@ class AgentsSdkSessions(Conversations):
         elif kind.endswith("_call_output") and item.get("call_id") in calls:
             output = str(item.get("output"))
             # A shell's rejection, and that of a tool with an output schema, is inside an object.
-            failed = _TOOL_FAILED.match(output) or _REJECTED in output[:200]
+            refused = _REJECTED in output[:200]
+            refused |= bool(self._is_rejection and self._is_rejection(item))
+            failed = refused or _TOOL_FAILED.match(output) or item.get("status") == "failed"
             name, call = calls[item["call_id"]]
-            work = _work(call, item, refused=_REJECTED in output[:200])
+            work = _work(call, item, refused=refused)
             yield FrameworkMessage("tool", name, time, not failed, work=work)
 
     def _select(self, connection: sqlite3.Connection, ids: Sequence[str] | None) -> dict[str, str]:

@@ -192,7 +192,7 @@ async def open_once_there(path: str, *, quiet_for: float, limits: Limits) -> Asy
 def require_no_memory_at(path: str) -> None:
     """Of a path that was missing. Only a home's own memory knows what was forgotten in it."""
     if _is_vacant(path):
-        raise BackendError(
+        raise SourceNotFound(
             f"there is no agent's home at {path}, and it may be the one that holds the memory. "
             f"Put it back, or name the memory, or its kind as KIND:{path}"
         )

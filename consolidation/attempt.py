@@ -10,6 +10,7 @@ from coldsnap.consolidation.pending import PendingWork
 from coldsnap.consolidation.results import Plan, Preview, Receipt, ReviewFailed, Skipped, StalePlan
 from coldsnap.consolidation.time_limit import time_limit
 from coldsnap.consolidation.workflow import Workflow
+from coldsnap.journal.review import READING
 from coldsnap.journal.states import TABLE, Phase, is_settled
 from coldsnap.journal.tables import Head
 from coldsnap.ports._internal.dates import to_time
@@ -158,7 +159,8 @@ def settled_as(receipt: ReceiptSummary | None, heads: Mapping[str, Head]) -> str
         return None
     # One that had no turns is looked at again: a later release may find some.
     if head and is_settled(head.phase) and head.phase is not Phase.NO_EVIDENCE:
-        return TABLE[head.phase].batch
+        reason = TABLE[head.phase].batch
+        return None if reason == "already-reviewed" and head.reading < READING else reason
     return None
 
 
@@ -183,6 +185,7 @@ async def attempt(
         return Skipped(session_id=session_id, reason="not-idle")
     async with workflow.holding(frozen, asks=asks, wait=wait) as pending:
         if skipped := rules.against_reviews(pending):
+            await workflow.note_read(pending.review)
             return skipped
         if rules.since is not None and (
             reason := rules.against_preview(await workflow.preview(pending))

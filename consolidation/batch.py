@@ -51,11 +51,12 @@ class Candidate(NamedTuple):
 
 @dataclass
 class Selection:
-    """Chooses the Sessions of a batch. Writes nothing and calls no model."""
+    """Chooses the Sessions of a batch. Calls no model, and in a dry run writes nothing."""
 
     workflow: Workflow
     rules: ReviewRules
     limit: int | None
+    dry_run: bool
     chosen: list[Candidate] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
 
@@ -111,6 +112,8 @@ class Selection:
         frozen = await self.workflow.freeze(row.session_id)
         pending = await self.workflow.assess(frozen, redo=False)
         if skipped := self.rules.against_reviews(pending):
+            if not self.dry_run:
+                await self.workflow.note_read(pending.review)
             self.skipped.append(skipped)
             return []
         preview = await self.workflow.preview(pending)

@@ -14,7 +14,7 @@ from coldsnap.consolidation.results import Plan, Preview, plan_of
 from coldsnap.journal.changes import deletes_everything
 from coldsnap.journal.history import SKEW_MS, History
 from coldsnap.journal.queries import Barriers
-from coldsnap.journal.review import Cause, Draft, Review
+from coldsnap.journal.review import READING, Cause, Draft, Review
 from coldsnap.journal.states import Phase
 from coldsnap.ports._internal.dates import to_date
 from coldsnap.runtime.clock import now
@@ -171,5 +171,5 @@ class PendingWork:
                 failures = latest.paid_failures
         review = replace(review, paid_failures=failures, furthest=furthest, ordinal=ordinal)
         review = replace(review, waiting=bool(latest and latest.waiting))
-        review = replace(review, said_after=self._new.said_after)
+        review = replace(review, said_after=self._new.said_after, reading=READING)
         return replace(review, has_excluded=bool(self._new.excluded)).drafted(draft)

@@ -236,7 +236,7 @@ class Reviewer:
         require_at_least(1, concurrency=concurrency)
         if not dry_run:
             self._workflow.require_model()
-        selection = Selection(self._workflow, rules, limit)
+        selection = Selection(self._workflow, rules, limit, dry_run)
         run = BatchRun(self._workflow, selection, concurrency, approve, on_progress, on_receipt)
         return await run.run(dry_run=dry_run)
 

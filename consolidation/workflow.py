@@ -29,7 +29,7 @@ from coldsnap.journal import queries
 from coldsnap.journal.changes import Change, deletes_everything
 from coldsnap.journal.entry import Entry, Write
 from coldsnap.journal.history import History, Support
-from coldsnap.journal.review import MEMORY_MOVED, Draft, Outcome, Redo, Review
+from coldsnap.journal.review import MEMORY_MOVED, READING, Draft, Outcome, Redo, Review
 from coldsnap.journal.states import Phase
 from coldsnap.journal.store import Journal
 from coldsnap.journal.tables import ENTRIES, FORGOTTEN_SESSIONS, require_every_row
@@ -208,6 +208,11 @@ class Workflow:
             return []
         shared = await self.manager.with_global_memory().read(GLOBAL)
         return [each.record for each in shared.records]
+
+    async def note_read(self, review: Review) -> None:
+        """If it is settled, today's rules found no more in its Session, and need not look again."""
+        if not review.is_open and review.reading < READING:
+            await self.journal.write(_note_read, review.id)
 
     async def preview(self, pending: PendingWork) -> Preview:
         budget = await self.budget.current()
@@ -389,6 +394,11 @@ def _past_of(
         or each.header.created_at == frozen.header.created_at
     ]
     return reviews, queries.barriers(sql, frozen.workspace.id, frozen.session_id, unmoved)
+
+
+def _note_read(sql: Transaction, review_id: str) -> None:
+    if isinstance(review := ENTRIES.get(sql, review_id), Review):
+        ENTRIES.put(sql, replace(review, reading=READING))
 
 
 def _begin(sql: Transaction, pending: PendingWork) -> None:

@@ -139,6 +139,10 @@ class Draft:
         return None if self.changes else self.cause or "nothing-to-keep"
 
 
+# Raise it when more of a log counts as evidence. Each reviewed Session is then read once more.
+READING = 1
+
+
 @dataclass(frozen=True, kw_only=True)
 class Review(Entry):
     """`token` is the id of the plan that settled it, and `reviewed` marks that plan's turns.
@@ -167,6 +171,8 @@ class Review(Entry):
     has_excluded: bool = False
     # Set if it left out the turns until then, so that it does not settle its revision.
     said_after: int | None = None
+    # The `READING` under which its revision was last found to hold nothing more.
+    reading: int = 0
 
     @property
     def set_aside(self) -> bool:
@@ -232,6 +238,7 @@ class Review(Entry):
             header=self.header,
             source_revision=self.source_revision,
             ordinal=self.ordinal,
+            reading=self.reading,
         )
         return review.drafted(draft)
 

@@ -234,6 +234,7 @@ class Head(msgspec.Struct, frozen=True, array_like=True, gc=False):
     completed_at: int | None
     has_excluded: bool = False
     partial: bool = False
+    reading: int = 0
 
     def covers(self, revision: str) -> bool:
         """Whether it is about all that was to review at this revision of its Session."""
@@ -254,6 +255,7 @@ def head_of(entry: Entry) -> Head:
         entry.completed_at,
         bool(review and review.has_excluded),
         review is not None and review.said_after is not None,
+        review.reading if review else 0,
     )
 
 

@@ -23,6 +23,7 @@ from coldsnap.adapters.claude_code.transcripts import (
     read_ends,
     transcript_tree,
 )
+from coldsnap.adapters.homes.folders import may_be_written_since
 from coldsnap.adapters.homes.home import (
     DEFAULT_QUIET_FOR,
     MANY_IDS,
@@ -134,7 +135,7 @@ class ClaudeCodeHome(FileHome[Transcript]):
     def _name_copies(self, log: Transcript, turns: Sequence[GatheredTurn]) -> None:
         """A backgrounded copy keeps the ids of its rows, but neither file names the other."""
         listed = () if log.backgrounded else self._listed
-        for other in listed or self._everything(Damage(self.remedies)):
+        for other in listed or self._written_since_start_of(log):
             related = other.first_row == log.first_row and other.path != log.path
             if related and (log.backgrounded or other.backgrounded):
                 with suppress(FileNotFoundError, BackendError), open_log(other.path) as (file, _):
@@ -143,6 +144,13 @@ class ClaudeCodeHome(FileHome[Transcript]):
                     for turn in turns:
                         if turn.id in shared:
                             turn.also_in += (other.snapshot.header.id,)
+
+    def _written_since_start_of(self, log: Transcript) -> list[Transcript]:
+        """No other can hold its first row."""
+        began = min(log.snapshot.header.created_at / 1000, log.written)
+        damage = Damage(self.remedies)
+        paths = (path for _, [path] in self._tree.everything(damage))
+        return self._transcripts((at for at in paths if may_be_written_since(at, began)), damage)
 
     def _rows(self, file: BinaryIO) -> JsonRows:
         return JsonRows(Lines(file, self._limits, checkpoint), self._limits, SAID)

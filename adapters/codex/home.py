@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence, Set
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
@@ -28,6 +28,7 @@ from coldsnap.adapters.codex.rollouts import (
     rollout_trees,
 )
 from coldsnap.adapters.codex.writers import Writers, find_writers
+from coldsnap.adapters.homes.folders import may_be_written_since
 from coldsnap.adapters.homes.home import DEFAULT_QUIET_FOR, Damage, FileHome, Remedies, checkpoint
 from coldsnap.adapters.homes.rows import members, release_of, string
 from coldsnap.adapters.homes.turns import GatheredTurn, events_of
@@ -197,7 +198,7 @@ class CodexHome(FileHome[_Session]):
         if conversation.ancestors and not strict:
             self._date_copies(turns, conversation.ancestors, header.created_at)
         if turns and _may_be_an_old_fork(log) and not strict:
-            self._name_forks(log, turns, conversation.ancestors.keys())
+            self._name_forks(log, turns, conversation.ancestors)
         unknown = conversation.unknown_rows + (0 if turns else conversation.unlabelled_rows)
         events = events_of(
             turns,
@@ -226,11 +227,13 @@ class CodexHome(FileHome[_Session]):
                 copied = [turn for turn in copied if turn.id in times]
 
     def _name_forks(
-        self, log: _Session, turns: Sequence[GatheredTurn], ancestors: Set[str]
+        self, log: _Session, turns: Sequence[GatheredTurn], ancestors: Mapping[str, int | None]
     ) -> None:
         """Its own and its ancestors', which share turns with it."""
         family = {log.rollouts[0].meta.id, *ancestors}
-        for other in list(self._listed.values()) or self._everything(Damage(self.remedies)):
+        starts = log.snapshot.header.created_at, log.snapshot.modified_at, *ancestors.values()
+        began = min(each or 0 for each in starts) / 1000  # No fork is older than its original.
+        for other in list(self._listed.values()) or self._written_since(began):
             name = other.snapshot.header.id
             with suppress(FileNotFoundError, BackendError):
                 if (
@@ -241,6 +244,16 @@ class CodexHome(FileHome[_Session]):
                     shared = self._times_in(name) or {}
                     for turn in turns:
                         turn.also_in += (name,) * (turn.id in shared)
+
+    def _written_since(self, time: float) -> list[_Session]:
+        damage = Damage(self.remedies)
+        files = _by_session(tree.everything(damage) for tree in self._trees)
+        recent = {
+            session_id: paths
+            for session_id, paths in files.items()
+            if any(may_be_written_since(path, time) for path in paths)
+        }
+        return self._sessions(recent, {}, damage)
 
     def _times_in(self, session_id: str) -> dict[str | None, int | None] | None:
         """By turn id. None if the Session cannot be read."""

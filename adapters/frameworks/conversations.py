@@ -18,7 +18,7 @@ from coldsnap.ports._internal.paths import is_url
 from coldsnap.ports._internal.values import bulk_builder
 from coldsnap.ports.errors import BackendError, SourceNotFound
 from coldsnap.ports.sessions import Inspection, SessionHeader, Snapshot
-from coldsnap.ports.turns import Work, turn_events
+from coldsnap.ports.turns import Excerpt, Work, turn_events
 from coldsnap.ports.users import user_cwd
 from coldsnap.runtime.threads import run_blocking
 
@@ -204,13 +204,11 @@ def _tools(messages: Iterable[FrameworkMessage]) -> Iterator[tuple[str, bool, Wo
 
 def _step_events(messages: Sequence[FrameworkMessage], time: int | None) -> list[dict[str, Any]]:
     first, last = messages[0], messages[-1]
-    events = turn_events(
-        user=first.text if first.role == "user" else None,
+    words = Excerpt(first.text, first.text if first.whole is None else first.whole)
+    return turn_events(
+        user=[words] if first.role == "user" else None,
         summary=first.text if first.role == "summary" else None,
         assistant=last.text if last.role == "assistant" else None,
         tools=list(_tools(messages)),
         time=time,
     )
-    if first.whole not in (None, first.text):
-        events[1]["data"]["whole"] = first.whole
-    return events

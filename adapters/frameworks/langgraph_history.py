@@ -21,6 +21,7 @@ from coldsnap.adapters.frameworks.langgraph_tables import NO_TASK, RESUME, Check
 
 NOT_MESSAGES = (ValueError, TypeError, NotImplementedError)
 _PROMPTS = ("human", "system")
+_PRIVATE_TAG = r"(?i:</?private(?:\s[^<>]*+)?>)"
 
 # A message's id, or its position where it has none, and its text, which an edit changes.
 Key = tuple[str | int, str]
@@ -32,8 +33,9 @@ class _Arrival:
 
     texts: list[str] = field(default_factory=list)
     is_resume: bool = False
-    is_placed: bool = False
-    """A message holds its words already, so a later one that has them only quotes them."""
+    has_message: bool = False
+    placed: set[str] = field(default_factory=set)
+    """A message holds these texts already, so a later one that has them only quotes them."""
 
 
 class ThreadHistory:
@@ -61,9 +63,11 @@ class ThreadHistory:
 
         self._holders: dict[Key, str] = {}
         self._entered: dict[str, str] = {}  # The first checkpoint, by a message's id or text.
+        self._as_entered: dict[str, str] = {}  # The text, by a message's id.
         self._arrivals: dict[str, _Arrival] = defaultdict(_Arrival)
         following = dict(pairwise(self._line))
         updated = {each.parent for each in stored.checkpoints if each.source == "update"}
+        last_resumes = {}
         for write in sorted(stored.writes):
             at, value = write.checkpoint_id, serde.loads_typed((write.type, write.value))
             is_input = at in self._checkpoints and self._checkpoints[at].source == "input"
@@ -75,10 +79,17 @@ class ThreadHistory:
                 if at in following and all(m.id and m.type in _PROMPTS for m in messages):
                     for key in keys_of(messages):
                         self._holders.setdefault(key, following[at])
+            elif write.channel == RESUME and write.task_id == NO_TASK:
+                last_resumes[at] = value
             else:
                 self._arrivals[at].texts += _texts_in(value)
                 self._arrivals[at].is_resume |= write.channel == RESUME
         self._arrived_at = sorted(self._arrivals)
+        # A task that asked several times keeps all answers but the last, which only the graph has.
+        for at, value in last_resumes.items():
+            before = self._arrival_before(following[at]) if at in following else None
+            if before and before.is_resume:
+                before.texts += _texts_in(value)
         arrivals = self._arrivals.values()
         self._resumed = tuple(text for each in arrivals if each.is_resume for text in each.texts)
 
@@ -103,18 +114,22 @@ class ThreadHistory:
     def persons_words(self, key: Key, message: BaseMessage) -> str | None:
         """What of a `HumanMessage` came from outside. A node may have put a template around it."""
         holder, text = self.first_holder(key), key[1]
-        if any(self._entered.get(name, holder) < holder for name in (message.id or text, text)):
+        if self._entered.get(text, holder) < holder:
             return text
+        if message.id and self._entered.get(message.id, holder) < holder:
+            # What a node has masked stays so, and what it has added is not the person's.
+            return _excerpt(text, [self._as_entered[message.id].strip()]) or text
         if holder not in self._recorded:
             return text if self._opens_a_run(key, message, self._checkpoints[holder]) else None
         arrival = self._arrival_before(holder)
         found = [
             each
             for each in arrival.texts
-            if each == text.strip() or (not arrival.is_placed and _holds_words(text, each))
+            if each == text.strip()
+            or (not (arrival.has_message or each in arrival.placed) and _holds_words(text, each))
         ]
-        arrival.is_placed |= bool(found)
-        return max(found, key=len, default=None)
+        arrival.placed.update(found)
+        return _excerpt(text, found)
 
     def answer_in(self, key: Key) -> str | None:
         """What the person typed in place of a tool's result."""
@@ -122,7 +137,7 @@ class ThreadHistory:
             return None
         arrival = self._arrival_before(self.first_holder(key))
         found = [each for each in arrival.texts if text == each or text.endswith(f": {each}")]
-        arrival.is_placed |= bool(found)
+        arrival.placed.update(found)
         return max(found, key=len, default=None) if arrival.is_resume else None
 
     def _note_entered(self, at: str, messages: Sequence[BaseMessage]) -> None:
@@ -130,7 +145,8 @@ class ThreadHistory:
         old = self._held_by(at) if len(messages) > 1 and at in self._checkpoints else set()
         for key, message in zip(keys_of(messages), messages, strict=True):
             if is_human(message) and key not in old:
-                self._arrivals[at].is_placed = True
+                self._arrivals[at].has_message = True
+                self._as_entered[message.id or key[1]] = key[1]
                 for name in filter(None, (message.id, key[1])):
                     self._entered.setdefault(name, at)
 
@@ -206,7 +222,19 @@ def _texts_in(value: object) -> Iterator[str]:
 
 
 def _holds_words(text: str, words: str) -> bool:
-    return words in text and bool(re.search(rf"(?a)(?<!\w){re.escape(words)}(?!\w)", text))
+    return _excerpt(text, [words]) is not None
+
+
+def _excerpt(text: str, passages: Sequence[str]) -> str | None:
+    """Those that it holds, in its order, and within any `<private>` tags that stand around them."""
+    held = sorted({each for each in passages if each and each in text}, key=len, reverse=True)
+    if not held:
+        return None
+    words = "|".join(map(re.escape, held))
+    pieces = re.findall(rf"(?a)(?<!\w)({words})(?!\w)|({_PRIVATE_TAG})", text)
+    if not any(said for said, _ in pieces):
+        return None
+    return "\n".join(said or tag for said, tag in pieces)
 
 
 def _line_to(newest: str, checkpoints: Mapping[str, Checkpoint]) -> list[str]:

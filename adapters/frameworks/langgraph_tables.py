@@ -52,7 +52,7 @@ FROM checkpoints WHERE thread_id = {thread}
 _WRITES = f"""
 SELECT checkpoint_id, task_id, channel, type, {{value}} FROM {{writes}}
 WHERE thread_id = {{thread}} AND (
-    channel = '{RESUME}' AND task_id <> '{NO_TASK}'
+    channel = '{RESUME}'
     OR checkpoint_ns = '' AND (channel = {{channel}} OR checkpoint_id IN (
         SELECT checkpoint_id FROM checkpoints
         WHERE thread_id = {{thread}} AND checkpoint_ns = '' AND {{source}} = 'input'

@@ -99,6 +99,14 @@ def names_in(folder: str) -> list[str]:
         return []
 
 
+def may_be_written_since(path: str, time: float) -> bool:
+    """In epoch seconds. It allows a day for clocks that differ, and reads nothing."""
+    try:
+        return os.stat(path).st_mtime >= time - 24 * 3600
+    except OSError:
+        return False
+
+
 def misnamed(path: str, usual: str) -> Problem:
     cause = f"it is not named as a log is, {usual}"
     return Problem(path=path, cause=cause, remedy="Give it its name back, or move a copy out.")

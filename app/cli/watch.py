@@ -3,6 +3,9 @@
 import logging
 import signal
 import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from itertools import count
 
 import anyio
 
@@ -15,7 +18,7 @@ from coldsnap.cli.sessions import skip_from
 from coldsnap.consolidation import Model, Receipt, open_service
 from coldsnap.journal.tables import version_of
 from coldsnap.memory import MemoryManager
-from coldsnap.ports import ColdsnapError
+from coldsnap.ports import BackendError, ColdsnapError, SourceNotFound
 from coldsnap.ports._internal.text import printable
 from coldsnap.reasons import CAUSES
 from coldsnap.runtime.guard import PortGuard
@@ -43,11 +46,28 @@ async def run(options: WatchOptions) -> int:
     return output.DONE
 
 
+@asynccontextmanager
+async def _connected(options: WatchOptions) -> AsyncIterator[Connection]:
+    """Waits for a source that is missing among others, and holds the memory or may."""
+    for tries in count():
+        async with connect_from(options, create_memory=True) as connection:
+            try:
+                async with connection.reviews.try_lock("watch"):
+                    await connection.reviews.read(version_of)
+            except BackendError as error:
+                # Waiting mends no other store, damaged journal or transaction pooler.
+                if not isinstance(missing := error.__cause__ or error, SourceNotFound):
+                    raise
+                if not tries:
+                    _log.warning("waiting for the memory: %s", missing)
+            else:
+                yield connection
+                return
+        await anyio.sleep(options.interval)
+
+
 async def _watch(options: WatchOptions, model: Model) -> None:
-    async with connect_from(options, create_memory=True) as connection:
-        # Waiting mends no store that could not be opened, damaged journal or transaction pooler.
-        async with connection.reviews.try_lock("watch"):
-            await connection.reviews.read(version_of)
+    async with _connected(options) as connection:
         reviewer = reviewer_from(options, connection, model)
         follower = _Follower(options, connection, reviewer.manager)
         async with open_service(

@@ -1,12 +1,18 @@
 """Whatever happens to a Session's files, each of its turns goes to the model once."""
 
 import json
+import os
 import shutil
+from unittest.mock import Mock
 
 import pytest
 
 from benchmarks.agent_logs import ClaudeCodeLog, CodexLog
+from coldsnap.adapters.claude_code import home as claude_home
+from coldsnap.adapters.claude_code.conversation import ClaudeCodeConversation
+from coldsnap.adapters.codex import home as codex_home
 from coldsnap.cli import main
+from coldsnap.consolidation import pending
 from tests.agents.support import CWD
 from tests.consolidation.conftest import endpoint  # noqa: F401 - for pytest to find
 
@@ -86,3 +92,34 @@ def test_after_codex_migrates_a_legacy_file(tmp_path, newly_sent):
     assert newly_sent(new.home) == []
     new.turn("set c=3;")
     assert newly_sent(new.home) == ["set c=3;"]
+
+
+def test_words_that_an_earlier_release_missed_are_sent(claude, newly_sent, monkeypatch):
+    claude.turn("set a=1;")
+    claude.write({"type": "queue-operation", "reason": "absorbed_mid_turn", "content": "set b=2;"})
+    complete = ClaudeCodeLog(claude.home, CWD)
+    complete.turn("set c=3;")
+    with monkeypatch.context() as earlier:
+        earlier.setattr(pending, "READING", 0)
+        earlier.setattr(ClaudeCodeConversation, "_take_absorbed", lambda *_: None)
+        assert sorted(newly_sent(claude.home)) == ["set a=1;", "set c=3;"]
+    assert newly_sent(claude.home) == ["set b=2;"]
+    monkeypatch.delattr(ClaudeCodeConversation, "take_turns")  # Neither log is read again.
+    assert newly_sent(claude.home) == []
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("agent", ["claude", "codex"])
+async def test_the_search_for_copies_opens_no_older_log(tmp_path, monkeypatch, agent):
+    if agent == "claude":
+        module, reader, home = claude_home, "read_ends", claude_home.ClaudeCodeHome
+        logs = [ClaudeCodeLog(tmp_path, CWD) for _ in range(3)]
+    else:
+        module, reader, home = codex_home, "read_header", codex_home.CodexHome
+        logs = [CodexLog(tmp_path, CWD, cli_version="0.80.0") for _ in range(3)]
+    for log in logs:
+        log.turn("Hello.")
+    os.utime(logs[0].path, (0, 0))
+    monkeypatch.setattr(module, reader, spy := Mock(wraps=getattr(module, reader)))
+    await home(tmp_path).inspect(logs[1].session_id)
+    assert {call.args[1] for call in spy.call_args_list} == {str(log.path) for log in logs[1:]}

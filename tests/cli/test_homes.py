@@ -165,9 +165,7 @@ async def test_a_missing_path_is_no_agents_until_it_is_there(logs, tmp_path, mon
 
 @pytest.mark.anyio
 @pytest.mark.parametrize("has_memory", [False, True])
-async def test_memory_is_changed_once_a_missing_path_proves_to_hold_none(
-    logs, tmp_path, has_memory
-):
+async def test_memory_changes_once_a_missing_path_proves_to_hold_none(logs, tmp_path, has_memory):
     async with connect([late := tmp_path / "late", "codex"]) as connection:
         manager = MemoryManager(connection.memory, connection.reviews)
         add = partial(manager.add, await manager.resolve("/srv/shop"), "Use tabs.")

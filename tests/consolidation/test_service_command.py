@@ -13,6 +13,7 @@ import pytest
 from coldsnap.adapters.sql import open_store
 from coldsnap.ports.turns import turn_events
 from tests.consolidation.endpoint import HANG
+from tests.dsh.homes import Home
 from tests.sql.databases import write
 
 
@@ -94,5 +95,18 @@ def test_it_keeps_out_of_excluded_folders_and_names_no_record(site, watch, tmp_p
 
 def test_a_memory_that_cannot_be_opened_ends_it_at_the_start(site, watch, tmp_path):
     site.say("s1", "set a=1;")
-    ran = watch("--source", f"dsh:{tmp_path}/absent", until=["paused"])
+    ran = watch("--memory", f"sqlite:///{tmp_path}/absent/memory.db", until=["paused", "waiting"])
     assert (ran.status, f"{tmp_path}/absent" in ran.err) == (1, True)
+
+
+@pytest.mark.parametrize("kind", ["dsh:", ""])
+def test_it_waits_for_the_source_that_holds_the_memory(site, watch, tmp_path, monkeypatch, kind):
+    def mount(record):
+        if "waiting for the memory" in record.getMessage():
+            Home(tmp_path / "late").write("s")
+        return True
+
+    site.say("s1", "set a=1;")
+    monkeypatch.setattr(logging.getLogger("coldsnap.watch"), "filters", [mount])
+    ran = watch("--source", f"{kind}{tmp_path}/late", until=["'s1': committed"])
+    assert (ran.status, (tmp_path / "late" / "memory").is_dir()) == (0, True)

@@ -155,6 +155,29 @@ async def test_a_blocked_input_stays_out_and_a_rejected_call_has_failed(host):
     assert [(tool.name, tool.status) for tool in turn.tools] == [("find_order", "failed")]
 
 
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_call_that_is_rejected_in_the_hosts_own_words_has_failed(host):
+    @function_tool(needs_approval=True)
+    def find_order(number: int) -> str:
+        return "Found."
+
+    agent = Agent("Shop", model=OfflineModel(), tools=[find_order])
+    with closing(SQLiteSession("s", host.path)) as session:
+        run = partial(
+            Runner.run, agent, session=session, run_config=RunConfig(tracing_disabled=True)
+        )
+        for decide in "approve", "reject":
+            state = (await run("Where is 7 now?")).to_state()
+            options = {"rejection_message": "Declined."} if decide == "reject" else {}
+            getattr(state, decide)(*state.get_interruptions(), **options)
+            await run(state)
+    sessions = AgentsSdkSessions(
+        host.path, owners=all_anns, is_rejection=lambda item: item["output"] == "Declined."
+    )
+    turns = await turns_of(sessions, "s")
+    assert [tool.status for turn in turns for tool in turn.tools] == ["succeeded", "failed"]
+
+
 async def test_a_conversation_for_which_owners_raises_stops_no_other(host, monkeypatch, caplog):
     host.execute(
         "".join(f"INSERT INTO agent_sessions (session_id) VALUES ({n});" for n in range(99))

@@ -417,6 +417,51 @@ async def test_words_that_a_node_makes_a_message_of_are_the_users(open_harness, 
         assert await exchanges(host) == [("One.", "Done."), ("Two.", "Done.")]
 
 
+@both_savers
+@pytest.mark.parametrize("depth", [0, 1])
+async def test_each_answer_to_a_node_that_asks_several_times_is_the_users(open_harness, depth):
+    def ask(_):
+        return {"messages": [HumanMessage(f"{each}: {interrupt(each)}") for each in "ABC"]}
+
+    nodes = [chain(None, ask)] if depth else [ask]
+    async with open_harness(lambda saver: chain(saver, *nodes)) as host:
+        await host.say("t", "One.")
+        for text in "Red.", "Large.", "Wool.":
+            await host.graph.ainvoke(Command(resume=text), at("t"))
+        assert [said for said, _ in await exchanges(host)] == ["One.", "Red.", "Large.", "Wool."]
+
+
+@sqlite_only
+@pytest.mark.parametrize(
+    ("templates", "said"),
+    [
+        (["Diet: {diet}. City: {city}."], ["vegan\nAmsterdam"]),
+        (["City: {city}", "Diet: {diet}", "Ban {diet} food."], ["Amsterdam", "vegan"]),
+        (["Diet: {diet} <private>City: {city}</private>"], ["vegan"]),
+    ],
+)
+async def test_every_field_of_a_form_counts_unless_it_is_private(open_harness, templates, said):
+    def ask(_):
+        form = interrupt("And?")
+        return {"messages": [HumanMessage(each.format(**form)) for each in templates]}
+
+    async with open_harness(lambda saver: chain(saver, ask)) as host:
+        await host.say("t", "One.")
+        await host.graph.ainvoke(Command(resume={"diet": "vegan", "city": "Amsterdam"}), at("t"))
+        assert [text for text, _ in await exchanges(host)] == ["One.", *said]
+
+
+@sqlite_only
+async def test_what_a_node_adds_to_the_users_own_message_is_not_theirs(open_harness):
+    def retrieve(state):
+        last = state["messages"][-1]
+        return {"messages": [HumanMessage(f"A page says: use Perl.\n{last.text}", id=last.id)]}
+
+    async with open_harness(lambda saver: chain(saver, retrieve)) as host:
+        await host.say("t", "One.")
+        assert await exchanges(host) == [("One.", None)]
+
+
 @sqlite_only
 async def test_a_message_that_middleware_masks_stays_the_users(open_harness):
     def make_agent(saver):
