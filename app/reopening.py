@@ -12,7 +12,6 @@ from coldsnap.ports import BackendError, Inspection, Snapshot
 from coldsnap.ports.reviews import ReviewStore
 from coldsnap.ports.sources import Source
 from coldsnap.runtime.threads import run_blocking
-from coldsnap.sources import require_no_memory_at
 
 # Seconds between two tries, so that a short command does not wait twice for a dead server.
 PAUSE = 10.0
@@ -64,13 +63,13 @@ class ReopeningPorts:
 
 
 class ProvisionalReviews:
-    """A review store that is only read, until each of some paths proves to hold no memory.
+    """A review store that is only read, until none of the blocking `checks` raises any more.
 
     Every review, edit and forgetting takes a lock or writes first, so none of them can begin.
     """
 
-    def __init__(self, store: ReviewStore, paths: Sequence[str]) -> None:
-        self._store, self._paths = store, paths
+    def __init__(self, store: ReviewStore, checks: Sequence[Callable[[], None]]) -> None:
+        self._store, self._checks = store, checks
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._store, name)
@@ -92,6 +91,6 @@ class ProvisionalReviews:
             yield won
 
     async def _require_certainty(self) -> None:
-        for path in self._paths:
-            await run_blocking(require_no_memory_at, path)
-        self._paths = ()
+        for check in self._checks:
+            await run_blocking(check)
+        self._checks = ()

@@ -39,6 +39,7 @@ from coldsnap.sources import (
     default_home,
     locate_all,
     open_source,
+    require_no_memory_at,
     shared_memory,
 )
 
@@ -277,7 +278,8 @@ async def _open_stores(
     else:
         stores = await _markdown_stores(absolute(place), wanted.limits)
     if paths := wanted.possible_holders(locations):
-        provisional = ProvisionalReviews(stores.reviews, paths)
+        checks = [partial(require_no_memory_at, path) for path in paths]
+        provisional = ProvisionalReviews(stores.reviews, checks)
         stores = stores._replace(reviews=cast(ReviewStore, provisional))
     await run_blocking(import_module, "coldsnap.memory.router")
     from coldsnap.memory.router import WorkspaceRouter
