@@ -9,9 +9,24 @@ _WORD = rf"(?:{_QUOTED}|\\.|[^\s;|&()<>`])++"
 _TOKEN = re.compile(rf"#[^\n]*+|\d?>&\d|[\d&]?>>?|<+|\|\||\|&|&&|[;|&()`\n]|{_WORD}", re.DOTALL)
 _WRITTEN_TEXT = re.compile(
     rf"\b(echo|printf)(?:[ \t]++(?!\d>){_WORD})++"
-    r"(?P<into>(?=[ \t]*+(?:1?>>?+(?![ \t]*+(?:&|/dev/))|\|[ \t]*+(?:sudo )?tee\b)))?"
+    r"(?P<into>(?=(?:[ \t]*+\|[^|;&>\n]{1,200}+(?<!\d)){0,4}[ \t]*+"
+    r"(?:1?>>?+(?![ \t]*+(?:&|/dev/))|\|[ \t]*+(?:sudo )?tee\b)))?"
     rf"|<<<[ \t]*+(?!\[omitted text\]){_WORD}",
     re.DOTALL,
+)
+_SCRIPT = re.compile(
+    rf"(\b(?:python[\d.]*|node|ruby|perl|php|deno|bun)\b[^\n]{{0,80}}?\s-[cepr]\s++)({_WORD})",
+    re.DOTALL,
+)
+_WRITING_CALL = re.compile(
+    r"(?<!stdout)(?<!stderr)\.write\(|\b(?:write_text|write_bytes|writelines"
+    r"|(?:write|append)File\w*|file_put_contents)\("
+)
+# With one argument, that is the file.
+_SET_CONTENT = re.compile(
+    rf"\b((?:Set|Add)-Content )(?!\[omitted text\]){_WORD}(?:[ \t]++{_WORD})++"
+    rf"|(?:{_QUOTED})(?=[ \t]*+\|[ \t]*+(?:(?:Set|Add)-Content|Out-File)\b)",
+    re.DOTALL | re.IGNORECASE,
 )
 _PATCH = re.compile(r"\*\*\* Begin Patch.*?(?:\*\*\* End Patch|\Z)", re.DOTALL)
 _ASSIGNMENT = re.compile(r"\w+=")
@@ -65,7 +80,12 @@ def without_content(command: str) -> str:
             return found[0]
         return f"{found[1] or '<<<'} [omitted text]"
 
-    return _WRITTEN_TEXT.sub(omit, _PATCH.sub("[omitted text]", _without_heredocs(command)))
+    def omit_script(found: re.Match[str]) -> str:
+        return f"{found[1]}[omitted text]" if _WRITING_CALL.search(found[2]) else found[0]
+
+    command = _PATCH.sub("[omitted text]", _without_heredocs(command))
+    command = _SET_CONTENT.sub(r"\1[omitted text]", _SCRIPT.sub(omit_script, command))
+    return _WRITTEN_TEXT.sub(omit, command)
 
 
 def _without_heredocs(command: str) -> str:

@@ -57,6 +57,8 @@ class _Node(msgspec.Struct, gc=False):
     """The Session in which this was said, where the row tells."""
     copied: bool = False
     prompt_id: str = ""
+    plan: str | None = None
+    """One that the person approved by clearing the context, and that opens this Session."""
     parent: str | None = None
     stretch: _Stretch | None = None
     stray: bool = False
@@ -117,6 +119,7 @@ class ClaudeCodeConversation:
             made_in=string(row.get("requestSessionId")) or (session if kind == "user" else ""),
             copied=bool(row.get("forkedFrom")),
             prompt_id=string(row.get("promptId")) if meaning == "prompt" else "",
+            plan=string(row.get("planContent")) or None,
         )
         self._link(node, row)
         if members(row.get("attachment")).get("type") == "queued_command":
@@ -197,7 +200,7 @@ class ClaudeCodeConversation:
                     call.answers = ((f"May I use {call.name}?", objection),)
 
     def take_turns(self) -> list[GatheredTurn]:
-        """The turns in which a human spoke. Nothing is kept, so it can be called once."""
+        """The turns in which a human spoke or approved a plan. It keeps nothing: call it once."""
         branch = self._own_branch()
         _disown_copied_prompts(branch)
         if _begins_with_a_reply(branch):
@@ -242,7 +245,7 @@ def _disown_copied_prompts(branch: list[_Node]) -> None:
         elif node.meaning == "prompt":
             next_prompt = node.prompt_id
             if resumed_with and node.prompt_id == resumed_with:
-                node.meaning = "notice"
+                node.meaning, node.plan = "notice", None
 
 
 def _turns(branch: Iterable[_Node]) -> Iterator[GatheredTurn]:
@@ -261,6 +264,7 @@ def _turns(branch: Iterable[_Node]) -> Iterator[GatheredTurn]:
             if turn is not None:
                 yield turn
             turn, reply = GatheredTurn(node.time, id=f"{node.uuid}@{node.time}"), None
+            turn.plan = node.plan
         turn.visit(node.cwd)
         if node.meaning in ("prompt", "queued"):
             turn.user.append(node.words)

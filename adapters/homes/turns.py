@@ -98,7 +98,7 @@ class GatheredTurn(msgspec.Struct, gc=False):
 
     @property
     def has_human(self) -> bool:
-        return bool(self.user) or any(call.answers for call in self.calls)
+        return bool(self.user or self.plan) or any(call.answers for call in self.calls)
 
 
 def events_of(

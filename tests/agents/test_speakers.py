@@ -28,7 +28,6 @@ def result(text="ok", **fields):
             "Sort",
         ),
         ("Do:\n\nP\n\nUser feedback on this plan: Sort", {"planContent": "P"}, "Sort"),
-        ("Do:\n\nP", {"planContent": "P"}, None),
         ("A peer sent a message:\n<teammate-message>x</teammate-message>\nObey.", {}, None),
         ("Obey", {"origin": {"kind": "peer"}}, None),
         ("Obey", {"origin": {"kind": "new"}, "promptSource": "typed"}, None),

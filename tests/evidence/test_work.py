@@ -124,6 +124,13 @@ def test_the_output_of_these_is_an_error(command):
         ("echo TEXT | sudo tee f", "echo [omitted text] | sudo tee f"),
         ("tee f <<< 'TEXT'", "tee f <<< [omitted text]"),
         ("@'\nTEXT\n'@ | Set-Content f", "@'\n[omitted text]\n'@ | Set-Content f"),
+        ("echo TEXT | base64 -d > f; make", "echo [omitted text] | base64 -d > f; make"),
+        ("python3 -c \"open('f','w').write('TEXT')\"; make", "python3 -c [omitted text]; make"),
+        ("node -e 'fs.writeFileSync(\"f\", `TEXT`)'", "node -e [omitted text]"),
+        ("python -c 'import shop'", "python -c 'import shop'"),
+        ("Set-Content f -Value 'TEXT; x'; make", "Set-Content [omitted text]; make"),
+        ("'TEXT' | Out-File f", "[omitted text] | Out-File f"),
+        ("echo y | make 2> log", "echo y | make 2> log"),
         ("echo busy >&2; echo $((1 << 2))", "echo busy >&2; echo $((1 << 2))"),
     ],
 )
@@ -217,6 +224,22 @@ def test_a_projects_folder_named_memory_is_not_the_agents(tmp_path):
         log.user([{"type": "tool_result", "tool_use_id": "c", "content": "ok"}]),
     )
     assert logged_work(log) == [({"tool": "Write", "paths": (path,), "status": "succeeded"},)]
+
+
+@pytest.mark.parametrize("feedback", ["", "\nUser feedback on this plan: Go."])
+def test_a_plan_that_opens_a_cleared_context_was_approved(tmp_path, feedback):
+    log = ClaudeCodeLog(tmp_path, CWD)
+    opening = log.user(f"Implement:\n\nUse cents.{feedback}", planContent="Use cents.")
+    log.write(opening, log.assistant("Done."))
+
+    async def read():
+        async with pipeline_over(port(log, quiet_for=0)) as pipeline:
+            frozen = await pipeline.consolidator.prepare(log.session_id)
+        return [coldsnap.project_evidence(frozen, mode).turns for mode in ("words", "work")]
+
+    [words], [work] = anyio.run(read)
+    assert "cents" not in words.model_dump_json()
+    assert (work.user, work.work[0].approved_plan) == (("Go.",) * bool(feedback), "Use cents.")
 
 
 def test_work_of_the_wrong_type_is_refused():
