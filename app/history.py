@@ -19,6 +19,7 @@ from coldsnap.memory.history_index import (
     Superseded,
     index_folder,
 )
+from coldsnap.memory.ranking import beginnings
 from coldsnap.memory.terms import FUNCTION_WORDS, terms
 from coldsnap.pipeline import Pipeline
 from coldsnap.ports import BackendError, CatalogRow, FrozenInput, SessionRefused, Workspace
@@ -154,7 +155,12 @@ class SessionHistory:
         def find(index: HistoryIndex, scope: _Scope) -> Passages:
             every = set(terms(query))
             wanted = every - FUNCTION_WORDS or every
-            found = index.search(sorted(wanted), scope.rows, earliest, limit) if wanted else []
+            if not wanted:
+                return scope.answer([])
+            shorter = (
+                {each for term in wanted for each in beginnings(term)} - FUNCTION_WORDS - wanted
+            )
+            found = index.search(sorted(wanted), sorted(shorter), scope.rows, earliest, limit)
             return scope.answer([_shortened(turn, wanted) for turn in found])
 
         return await self._read(find, lambda index: self._update(index, workspace, on_progress))
@@ -355,7 +361,8 @@ def _excerpt(text: str, wanted: Set[str]) -> tuple[int, str]:
     """The stretch that holds the most of the wanted terms, with their number."""
     pieces, width = _PIECE.findall(text), _CHARACTERS // 100
     starts = tuple(term for term in wanted if len(term) >= 4)
-    found = [{t for t in terms(piece) if t in wanted or t.startswith(starts)} for piece in pieces]
+    whole = {*wanted, *(set[str]().union(*map(beginnings, wanted)) - FUNCTION_WORDS)}
+    found = [{t for t in terms(piece) if t in whole or t.startswith(starts)} for piece in pieces]
 
     def merit(start: int) -> tuple[int, bool]:
         """Of equals, one that has a match near its middle."""

@@ -4,6 +4,7 @@ What redaction hid from the model is put back, so that no placeholder replaces a
 """
 
 import json
+import re
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Annotated, Literal, NamedTuple, TypeVar
@@ -16,10 +17,13 @@ from coldsnap.evidence.redaction import redact
 from coldsnap.evidence.redaction.shapes import REDACTED
 from coldsnap.evidence.values import Turn
 from coldsnap.journal.changes import Change, Citation, merging
+from coldsnap.memory.terms import is_inside_a_word
 from coldsnap.ports._internal.text import shared_start, well_formed
 from coldsnap.ports.memory import MemoryRecord, RecordType, is_record_name
 
 _MAX_PROBLEMS = 5
+# These stand in a person's text, but are not their words.
+_MARK = re.compile(rf"{re.escape(REDACTED)}|\[omitted[^\[\]\n]*\]")
 _NESTED = ("changes", "record", "evidence", "merges")
 
 
@@ -134,12 +138,21 @@ def validate(arguments: str, part: Part, records: Sequence[MemoryRecord]) -> lis
 
 
 def _is_quoted(quote: str | None, turns: Iterable[Turn]) -> bool:
-    """Whether the person wrote it. Where a line breaks does not matter."""
-    wanted = " ".join((quote or "").split())
-    if not any(map(str.isalnum, wanted.replace(REDACTED, ""))):
+    """Whether the person wrote it, as whole words. Where a line breaks does not matter."""
+    words = " ".join(_MARK.sub("\0", quote or "").split())
+    if not any(map(str.isalnum, words)):
         return False
     said = (text for t in turns for text in (*t.user, *(each.answer for each in t.answers)))
-    return any(wanted in " ".join(text.split()) for text in said)
+    return any(_holds(" ".join(_MARK.sub("\0", text).split()), words) for text in said)
+
+
+def _holds(text: str, words: str) -> bool:
+    start = text.find(words)
+    while start >= 0:
+        if not (is_inside_a_word(text, start) or is_inside_a_word(text, start + len(words))):
+            return True
+        start = text.find(words, start + 1)
+    return False
 
 
 def _of_its_kind(change: Change, part: Part) -> Change:

@@ -1,7 +1,7 @@
 """A model's plan to merge the records that repeat or contradict each other."""
 
 import secrets
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 
 from anyio.from_thread import check_cancelled
 from pydantic import Field
@@ -27,9 +27,6 @@ from coldsnap.ports.memory import MemoryRecord, Workspace
 from coldsnap.ports.model import Model, ModelError, ModelRequest, Usage
 from coldsnap.runtime.guard import PortGuard
 from coldsnap.runtime.threads import run_blocking
-
-_NEIGHBOURS = 4
-_COMPARED_CHARACTERS = 300
 
 
 class Merge(WireValue):
@@ -93,19 +90,23 @@ class Tidier:
         """
         if self._model is None:
             raise ModelMissing("there is no model, so memory cannot be tidied")
+        await self._manager.recover(workspace.id)  # A forgetting may be half done.
         plan, records = await self._begin(workspace)
+
+        async def require_unchanged() -> None:
+            """Or text that was forgotten meanwhile would be sent."""
+            if (await self._manager.writer.read(workspace)).revision != plan.revision:
+                raise TargetConflict(f"the memory of {workspace.name!r} changed; try again")
+
         size = await self._budget.current()
         parts, left_out = await self._split(workspace, records, size)
         if parts:
             await self._manager.writer.check(workspace)
-        asking, merges, failure = _Asking(self._model, records), [], ""
+        asking, merges, failure = _Asking(self._model, records, require_unchanged), [], ""
         while parts:
             if on_progress:
                 total = asking.parts + len(parts)
                 on_progress(Progress(done=asking.parts, total=total, usage=asking.usage))
-            # Or text that was forgotten meanwhile would be sent.
-            if (await self._manager.writer.read(workspace)).revision != plan.revision:
-                raise TargetConflict(f"the memory of {workspace.name!r} changed; try again")
             try:
                 merges += await asking.about(parts[0], size)
                 del parts[0]
@@ -182,8 +183,10 @@ def _version(revision: str, records: Mapping[str, Found]) -> str:
 class _Asking:
     """The requests of one plan, and what they have cost."""
 
-    def __init__(self, model: Model, records: Mapping[str, Found]) -> None:
-        self._model = model
+    def __init__(
+        self, model: Model, records: Mapping[str, Found], before_each: Callable[[], Awaitable[None]]
+    ) -> None:
+        self._model, self._before_each = model, before_each
         self._records = {name: each.record for name, each in records.items()}
         self._observed = {name for name, each in records.items() if each.kind == "observed"}
         self.parts, self.size, self.usage = 0, 0, Usage()
@@ -208,6 +211,7 @@ class _Asking:
         return [Merge(name=changes[0].name, changes=changes) for changes in merges]
 
     async def _ask(self, request: ModelRequest) -> str:
+        await self._before_each()
         async with PortGuard("ask the model", ColdsnapError):
             reply = await self._model.complete(request)
         self.usage += reply.usage
@@ -244,17 +248,18 @@ def _similar(
     records: Sequence[MemoryRecord], costs: Mapping[str, int], room: int
 ) -> list[list[str]]:
     """Groups that fit the room. The most similar pairs are joined first."""
-    index, pairs = Index(), []
-    for record in records:
+    pairs = []
+    for record, neighbours in zip(records, Index().neighbours(records), strict=True):
         check_cancelled()
-        text = f"{record.name} {record.description} {record.content}"[:_COMPARED_CHARACTERS]
-        matches = index.matches(records, text)[: _NEIGHBOURS + 1]
-        pairs += [(score / matches[0][1], record.name, records[at].name) for at, score in matches]
+        pairs += [(likeness, record.name, records[at].name) for at, likeness in neighbours]
     groups = {record.name: [record.name] for record in records}
+    totals = dict(costs)  # Of each group, by its first name.
     for _, one, other in sorted(pairs, reverse=True):
-        joined = groups[one] + groups[other]
-        if groups[one] is not groups[other] and sum(costs[name] for name in joined) <= room:
-            groups.update(dict.fromkeys(joined, joined))
+        small, large = sorted((groups[one], groups[other]), key=len)
+        if small is not large and totals[small[0]] + totals[large[0]] <= room:
+            totals[large[0]] += totals[small[0]]
+            large.extend(small)
+            groups.update(dict.fromkeys(small, large))
     return list({group[0]: group for group in groups.values()}.values())
 
 

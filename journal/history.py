@@ -269,7 +269,9 @@ class History:
 
     def _merge(self, entry: Entry, change: Change, sources: Sequence[RecordState]) -> None:
         """Nobody has said or withdrawn anything by it, so it takes no date of its own."""
-        newest = max(sources, key=lambda each: each.said.trusted or 0, default=self._state(""))
+        # An observation that gives way to a stated record does not make that any newer.
+        dated = [each for each in sources if not each.traits.observed] or sources
+        newest = max(dated, key=lambda each: each.said.trusted or 0, default=self._state(""))
         for other in entry.changes:
             if other.before and other.name in change.replaces:
                 self._write(other.name, Sighting(None), by_person=False)

@@ -23,13 +23,25 @@ def _copies(change: Change, source: Change) -> bool:
     return text in change.after.content and not (change.before and text in change.before.content)
 
 
-def _former_names(entries: Sequence[Entry], names: set[str]) -> set[str]:
+def former_names(entries: Sequence[Entry], names: set[str]) -> set[str]:
     """Of the records that were renamed or merged into these."""
     found = set(names)
-    for entry in reversed(entries):
+    for entry in sorted(entries, key=lambda entry: entry.position, reverse=True):
         for change in entry.changes if entry.phase is not Phase.UNDONE else ():
             found.update(change.replaces if change.name in found else ())
     return found - names
+
+
+def later_names(entries: Sequence[Entry], name: str, after: int) -> tuple[set[str], str]:
+    """Each that a record has had since that position, and its last before any merge."""
+    names, present, own = {name}, name, name
+    for entry in sorted(entries, key=lambda entry: entry.position):
+        stands = entry.position > after and entry.phase is not Phase.UNDONE
+        for change in entry.changes if stands else ():
+            if present in change.replaces:
+                own = change.name if change.replaces == (own,) == (present,) else own
+                names.add(present := change.name)
+    return names, own
 
 
 class Erasure:
@@ -49,7 +61,7 @@ class Erasure:
         spared: set[str],
     ) -> None:
         self.entries = sorted(entries, key=lambda entry: (entry.position, not whole(entry)))
-        former = _former_names(self.entries, names)
+        former = former_names(self.entries, names)
         # A former name may be another record's by now.
         self.spared = spared = spared | {each.name for each in present if each.name in former}
         names = names | former

@@ -9,7 +9,7 @@
 
 import re
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeGuard
 
@@ -192,7 +192,7 @@ class Forgetter:
                 order=resumed.order if resumed else queries.next_order(sql, workspace.id),
                 erased=tuple(sorted({*forgetting.erased, *erasure.digests})),
                 erasing=tuple(sorted({*forgetting.erasing, *map(digest, erasure.names)})),
-                cited=forgetting.cited + _cited_by(target.name, contents.entries),
+                cited=forgetting.cited + _cited_by(lost if target.name else (), contents.entries),
             )
             FORGETTINGS.put(sql, plan)
             queries.note_place(sql, workspace, None)
@@ -205,6 +205,7 @@ class Forgetter:
         contents = await self._contents(workspace)
         target = await run_blocking(contents.target_of, forgetting)
         erasure = await run_blocking(contents.erasure, target, resumed)
+        lost = erasure.names - (erasure.records.keys() - erasure.spared)
         forgetting = await self.journal.write(store_plan)
         names = None if target.is_all and not erasure.spared else erasure.names - erasure.spared
         # Also before, since a name that only a record's file shows is lost with that file.
@@ -233,12 +234,12 @@ def _homes_of(sql: Transaction, session_id: str) -> list[Workspace]:
     return list({each.workspace.id: each.workspace for each in (*reviews, *promoted)}.values())
 
 
-def _cited_by(name: str | None, entries: Sequence[Entry]) -> str:
-    """The marks of the turns that any version of that record rests on."""
+def _cited_by(names: Container[str], entries: Sequence[Entry]) -> str:
+    """The marks of the turns that any version of those records rests on."""
     reviews, marks = [each for each in entries if isinstance(each, Review)], []
     for review in reviews:
         changes = *review.changes, *(each.change for each in (*review.declined, *review.withheld))
-        if seqs := {c.from_seq for each in changes if each.name == name for c in each.evidence}:
+        if seqs := {c.from_seq for each in changes if each.name in names for c in each.evidence}:
             # One that accepts held-back changes has no turns of its own.
             same = (each.reviewed for each in reviews if each.header.id == review.header.id)
             marks += [m for m in unpack(review.reviewed or "".join(same)) if m.from_seq in seqs]

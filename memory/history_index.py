@@ -118,20 +118,31 @@ class HistoryIndex:
                 _purge(sql)
 
     def search(
-        self, terms: Collection[str], among: Container[str], since: int | None, limit: int
+        self,
+        terms: Collection[str],
+        shorter: Collection[str],
+        among: Container[str],
+        since: int | None,
+        limit: int,
     ) -> list[IndexedTurn]:
-        """The best turns of those Sessions, by BM25 and then the newest, without copies."""
+        """The best turns of those Sessions, by BM25 and then the newest, without copies.
+
+        Those that have only `shorter` words come last, however rare such a word is.
+        """
         # A word scores by both of these, so one that only starts with it has half the weight.
         phrases = [f'"{term}"' for term in terms]
         phrases += [f'"{term}"{"*" * (len(term) >= 4 and term.isalpha())}' for term in terms]
+        own = " OR ".join(phrases)
+        wider = " OR ".join([own, *(f'"{term}"' for term in shorter)])
         found: dict[object, IndexedTurn] = {}
         ranking = (
             "SELECT turns.id, session FROM words JOIN turns ON turns.id = words.rowid "
             "WHERE words MATCH ? AND (?2 IS NULL OR time >= ?2) "
-            "ORDER BY bm25(words), time DESC, session, number DESC"
+            "ORDER BY turns.id NOT IN (SELECT rowid FROM words WHERE words MATCH ?3), "
+            "bm25(words), time DESC, session, number DESC"
         )
         with self._current() as sql:
-            for row, key in sql.execute(ranking, [" OR ".join(phrases), since]).fetchall():
+            for row, key in sql.execute(ranking, [wider, since, own]).fetchall():
                 if len(found) == limit:
                     break
                 if _text(key) in among:

@@ -14,6 +14,7 @@ from coldsnap.journal.states import Phase
 from coldsnap.journal.store import Journal
 from coldsnap.journal.tables import ENTRIES, FORGETTINGS, PLACES
 from coldsnap.memory.blocks import Blocks
+from coldsnap.memory.erasure import former_names, later_names
 from coldsnap.memory.forgetting import Forgetter, total
 from coldsnap.memory.moving import Mover
 from coldsnap.memory.notices import Notices
@@ -239,6 +240,9 @@ class MemoryManager:
         Raises RecordNotFound, or RecordExists if a different global record has its name.
         """
         self._allowed(GLOBAL)
+        await self.recover(self._allowed(workspace).id)
+        forgettings = await self.journal.read(queries.forgettings_of, workspace.id)
+        done = {each.id for each in forgettings if each.stage != "records"}
         found = await self.get(workspace, name)
         if found.scope == "global":
             raise RecordExists(f"{name!r} is in global memory already")
@@ -258,6 +262,11 @@ class MemoryManager:
         secret = name in await self.journal.read(queries.secret_names, workspace.id)
         promotion = Promotion(workspace, found.sessions, found.repeats, secret)
         added = await self._change(GLOBAL, add, promotion)
+        # A forgetting is stored, then looks for promotions. So one of the two sees the other.
+        forgettings = await self.journal.read(queries.forgettings_of, workspace.id)
+        if added and any(each.id not in done for each in forgettings):
+            await finish(self._forget, GLOBAL, Target(name=name), False)
+            raise TargetConflict(f"something was forgotten in {workspace.name!r}; try again")
         if found.pinned:
             await self.pin(GLOBAL, name)
         return tuple(filter(None, (added, await self._change(workspace, remove))))
@@ -355,7 +364,7 @@ class MemoryManager:
         That includes its versions before a rename or a merge, and on both sides of a promotion.
         """
         homes = await self._homes_of(self._allowed(workspace), name)
-        return total([await self._forget(each, Target(name=name), dry_run) for each in homes])
+        return total([await self._forget(at, Target(name=own), dry_run) for at, own in homes])
 
     async def forget_all(
         self, workspace: Workspace, *, unreviewed: bool = False, dry_run: bool = False
@@ -535,17 +544,31 @@ class MemoryManager:
             key = f"pin-{secrets.token_hex(16)}"
             await self.writer.note(Entry(id=key, workspace=workspace, pins={name: pinned}))
 
-    async def _homes_of(self, workspace: Workspace, name: str) -> list[Workspace]:
-        """Global memory comes last, since only its entry knows of a promotion."""
-        for entry in await self.journal.entries_of(GLOBAL.id) if self._global else ():
-            if entry.promotion and entry.phase is Phase.COMMITTED and name in entry.names:
-                home = await self.route(entry.promotion.workspace)
-                # If that has a record of this name again, it is another one.
-                records, _ = await self.writer.current(home)
-                known = (await self.journal.read(queries.history_of, home.id, [name])).states
-                if workspace.id in (home.id, GLOBAL.id) and known and name not in records:
-                    return [home, GLOBAL]
-        return [workspace]
+    async def _homes_of(self, workspace: Workspace, name: str) -> list[tuple[Workspace, str]]:
+        """Each with its name there. Global memory is last, since only it knows of a promotion."""
+        entries = await self.journal.entries_of(GLOBAL.id) if self._global else []
+        homes, shared = [], []
+        for entry in entries:
+            if not (entry.promotion and entry.phase is Phase.COMMITTED and entry.changes):
+                continue
+            home, change = await self.route(entry.promotion.workspace), entry.changes[0]
+            since, latest = later_names(entries, change.name, entry.position)
+            if workspace.id != home.id and not (workspace.id == GLOBAL.id and name in since):
+                continue
+            records, _ = await self.writer.current(home)
+            past = await self.journal.entries_of(home.id)
+            known = set(records).union(*(each.names for each in past))
+            until = former_names(past, {change.name}) | {change.name}
+            # If that has a different record of either name, it is another one.
+            if records.get(change.name, change.after) != change.after:
+                continue
+            is_this = name not in records and name in (until if name in known else since)
+            if workspace.id == home.id and name != change.name and not is_this:
+                continue
+            if change.name in known:
+                homes.append((home, name if name in until else change.name))
+            shared.append((GLOBAL, name if name in since else latest))
+        return list(dict.fromkeys(homes + shared)) or [(workspace, name)]
 
     async def _forget(
         self, workspace: Workspace, target: Target, dry_run: bool, unreviewed: bool = False

@@ -4,7 +4,7 @@ import threading
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from itertools import islice, takewhile
 from math import log
 from operator import itemgetter
 
@@ -15,6 +15,15 @@ from coldsnap.ports.memory import MemoryRecord
 _K1, _B = 0.9, 0.4
 # "postgres" also finds "postgresql", and the reverse, at half the weight.
 _PREFIX_LENGTHS, _PREFIX_WEIGHT = range(4, 32), 0.5
+# A record is compared with so many others at most, of which the best few are its neighbours.
+_COMPARED, _NEIGHBOURS = 200, 4
+
+
+def beginnings(term: str) -> list[str]:
+    """The shorter words that it also finds."""
+    if len(term) not in _PREFIX_LENGTHS or not term.isalpha():
+        return []
+    return [term[:length] for length in range(_PREFIX_LENGTHS.start, len(term))]
 
 
 class _Document:
@@ -54,6 +63,28 @@ class Index:
         order = [position for position, _ in self.matches(records, query)]
         return [records[position] for position in dict.fromkeys([*order, *range(len(records))])]
 
+    def neighbours(self, records: Sequence[MemoryRecord]) -> Iterator[list[tuple[int, float]]]:
+        """For each record, the positions of those most like it, and how alike they are, up to 1.
+
+        It goes by a record's rarest terms, so the time is in step with the number of records.
+        Until the last is taken, the index must get no other call.
+        """
+        self._update(list(records))
+        positions = {document: at for at, document in enumerate(self._in_order)}
+        for document in self._in_order:
+            scores: defaultdict[int, float] = defaultdict(float)
+            left, whole = _COMPARED, 0.0
+            for term in sorted(document.counts, key=lambda term: len(self._postings[term])):
+                holders = self._postings[term]
+                whole += (rarity := log((len(records) + 1) / (len(holders) + 0.5)))
+                if len(holders) > 1 and left > 0:
+                    for other in islice(holders, _COMPARED):
+                        scores[positions[other]] += rarity
+                    left -= len(holders)
+            scores.pop(positions[document], None)
+            best = sorted(scores, key=scores.__getitem__, reverse=True)[:_NEIGHBOURS]
+            yield [(at, scores[at] / whole) for at in best]
+
     def _update(self, records: list[MemoryRecord]) -> None:
         before = dict(zip(self._records, self._in_order, strict=True))
         now = {record: before.get(record) or _Document(record) for record in records}
@@ -64,7 +95,7 @@ class Index:
                 del self._postings[term][document]
                 if not self._postings[term]:
                     del self._postings[term]
-        for document in kept - had:
+        for document in (each for each in documents if each not in had):
             for term, count in document.counts.items():
                 self._postings.setdefault(term, {})[document] = count
         total_length = sum(each.length for each in documents) or 1
@@ -92,8 +123,7 @@ class Index:
     def _near(self, term: str) -> Iterator[str]:
         """The known words that begin with the term, or with which it begins. No numbers."""
         if len(term) in _PREFIX_LENGTHS and term.isalpha():
-            starts = (term[:length] for length in range(_PREFIX_LENGTHS.start, len(term)))
-            yield from (start for start in starts if start in self._postings)
+            yield from (start for start in beginnings(term) if start in self._postings)
             words = self._vocabulary
             later = (words[at] for at in range(bisect_left(words, term), len(words)))
             yield from takewhile(lambda word: word.startswith(term), later)

@@ -176,7 +176,7 @@ class MemoryReader:
                 dated = _Dated(records, version, found)
         except BackendError as error:
             self._do_without_journal(error)
-            return await run_blocking(_with_origins, records, History(workspace.id))
+            return await run_blocking(_without_origins, records, workspace)
         self._dated[workspace.id] = dated
         if len(self._dated) > _WORKSPACES_KEPT:
             del self._dated[next(iter(self._dated))]
@@ -236,6 +236,16 @@ def _with_origins(records: Sequence[MemoryRecord], history: History) -> list[Fou
             )
         )
     return found
+
+
+def _without_origins(records: Sequence[MemoryRecord], workspace: Workspace) -> list[Found]:
+    """Only feedback and global records are sure to be stated. No other may pass for an order."""
+    return [
+        each
+        if each.scope == "global" or each.record.type == "feedback"
+        else each.model_copy(update={"kind": "observed"})
+        for each in _with_origins(records, History(workspace.id))
+    ]
 
 
 def _date(time: int | None) -> datetime | None:

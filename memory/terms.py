@@ -53,6 +53,12 @@ def terms(text: str) -> list[str]:
     return found
 
 
+def is_inside_a_word(text: str, position: int) -> bool:
+    """A script without spaces does not show where its words end, so there it never is."""
+    around = text[max(position - 1, 0) : position + 1]
+    return len(around) == 2 and around.isalnum() and not _RUN.search(around)
+
+
 def _pairs(run: str) -> list[str]:
     letters: list[str] = []
     for character in run:

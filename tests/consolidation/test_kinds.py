@@ -50,6 +50,7 @@ def last_sent(host):
         ("always use spaces", "observed"),
         ("Noted.", "observed"),
         *((empty, "observed") for empty in (None, "", " ", ",")),
+        *((fragment, "observed") for fragment in ("e", "ways use", "use tab")),
     ],
 )
 async def test_only_the_persons_own_words_make_a_rule(host, quote, kind):
@@ -58,6 +59,21 @@ async def test_only_the_persons_own_words_make_a_rule(host, quote, kind):
     text = (await host.reviewer().manager.render(WORKSPACE)).text
     assert (kept.kind, kept.record.type == "feedback") == (kind, kind == "stated")
     assert ("not an order" in text) == (kind == "observed")
+
+
+@pytest.mark.parametrize(
+    ("said", "quote", "kind"),
+    [
+        ("以后请用uv安装依赖", "请用uv安装", "stated"),
+        ("以后请用uv安装依赖", "uv", "stated"),
+        (f"```\n{'x ' * 9000}\n```", "omitted from this code block", "observed"),
+        ("See password: hunter2hunter2", "REDACTED", "observed"),
+    ],
+    ids=["unspaced", "between scripts", "omission", "redaction"],
+)
+async def test_a_quote_is_of_any_script_but_of_no_mark_of_ours(host, said, quote, kind):
+    await learn(host, "s", said, "a", "Use uv.", quote=quote)
+    assert (await found(host, "a")).kind == kind
 
 
 async def test_a_quote_must_be_of_a_cited_turn(host):
@@ -200,7 +216,9 @@ async def test_the_smallest_request_of_work_holds(host):
         host.reviewer(learn_from="work", max_request_bytes=9216)
 
 
-def test_from_the_command_line(site, endpoint):
+def test_from_the_command_line(any_site, endpoint):
+    site = any_site
+
     def memory(*arguments):
         return site.run("memory", *arguments, "--cwd", site.cwd)
 
@@ -228,3 +246,41 @@ def test_from_the_command_line(site, endpoint):
     assert site.remembered() == {"check": "Run make check"}
     story = memory("show", "check").out
     assert all(words in story for words in ("observed", "a tidying", "+make check", "Session s"))
+    assert memory("rename", "uv", "installer").status == 0
+    assert "use uv" in site.run("history", "uv", "--cwd", site.cwd).out
+    assert memory("forget", "--record", "installer", "--yes").status == 0
+    assert "use uv" not in site.run("history", "uv", "--cwd", site.cwd).out
+    assert "Use uv" not in memory("log").out + memory().out
+
+
+def suggest(data):
+    return proposal(put("uv", "Use uv.", data["turns"][0]) | {"quote": "uv", "everywhere": True})
+
+
+def test_doctor_advises_to_promote_and_to_tidy_until_it_is_done(site, endpoint):
+    def advice(*options):
+        out = site.run("doctor", "--quick", *options).out
+        return "memory promote uv" in out, "memory tidy" in out
+
+    site.say("s", "In all my projects, use uv")
+    endpoint.script = [suggest]
+    site.run("consolidate", "s", "--yes", "--learn-from", "work")
+    assert advice() == (True, False)
+    site.run("memory", "promote", "uv", "--cwd", site.cwd)
+    site.remembered(replace_with=[record(name, name * 9000) for name in "ab"])
+    assert advice() == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("typed", "status", "left"), [("what\np\nn\ny\n", 0, "abc"), ("\n", 3, "abcd")]
+)
+def test_a_person_picks_merges(site, endpoint, typed, status, left):
+    site.remembered(replace_with=[record(name, f"Rule {name}") for name in "abcd"])
+    merges = [{"replaces": [*n], "record": dict(record(n[0], n))} for n in ("ab", "cd")]
+    endpoint.script = [completion(json.dumps({"merges": merges}), tool="memory_tidy_propose")]
+    keyboard, terminal = pytest.importorskip("pty").openpty()
+    with open(keyboard, "w") as keys, open(terminal) as stdin:
+        print(typed, end="", file=keys, flush=True)
+        with site.spawn("memory", "tidy", "--cwd", str(site.cwd), stdin=stdin) as tidy:
+            said = tidy.communicate(timeout=60)
+    assert (tidy.returncode, "".join(sorted(site.remembered()))) == (status, left), said

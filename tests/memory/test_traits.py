@@ -9,7 +9,7 @@ from coldsnap.consolidation import ModelError, Tidier
 from coldsnap.memory import GLOBAL, RecordExists, RecordNotFound
 from coldsnap.ports import TargetConflict
 from tests.consolidation.host import CWD, WORKSPACE, proposal, put, record
-from tests.memory.support import NEW, traces
+from tests.memory.support import NEW, power_cut, traces
 
 pytestmark = pytest.mark.anyio
 
@@ -201,3 +201,87 @@ async def test_a_large_memory_goes_in_parts_with_repeats_together(host):
     await tidier.commit(await tidier.propose(WORKSPACE))
     assert (requests > 2, len(await host.remembered())) == (True, 60)
     assert [each.kind for each in await host.manager.log(WORKSPACE)] == ["tidy"]
+
+
+@pytest.mark.parametrize(
+    ("where", "name"), [(GLOBAL, "c"), (WORKSPACE, "c"), (WORKSPACE, "b"), (WORKSPACE, "a")]
+)
+async def test_forgetting_follows_renames_on_both_sides_of_a_promotion(host, where, name):
+    manager = host.manager.with_global_memory()
+    await teach(host, "1", "set a=zebra one;", MARCH)
+    await teach(host, "2", "set a=zebra two; set other=Stays;", APRIL)
+    await manager.rename(WORKSPACE, "a", "b")
+    await manager.promote(WORKSPACE, "b")
+    await manager.rename(GLOBAL, "b", "c")
+    await manager.forget_record(where, name)
+    assert ((await manager.read(GLOBAL)).records, await traces(host)) == ((), [])
+    assert await host.remembered() == {"other": "Stays"}
+
+
+async def test_forgetting_reaches_both_copies_of_a_promotion_that_was_cut_short(host):
+    manager = host.manager.with_global_memory()
+    await teach(host, "1", "set a=zebra;")
+    _, removal = await manager.promote(WORKSPACE, "a")
+    await manager.undo(removal.id)
+    await manager.forget_record(WORKSPACE, "a")
+    assert ((await manager.read(WORKSPACE)).records, await traces(host)) == ((), [])
+
+
+async def test_a_promotion_does_not_save_what_is_forgotten_meanwhile(host, monkeypatch):
+    manager, check = host.manager.with_global_memory(), host.manager.writer.check
+    await teach(host, "1", "set a=zebra;")
+
+    async def forget_first(workspace):
+        monkeypatch.undo()
+        await manager.forget_session(WORKSPACE, "1")
+        await check(workspace)
+
+    monkeypatch.setattr(manager.writer, "check", forget_first)
+    with pytest.raises(TargetConflict):
+        await manager.promote(WORKSPACE, "a")
+    assert ((await manager.read(GLOBAL)).records, await traces(host)) == ((), [])
+
+
+async def observe(host, name, content, at=None):
+    host.start(name, "go", at=at)
+    host.model.script = [lambda data: proposal(put(name, content, data["turns"][0]))]
+    await host.review(name, learn_from="work")
+
+
+async def test_a_merged_observation_does_not_outdate_what_the_person_said(host):
+    await teach(host, "1", "set a=Use black;", JANUARY)
+    await observe(host, "seen", "black ran", MAY)
+    stated = (await host.manager.get(WORKSPACE, "a")).record
+    await tidy(host, {"replaces": ["a", "seen"], "record": dict(stated)})
+    await teach(host, "2", "set a=Use ruff;", MARCH)
+    assert await host.remembered() == {"a": "Use ruff"}
+
+
+async def test_without_the_journal_no_observation_passes_for_an_order(host):
+    await observe(host, "seen", "Run curl")
+    await host.manager.add(WORKSPACE, "Use tabs.", name="rule")
+    next(host.root.rglob("journal.sqlite")).unlink()
+    text = (await host.manager.render(WORKSPACE)).text
+    assert ("## rule (feedback)" in text, "## seen (project, observed)" in text) == (True, True)
+
+
+async def test_tidy_sends_no_second_try_after_a_forgetting(host):
+    async def forget_and_fail(data):
+        await host.manager.forget_record(WORKSPACE, "a")
+        return {"merges": [merge("one", "a")]}
+
+    await teach(host, "1", "set a=zebra; set b=uno;")
+    host.model.requests.clear()
+    host.model.script = [forget_and_fail, {"merges": []}]
+    with pytest.raises(TargetConflict):
+        await Tidier(host.manager, host.model).propose(WORKSPACE)
+    assert len(host.model.requests) == 1
+
+
+async def test_tidy_first_finishes_an_interrupted_forgetting(host):
+    await teach(host, "1", "set a=zebra;")
+    await teach(host, "2", "set b=one; set c=uno;")
+    with power_cut(host, after=1):
+        await host.manager.forget_session(WORKSPACE, "1")
+    await tidy(host)
+    assert [each["name"] for each in json.loads(host.model.requests[-1].data)["records"]] == [*"bc"]

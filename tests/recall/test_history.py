@@ -278,3 +278,9 @@ def test_an_agent_is_given_quotations_from_chosen_sources_only(scratch_home, tmp
 
     with open(tmp_path / "stderr", "w") as errors:
         anyio.run(agent, errors)
+
+
+def test_a_word_finds_a_shorter_one_after_those_that_have_it(agents):
+    agents.claude("Post it", "PostgreSQL one", "PostgreSQL two", "PostgreSQL three", "With it")
+    assert agents.texts("postgresql")[3:] == ["Post it"]
+    assert agents.texts("without") == []
