@@ -51,7 +51,8 @@ async def _render(options: ShowOptions, directory: str, max_bytes: int | None) -
             waiting = [each.header.id for each in await manager.journal.read(waiting_reviews)]
         except BackendError:  # Agents get their memory all the same, and a run reports it.
             waiting, stamp = [], None
-    return RenderedMemory(directory, max_bytes, rendered.text, waiting, watched, stamp)
+        suggested = [e.record.name for e in (await manager.read(workspace)).records if e.everywhere]
+    return RenderedMemory(directory, max_bytes, rendered.text, waiting, suggested, watched, stamp)
 
 
 def _files_behind(options: ShowOptions, workspace: Workspace) -> list[str]:

@@ -66,6 +66,8 @@ class RenderedMemory(msgspec.Struct):
     text: str
     waiting: list[str]
     """The ids of the Sessions whose plans wait."""
+    suggested: list[str]
+    """The names of the records that a model suggests promoting."""
     watched: list[str]
     stamp: str | None
 
@@ -130,6 +132,13 @@ class Connections:
 
     def note_given(self, kind: str) -> None:
         _save(self.folder / f"given-{kind}.json", now())
+
+    def is_new_suggestion(self, directory: str, name: str) -> bool:
+        """True only once, since to ignore a suggestion is the way to decline it."""
+        path = self.folder / "suggested" / digest(repr([directory, name]))
+        if is_new := not path.exists():
+            _save(path, now())
+        return is_new
 
     def report_of(self, session_id: str) -> SessionReport | None:
         return _load(self.folder / "sessions" / digest(session_id), SessionReport)

@@ -89,6 +89,7 @@ class Hook:
         if moment in ("start", "resume"):
             self._tell_of(rendered.waiting)
             connections.request_run(CATCH_UP)
+            self._suggest(rendered)
 
     def _render(self, config: str, directory: str) -> RenderedMemory:
         limit = self._connector.max_bytes
@@ -118,6 +119,13 @@ class Hook:
             self.notices.append(f"{plans} for your answer: run `{command}` or `coldsnap serve`.")
         if trouble := self._connections.runs().trouble:
             self.notices.append(f"The last background run stopped: {trouble}")
+
+    def _suggest(self, rendered: RenderedMemory) -> None:
+        """One at a start, and only if there is no more urgent notice to crowd it out."""
+        for name in rendered.suggested:
+            if not self.notices and self._connections.is_new_suggestion(rendered.directory, name):
+                command = f"coldsnap memory promote {name}"
+                self.notices.append(f"{name} may hold in all your projects. If so: `{command}`")
 
 
 def _project_of(directory: str, earlier: str) -> str:

@@ -25,7 +25,7 @@ _WRITING_CALL = re.compile(
 # With one argument, that is the file.
 _SET_CONTENT = re.compile(
     rf"\b((?:Set|Add)-Content )(?!\[omitted text\]){_WORD}(?:[ \t]++{_WORD})++"
-    rf"|(?:{_QUOTED})(?=[ \t]*+\|[ \t]*+(?:(?:Set|Add)-Content|Out-File)\b)",
+    rf"|(?<!\\)(?:{_QUOTED})(?=[ \t]*+\|[ \t]*+(?:(?:Set|Add)-Content|Out-File)\b)",
     re.DOTALL | re.IGNORECASE,
 )
 _PATCH = re.compile(r"\*\*\* Begin Patch.*?(?:\*\*\* End Patch|\Z)", re.DOTALL)

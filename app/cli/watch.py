@@ -110,6 +110,8 @@ class _Follower:
         if receipt.cause != self._advised and (advice := CAUSES.get(receipt.cause or "")):
             _log.warning("%s %s", advice.why, advice.remedy)
         self._advised = receipt.cause
+        if any(change.everywhere for change in receipt.changes):
+            _log.info("a record may hold in all your projects; `coldsnap doctor` says which")
         if self._files:
             async with self._turn:
                 await self._files.follow(receipt)

@@ -13,6 +13,7 @@ from coldsnap import connections
 from coldsnap.connections import Connections
 from tests.cli.hooks import call_hook, wait_for_runs
 from tests.consolidation.endpoint import Raw
+from tests.consolidation.host import suggest
 
 
 @pytest.fixture
@@ -132,6 +133,16 @@ def test_older_turns_are_left_for_the_deliberate_command(
     assert log.id[:8] in coldsnap("list", "--needs-review").out
     coldsnap("consolidate", *([log.session_id] if hold else ["--all", "--idle", "0"]), "--yes")
     assert sent(endpoint)[1:] == ["set old=Before connecting;"]
+
+
+def test_a_suggestion_to_promote_is_told_once(hook, configure, log, endpoint):
+    configure('learn-from = "work"')
+    endpoint.script = [suggest]
+    log.turn("In all my projects, use uv")
+    hook("SessionEnd")
+    wait_for_runs()
+    told = ["memory promote uv" in hook("SessionStart", each)[1] for each in ("next", "later")]
+    assert told == [True, False]
 
 
 def test_the_budget_and_exclusions_hold(hook, configure, log, endpoint, shop):

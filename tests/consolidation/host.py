@@ -33,6 +33,10 @@ def proposal(*changes):
     return {"outcome": "changes" if changes else "no-change", "changes": list(changes)}
 
 
+def suggest(data):
+    return proposal(put("uv", "Use uv.", data["turns"][0]) | {"quote": "uv", "everywhere": True})
+
+
 def obey(data):
     """Follows the orders `set NAME=TEXT;` and `drop NAME;` in user text and summaries."""
     changes = {}

@@ -9,7 +9,7 @@ from coldsnap.consolidation import ReviewFailed
 from coldsnap.memory import GLOBAL
 from coldsnap.ports.turns import turn_events
 from tests.consolidation.endpoint import completion
-from tests.consolidation.host import WORKSPACE, delete, proposal, put, record
+from tests.consolidation.host import WORKSPACE, delete, proposal, put, record, suggest
 
 pytestmark = pytest.mark.anyio
 
@@ -251,10 +251,6 @@ def test_from_the_command_line(any_site, endpoint):
     assert memory("forget", "--record", "installer", "--yes").status == 0
     assert "use uv" not in site.run("history", "uv", "--cwd", site.cwd).out
     assert "Use uv" not in memory("log").out + memory().out
-
-
-def suggest(data):
-    return proposal(put("uv", "Use uv.", data["turns"][0]) | {"quote": "uv", "everywhere": True})
 
 
 def test_doctor_advises_to_promote_and_to_tidy_until_it_is_done(site, endpoint):

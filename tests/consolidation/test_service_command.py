@@ -13,6 +13,7 @@ import pytest
 from coldsnap.adapters.sql import open_store
 from coldsnap.ports.turns import turn_events
 from tests.consolidation.endpoint import HANG
+from tests.consolidation.host import suggest
 from tests.dsh.homes import Home
 from tests.sql.databases import write
 
@@ -78,6 +79,13 @@ def test_sigterm_in_mid_request_hangs_up_and_the_next_run_does_the_review(site, 
     assert (stopped.status, stopped.err.count("\n"), site.remembered()) == (0, 1, {})
     assert endpoint.hung_up.wait(20)
     assert (watch(until=["committed"]).status, site.remembered()) == (0, {"a": "1"})
+
+
+def test_it_tells_of_a_suggestion_to_promote(site, watch, endpoint):
+    site.say("s", "In all my projects, use uv")
+    endpoint.script = [suggest]
+    ran = watch("--learn-from", "work", until=["all your projects"])
+    assert "`coldsnap doctor` says which" in ran.err
 
 
 def test_it_keeps_out_of_excluded_folders_and_names_no_record(site, watch, tmp_path):

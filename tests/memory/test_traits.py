@@ -242,6 +242,15 @@ async def test_a_promotion_does_not_save_what_is_forgotten_meanwhile(host, monke
     assert ((await manager.read(GLOBAL)).records, await traces(host)) == ((), [])
 
 
+async def test_a_record_that_was_forgotten_in_global_memory_can_be_promoted_anew(host):
+    manager = host.manager.with_global_memory()
+    await manager.add(GLOBAL, "Use uv.", name="a")
+    await manager.forget_record(GLOBAL, "a")
+    await manager.add(WORKSPACE, "Use uv.", name="a")
+    await manager.promote(WORKSPACE, "a")
+    assert (await manager.get(WORKSPACE, "a")).scope == "global"
+
+
 async def observe(host, name, content, at=None):
     host.start(name, "go", at=at)
     host.model.script = [lambda data: proposal(put(name, content, data["turns"][0]))]

@@ -82,3 +82,9 @@ def test_a_kept_index_answers_as_a_new_one(generations):
     index, query = Index(), "database auth 数据"
     for records in generations:
         assert index.matches(records, query) == Index().matches(records, query)
+
+
+def test_neighbours_share_rare_words_however_many_share_the_rest():
+    records = [record(f"r{n}", f"Always use t{n % 300}") for n in range(600)]
+    nearest = [each[0][0] for each in Index().neighbours(records)]
+    assert nearest == [(n + 300) % 600 for n in range(600)]
