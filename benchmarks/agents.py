@@ -58,12 +58,14 @@ class Result(NamedTuple):
 
 
 FULL, QUICK = Size(5000, 100 * 10**6, 3), Size(30, 10**6, 1)
-# Each long log's turns, and its share of the largest size. Short turns take long to write.
+# Each long log's turns, its share of the largest size, and the target for a freeze's memory.
 SHAPES = {
-    "mostly tool output": (Shape(200, 1000, 20_000), 1),
-    "all conversation": (Shape(4000, 8000, 0), 1),
-    "failed commands": (Shape(40, 40, 750, failed_commands=20), 0.5),
-    "short turns": (Shape(40, 40, 0), 0.2),
+    "mostly tool output": (Shape(200, 1000, 20_000), 1, 1.5),
+    "all conversation": (Shape(4000, 8000, 0), 1, 1.5),
+    "failed commands": (Shape(40, 40, 750, failed_commands=20), 0.5, 1.5),
+    "short turns": (Shape(40, 40, 0), 0.2, 1.5),
+    "prompts of 10 MB": (Shape(10**7, 1000, 0), 0.3, 3),
+    "one such prompt": (Shape(10**7, 1000, 0), 0, 3),
 }
 
 
@@ -150,7 +152,7 @@ def measure(kind: str, home: Path, size: Size) -> Iterator[Result]:
     write_sessions(kind, home, size.sessions - len(SHAPES))
     long = {
         name: write_long_log(kind, home, shape, share * size.log_bytes)
-        for name, (shape, share) in SHAPES.items()
+        for name, (shape, share, _) in SHAPES.items()
     }
 
     rounds = [in_process("asyncio", catalogs, source, size.sessions) for _ in range(size.rounds)]
@@ -169,11 +171,12 @@ def measure(kind: str, home: Path, size: Size) -> Iterator[Result]:
     for name, (session_id, turns, log_bytes) in long.items():
         seconds, peak = in_process("asyncio", freeze, source, session_id, turns)
         figure = f"{seconds:.1f} s, peak memory {peak / log_bytes:.2f} times the log"
+        most = SHAPES[name][2]
         yield Result(
             f"freeze of {log_bytes / 1e6:.3g} MB, {name}",
             figure,
-            "1.5 or less",
-            peak <= 1.5 * log_bytes,
+            f"{most} or less",
+            peak <= most * log_bytes,
         )
 
 

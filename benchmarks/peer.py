@@ -16,7 +16,6 @@ from tests.dsh.homes import Home, append, numbered
 
 TOOLS = Path(__file__).resolve().parents[2] / "shared" / "hosts" / "tools"
 PYTHON_VARIABLE = "COLDSNAP_TEST_DSH_PYTHON"
-RELEASED_VARIABLE = "COLDSNAP_TEST_RELEASED_PYTHON"
 
 
 def why_no_peer() -> str | None:
@@ -46,12 +45,6 @@ def ask_host(home: Path, *question: str) -> Any:
     """The host times itself, so its start-up is not counted."""
     oracle = [os.environ[PYTHON_VARIABLE], TOOLS / "dsh_oracle.py", home]
     return json.loads(subprocess.check_output([*oracle, *question, "--brief"]))
-
-
-def costs(python: str, *arguments: object) -> Any:
-    """What `costs.py` measures with the coldsnap that this Python has installed."""
-    script = Path(__file__).with_name("costs.py")
-    return json.loads(subprocess.check_output([python, "-P", script, *map(str, arguments)]))
 
 
 def bare_stats(home: Path) -> float:

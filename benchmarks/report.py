@@ -67,6 +67,7 @@ def _times(results: Results) -> Table:
         ("Small freeze", "small", "later_listings", None),
         ("  after a rest", "small_rested", "later_listings", "locks"),
         ("Long freeze", "long", "first_read", "decompression"),
+        ("Full collection, with the catalog held", "collection", None, None),
     ):
         ours = [results["speed"][loop][name]["seconds"] for loop in LOOPS]
         seconds = [*ours, host.get(peer), floor.get(bare)]

@@ -58,9 +58,14 @@ async def catalog(source: Path | str, sessions: int, watched: bool) -> dict[str,
             if len(rows) != sessions or not (rows[-1].eligible and rows[-1].title):
                 raise AssertionError("the catalog is wrong")
 
+        async def collecting() -> None:
+            gc.collect()
+
         return {
             "first": await timed(listing, watched),
             "repeated": await timed(listing, watched, 3),
+            # The stall in any call that a full collection happens to fall in.
+            "collection": await timed(collecting, watched, 3),
         }
 
 

@@ -2,7 +2,6 @@
 
 import os
 import platform
-import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -19,7 +18,7 @@ from benchmarks.load.strategies import ACTORS, OBSERVE_ONCE, SEQUENTIAL
 from benchmarks.meters import LOOPS, in_process
 from tests.postgres import PostgresUnavailable, temporary_postgres
 
-PARTS = ("speed", "busy", "costs", "load", "soak", "sql")
+PARTS = ("speed", "busy", "load", "soak", "sql")
 SMALL_EVENTS = 60
 
 Step = tuple[str, Callable[[], None]]
@@ -39,7 +38,7 @@ class Size(NamedTuple):
     parts: tuple[str, ...]
 
 
-STANDARD = Size(10_000, 100_000, 256, 100_000, 100_000, (1000,), 2, 2, 300, PARTS[:4])
+STANDARD = Size(10_000, 100_000, 256, 100_000, 100_000, (1000,), 2, 2, 300, PARTS[:3])
 LONG = Size(10_000, 100_000, 256, 100_000, 100_000, (0, 100, 1000), 3, 5, 10_000, PARTS)
 QUICK = Size(100, 2000, 32, 500, 1000, (1000,), 0.4, 1, 40, PARTS)
 
@@ -95,10 +94,6 @@ class Suite:
             yield "drift", self._drift
         elif part == "busy":
             yield "beside a busy task", partial(self._busy, engines)
-        elif part == "costs":
-            if not os.environ.get(peer.RELEASED_VARIABLE):
-                self.results["skipped"].append(f"the release: {peer.RELEASED_VARIABLE} is not set")
-            yield "costs, beside the release", self._costs
         elif part == "load":
             for number, backend in enumerate(backends):
                 one_loop = self._size is QUICK and backend not in SIMULATED
@@ -115,19 +110,18 @@ class Suite:
         sessions, events = {
             "many": (size.sessions, SMALL_EVENTS),
             "fewer": (size.sessions // 10, SMALL_EVENTS),
-            "spread": (size.sessions // 10, SMALL_EVENTS),
             "small": (16, SMALL_EVENTS),
             "long": (1, size.events),
             "shorter": (1, size.events // 10),
         }[name]
         if name not in self._ids:
-            workspaces = sessions if name == "spread" else max(sessions // 100, 1)
+            workspaces = max(sessions // 100, 1)
             self._ids[name] = peer.make_home(path, sessions, events, workspaces)
         return path
 
     def _make_homes(self) -> None:
         with ThreadPoolExecutor(2) as pool:  # The first takes as long as all the others.
-            list(pool.map(self._home, ("many", "fewer", "spread", "small", "long", "shorter")))
+            list(pool.map(self._home, ("many", "fewer", "small", "long", "shorter")))
         os.sync()  # Or the writing back would run beside the first measurements.
 
     def _speed_round(self) -> None:
@@ -197,16 +191,6 @@ class Suite:
             for engine in engines:
                 url = self._database(engine, "busy")
                 found[engine] = in_process(loop, busy.freeze_in_database, url, loop, 3 * times)
-
-    def _costs(self) -> None:
-        work = (self._size.sessions // 5, self._home("spread"), self._ids["spread"])
-        pythons = {"present": sys.executable, "released": os.environ.get(peer.RELEASED_VARIABLE)}
-        self.results["costs"] = {
-            loop: {
-                name: peer.costs(python, loop, *work) for name, python in pythons.items() if python
-            }
-            for loop in LOOPS
-        }
 
     def _simulate(self, part: str, backend: str, loop: str, phases: list[Phase]) -> None:
         sessions = self._size.sessions if backend in SIMULATED else self._size.stored_sessions

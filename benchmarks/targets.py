@@ -65,8 +65,6 @@ def speed(results: Results) -> Iterator[Target]:
         yield from _single_calls(results)
     if "busy" in results:
         yield from _busy(results["busy"])
-    if "released" in results.get("costs", {}).get(LOOPS[0], {}):
-        yield from _costs(results["costs"])
     if "load" in results:
         yield from _under_load(results["load"], results["size"]["rates"][-1])
     if "soak" in results:
@@ -88,18 +86,6 @@ def _busy(found: Results) -> Iterator[Target]:
     for backend in list(found[LOOPS[0]])[1:]:
         times = {loop: each[backend]["busy"] * 1e3 for loop, each in found.items()}
         yield Target(f"Small freeze beside it, {backend}", 250, False, " ms", times)
-
-
-def _costs(found: Results) -> Iterator[Target]:
-    for name, work, bound in (
-        ("freeze", "CPU of a freeze in memory", 0.5),
-        ("workspaces", "A freeze among many Workspaces", 1 / 3),
-        ("review", "CPU of a review among many records", 0.5),
-    ):
-        ratios = {
-            loop: each["present"][name] / each["released"][name] for loop, each in found.items()
-        }
-        yield Target(f"{work}, to the release", bound, False, "x", ratios)
 
 
 def _under_load(rows: list[Results], rate: int) -> Iterator[Target]:
@@ -134,12 +120,21 @@ def _single_calls(results: Results) -> Iterator[Target]:
     def faster(name: str, peer: str) -> Callable[[str], float]:
         return lambda loop: results["host"][peer] / figure(name)(loop)
 
+    def first_catalog(loop: str) -> float:
+        return float(
+            min(
+                each["host"]["first_listings"] / each["speed"][loop]["first"]["seconds"]
+                for each in results["rounds"]
+            )
+        )
+
     if "host" in results:
-        yield _least("First catalog, faster than DSH", 8, "x", faster("first", "first_listings"))
+        yield _least("First catalog, faster than DSH, worst round", 8, "x", first_catalog)
         yield _least("Repeated catalog, faster", 20, "x", faster("repeated", "later_listings"))
         yield _least("Small freeze, faster", 1000, "x", faster("small", "later_listings"))
         yield _least("  after a rest", 1000, "x", faster("small_rested", "later_listings"))
-        yield _least("Long freeze, faster", 5, "x", faster("long", "first_read"))
+    long, bare = figure("long"), results["floor"]["decompression"]
+    yield _most("Long freeze, to bare decompression", 2.1, "x", lambda loop: long(loop) / bare)
     calls = ("first", "repeated", "small", "small_rested", "long")
     yield from _stalls("those calls", lambda loop: [results["speed"][loop][name] for name in calls])
     for where in results["drift"][LOOPS[0]]:

@@ -10,7 +10,7 @@ import anyio.lowlevel
 
 from coldsnap.actors.observer import Observation
 
-_RUN = 512  # Sessions between two checkpoints: a millisecond or two.
+_RUN = 128  # Rows built between two checkpoints: a millisecond or two.
 
 
 class Runs(AsyncIterator[slice]):
@@ -41,7 +41,7 @@ class Columns:
     async def of_next(self, observation: Observation) -> "Columns":
         """The columns of a later observation. A run of the very same objects is not read again."""
         later = Columns(observation)
-        async for run in Runs(len(observation), 4 * _RUN):
+        async for run in Runs(len(observation), 16 * _RUN):
             snapshots, before = observation[run], self.snapshots[run]
             if len(snapshots) == len(before) and all(map(is_, snapshots, before)):
                 later.ids.extend(self.ids[run])

@@ -3,20 +3,34 @@
 import os
 import time
 from collections.abc import Callable, Iterable
-from operator import attrgetter
 from typing import Generic, TypeVar
 
-Content = TypeVar("Content")
+import msgspec
 
-# What a file's revision is made of. It changes with every write, rename or change of mode.
-Stamp = tuple[int, ...]
-stamp_of: Callable[[os.stat_result], Stamp] = attrgetter(
-    "st_dev", "st_ino", "st_size", "st_mtime_ns", "st_ctime_ns"
-)
+Content = TypeVar("Content")
 
 # Longer than a tick of the kernel's clock; and than that of a file system that counts seconds.
 _TICK_NS = 50 * 10**6
 _COARSE_TICK_NS = 3 * 10**9
+
+
+class Stamp(msgspec.Struct, frozen=True, gc=False):
+    """What a file's revision is made of. It changes with every write, rename or change of mode.
+
+    Not a tuple: a listing keeps thousands, and tuples would count towards a garbage collection.
+    """
+
+    device: int
+    inode: int
+    size: int
+    modified_ns: int
+    changed_ns: int
+
+
+def stamp_of(status: os.stat_result) -> Stamp:
+    return Stamp(
+        status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    )
 
 
 def is_settled(status: os.stat_result, now_ns: int) -> bool:
@@ -34,7 +48,9 @@ def file_stamp(path: str) -> Stamp | None:
 
 def revision_of(*statuses: os.stat_result) -> str:
     """The revision of a Session that is stored in these files."""
-    return "+".join(["%d:%d:%d:%d:%d" % stamp_of(status) for status in statuses])  # noqa: UP031
+    return "+".join(
+        [f"{s.st_dev}:{s.st_ino}:{s.st_size}:{s.st_mtime_ns}:{s.st_ctime_ns}" for s in statuses]
+    )
 
 
 class StampCache(Generic[Content]):

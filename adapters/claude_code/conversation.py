@@ -85,6 +85,7 @@ class ClaudeCodeConversation:
         self._queued: list[tuple[set[str], _Node, bool]] = []
         for row in rows:
             self._take(row)
+            del row  # Or two long prompts are held at once.
 
     @property
     def own_name(self) -> str:

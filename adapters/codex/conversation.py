@@ -140,6 +140,7 @@ class CodexConversation:
                 self._take_event(payload, row)
             elif kind not in _NO_HUMAN:
                 self.unknown_rows += looks_human(row)
+            del row, payload  # Or two copies of a long prompt are held at once.
 
     def _take_response(self, payload: Row, row: Row) -> None:
         call_id = string(payload.get("call_id"))

@@ -199,6 +199,7 @@ class SessionRows:
             for row in self._rows(rollout, stop):
                 if not (isinstance(ordinal := row.get("ordinal"), int) and ordinal < first_own):
                     yield row
+                del row  # Or two copies of a long prompt are held at once.
 
     def _chain(self) -> list[tuple[Rollout, int | None]]:
         """Each file, and how much of it was not reverted."""

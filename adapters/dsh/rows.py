@@ -5,6 +5,7 @@ and measured first, and expanded only when the whole log is known to fit.
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -59,8 +60,9 @@ class EventBuilder:
         first_number, self._line_number = self._line_number + 1, self._line_number + len(lines)
         if (deep := jsontext.first_too_deep(lines, self._limits.max_depth)) is not None:
             raise limit_exceeded(self._limits, "max_depth", f"line {first_number + deep}")
+        taken = self._add_plain_start(lines) if self.tear is None else 0
         try:
-            for number, line in enumerate(lines, first_number):
+            for number, line in enumerate(lines[taken:], first_number + taken):
                 if self.tear is None:
                     try:
                         row = _decode_plain(line)
@@ -88,6 +90,17 @@ class EventBuilder:
             except (ValueError, OverflowError, RecursionError) as error:
                 raise CorruptSession(f"the row of event {first_seq}: {error}") from None
         return EventLog(self._events)
+
+    def _add_plain_start(self, lines: list[bytes]) -> int:
+        """Take in bulk the lines before the first that is not a plain row. Gives how many."""
+        rows: list[_PlainRow] = []
+        with suppress(msgspec.DecodeError, ValueError, RecursionError):
+            rows.extend(map(_decode_plain, lines))
+        due = range(len(self._events), len(self._events) + len(rows))
+        if [row.seq for row in rows if row.type != _END_SEED] != list(due):
+            return 0
+        self._events += lines[: len(rows)]
+        return len(rows)
 
     def _add_unusual(self, line: bytes, number: int) -> None:
         seq = len(self._events)

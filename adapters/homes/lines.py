@@ -58,7 +58,7 @@ def _require_unchanged(file: BinaryIO, before: os.stat_result) -> None:
 
 
 class Lines:
-    """A log's whole lines, in batches and without their newlines.
+    """A log's whole lines, in batches and without their newlines. A reader may empty a batch.
 
     Args:
         checkpoint: Called between batches. It raises to stop the reading.
@@ -102,14 +102,13 @@ class Lines:
             if self.size > _TRUSTED_BYTES and not measured and self._looks_too_large(position):
                 self._measure()
                 measured = True
-            lines = [line[:-1] for line in BytesIO(text)]  # Quicker than split, for long lines.
-            if rest := text[text.rfind(b"\n") + 1 :]:
-                lines.pop()
+            end = text.rfind(b"\n") + 1
+            lines = [line[:-1] for line in BytesIO(text[:end])]  # Quicker than split, if long.
             longest = unfinished.tell() + len(text)
             if lines and unfinished.tell():
                 unfinished.write(lines[0])
                 lines[0], unfinished = unfinished.getvalue(), BytesIO()
-            unfinished.write(rest)
+            unfinished.write(memoryview(text)[end:])
             if longest > self._limits.max_event_bytes:
                 longest = max(unfinished.tell(), *map(len, lines), 0)
             self._check_sizes(self.size, longest)

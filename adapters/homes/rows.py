@@ -74,11 +74,15 @@ class JsonRows:
     def __iter__(self) -> Iterator[Row]:
         number = 0
         for batch in self._lines:
-            for line in batch:
+            batch.reverse()
+            while batch:
                 number += 1
-                if (row := self._row(line)) is not None:
+                blank = not batch[-1] or batch[-1].isspace()
+                # Taken out, so that a long line is freed before its row is used.
+                if (row := self._row(batch.pop())) is not None:
                     yield row
-                elif line.strip():
+                    del row
+                elif not blank:
                     self._broken += 1
                     self._first_broken = self._first_broken or number
         if (row := self._row(self._lines.unfinished)) is not None:  # Or else a torn write.
@@ -101,7 +105,7 @@ class JsonRows:
                 return [self._abridged(memoryview(raw), path) for raw in _raw_items(text)]
             if path not in self._said and (start := _START_OF_STRING.match(text)):
                 return jsontext.decode(start[0] + b'"')
-        return jsontext.decode(bytes(text))
+        return jsontext.decode(text)
 
     def damage(self) -> CorruptSession | None:
         """Afterwards: what was passed over."""

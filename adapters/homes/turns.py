@@ -2,19 +2,32 @@
 
 import json
 import re
+from codecs import iterdecode
+from io import BytesIO
+from uuid import uuid4
 
 import msgspec
 
 from coldsnap.adapters.homes.home import checkpoint
 from coldsnap.evidence.work import reduced
 from coldsnap.ports import EventLog, UnsupportedFormat
+from coldsnap.ports._internal import jsontext
 from coldsnap.ports.events import event_json
 from coldsnap.ports.turns import Excerpt, Work, turn_events
+
+_LONG = 1 << 16
+_MARK = uuid4().hex
+_MARKS = re.compile(rf"{_MARK}(\d+)".encode())
 
 
 def packed(text: str) -> bytes:
     """A text for keeping until the log is read: one emoji makes a `str` four times as large."""
-    return _compact(text.encode("utf-8", "surrogatepass"))
+    if len(text) <= _LONG:
+        return _compact(text.encode("utf-8", "surrogatepass"))
+    whole = BytesIO()
+    for start in range(0, len(text), _LONG):
+        whole.write(packed(text[start : start + _LONG]))
+    return whole.getvalue()
 
 
 def _compact(encoded: bytes) -> bytes:
@@ -50,10 +63,6 @@ class Words(msgspec.Struct, gc=False):
         if isinstance(said, str):
             return cls(packed(said))
         return cls(packed(said.text), None if said.whole == said.text else packed(said.whole))
-
-    def unpacked(self) -> str | Excerpt:
-        text = _unpacked(self.text)
-        return text if self.whole is None else Excerpt(text, _unpacked(self.whole))
 
 
 class GatheredCall(msgspec.Struct, gc=False):
@@ -101,6 +110,39 @@ class GatheredTurn(msgspec.Struct, gc=False):
         return bool(self.user or self.plan) or any(call.answers for call in self.calls)
 
 
+class _Unpacker:
+    """Gives a long text as a random mark, and puts it into its event's line piece by piece.
+
+    As a `str`, and then in the JSON encoder, it would take twelve times its size.
+    """
+
+    def __init__(self) -> None:
+        self._marked: list[bytes] = []
+
+    def text(self, text: bytes) -> str:
+        if len(text) <= _LONG:
+            return _unpacked(text)
+        self._marked.append(text)
+        return f"{_MARK}{len(self._marked) - 1}"
+
+    def words(self, words: Words) -> str | Excerpt:
+        text = self.text(words.text)
+        return text if words.whole is None else Excerpt(text, self.text(words.whole))
+
+    def filled(self, line: bytes) -> bytes:
+        if not self._marked:
+            return _compact(line)
+        whole, position = BytesIO(), 0
+        for mark in _MARKS.finditer(line):
+            whole.write(line[position : mark.start()])
+            text, position = self._marked[int(mark[1])], mark.end()
+            pieces = (text[start : start + _LONG] for start in range(0, len(text), _LONG))
+            for piece in iterdecode(pieces, "utf-8", "surrogatepass"):
+                whole.write(jsontext.encode(piece)[1:-1])
+        whole.write(line[position:])
+        return whole.getvalue()
+
+
 def events_of(
     turns: list[GatheredTurn], *, unknown_rows: int, strict: bool, repository: str | None = None
 ) -> EventLog:
@@ -122,10 +164,10 @@ def events_of(
     turns.reverse()
     while turns:
         checkpoint()
-        turn = turns.pop()
+        turn, unpacker = turns.pop(), _Unpacker()
         events = turn_events(
-            user=[each.unpacked() for each in turn.user if each.text],
-            assistant=_unpacked(turn.final) or None,
+            user=[unpacker.words(each) for each in turn.user if each.text],
+            assistant=unpacker.text(turn.final) or None,
             tools=[
                 (call.name.strip() or "unknown", call.succeeded, call.work)
                 for call in turn.calls
@@ -139,5 +181,6 @@ def events_of(
             id=turn.id,
             also_in=turn.also_in,
         )
-        lines += [_compact(event_json(each, seq)) for seq, each in enumerate(events, len(lines))]
+        for event in events:
+            lines.append(unpacker.filled(event_json(event, len(lines))))
     return EventLog(lines)

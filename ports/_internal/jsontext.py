@@ -41,12 +41,12 @@ def encode(value: object) -> bytes:
     return _ENCODER.encode(value).encode("utf-8", "backslashreplace")
 
 
-def decode(text: bytes) -> Any:
+def decode(text: bytes | memoryview) -> Any:
     """Lone surrogates are kept, and invalid UTF-8 reads as U+FFFD. Raises ValueError."""
     try:
         return msgspec.json.decode(text)
     except (msgspec.DecodeError, ValueError):
-        return _DECODER.decode(text.decode("utf-8", "replace"))
+        return _DECODER.decode(str(text, "utf-8", "replace"))
 
 
 def nests_deeper(text: bytes, levels: int) -> bool:
@@ -69,10 +69,12 @@ def nests_deeper(text: bytes, levels: int) -> bool:
 
 def first_too_deep(lines: Sequence[bytes], levels: int) -> int | None:
     """The index of the first line that nests past `levels`."""
-    for at, line in enumerate(lines):
-        if len(line) > 2 * levels:
-            # Quicker than count(): replace() finds a byte with memchr.
-            openers = len(line) - len(line.replace(b"{", b"").replace(b"[", b""))
-            if openers > levels and nests_deeper(line, levels):
-                return at
-    return None
+    shortest = 2 * levels
+    # replace() finds a byte with memchr, so it counts quicker than count(). But it makes copies.
+    suspects = (
+        line
+        for line in lines
+        if (size := len(line)) > shortest
+        if size > _SLICE or size - len(line.replace(b"[", b"{").replace(b"{", b"")) > levels
+    )
+    return next((lines.index(line) for line in suspects if nests_deeper(line, levels)), None)

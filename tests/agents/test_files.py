@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import tracemalloc
 from codecs import BOM_UTF8
 from contextlib import asynccontextmanager, nullcontext
 
@@ -177,6 +178,30 @@ def test_a_very_long_line_keeps_what_was_said_and_how_the_tool_fared(log):
     )
     kept = [message["content"][0]["text"] == long for message in (user, answer)]
     assert (kept, result["isError"]) == ([True, True], False)
+
+
+@pytest.mark.parametrize("piece", [1, 2, 3, 7])
+def test_a_text_that_is_kept_in_pieces_gives_the_same_events(log, monkeypatch, piece):
+    text = f'{TEXT} "quoted" \\ \t\x01 \ud800 \u6570\u636e 12'
+    log.turn(f"<environment_context>A</environment_context><ide_b>B</ide_b>{text}", f"{text}!")
+    log.turn(text, "Yes")
+    whole = anyio.run(port(log).inspect, log.session_id).events.lines
+    assert all(part in b"".join(whole) for part in (TEXT.encode(), b"\\ud800", b'"whole"'))
+    monkeypatch.setattr("coldsnap.adapters.homes.turns._LONG", piece)
+    assert anyio.run(port(log).inspect, log.session_id).events.lines == whole
+
+
+def test_a_long_prompt_is_held_in_few_copies(log):
+    size = 2 << 20
+    for _ in range(3):
+        log.turn(TEXT + "a line\n" * (size // 7), "Yes")
+    tracemalloc.start()
+    try:
+        anyio.run(port(log).inspect, log.session_id)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 12 * size  # Two that are kept, and one as a line and as a wide `str`.
 
 
 def test_a_missing_home_is_an_error_and_an_empty_one_is_not(log, tmp_path):
