@@ -58,14 +58,12 @@ class Result(NamedTuple):
 
 
 FULL, QUICK = Size(5000, 100 * 10**6, 3), Size(30, 10**6, 1)
-# Each long log's turns, its share of the largest size, and the target for a freeze's memory.
+# Each long log's turns, and its share of the largest size. Short turns take long to write.
 SHAPES = {
-    "mostly tool output": (Shape(200, 1000, 20_000), 1, 1.5),
-    "all conversation": (Shape(4000, 8000, 0), 1, 1.5),
-    "failed commands": (Shape(40, 40, 750, failed_commands=20), 0.5, 1.5),
-    "short turns": (Shape(40, 40, 0), 0.2, 1.5),
-    "prompts of 10 MB": (Shape(10**7, 1000, 0), 0.3, 3),
-    "one such prompt": (Shape(10**7, 1000, 0), 0, 3),
+    "mostly tool output": (Shape(200, 1000, 20_000), 1),
+    "all conversation": (Shape(4000, 8000, 0), 1),
+    "failed commands": (Shape(40, 40, 750, failed_commands=20), 0.5),
+    "short turns": (Shape(40, 40, 0), 0.2),
 }
 
 
@@ -152,7 +150,7 @@ def measure(kind: str, home: Path, size: Size) -> Iterator[Result]:
     write_sessions(kind, home, size.sessions - len(SHAPES))
     long = {
         name: write_long_log(kind, home, shape, share * size.log_bytes)
-        for name, (shape, share, _) in SHAPES.items()
+        for name, (shape, share) in SHAPES.items()
     }
 
     rounds = [in_process("asyncio", catalogs, source, size.sessions) for _ in range(size.rounds)]
@@ -171,13 +169,24 @@ def measure(kind: str, home: Path, size: Size) -> Iterator[Result]:
     for name, (session_id, turns, log_bytes) in long.items():
         seconds, peak = in_process("asyncio", freeze, source, session_id, turns)
         figure = f"{seconds:.1f} s, peak memory {peak / log_bytes:.2f} times the log"
-        most = SHAPES[name][2]
         yield Result(
             f"freeze of {log_bytes / 1e6:.3g} MB, {name}",
             figure,
-            f"{most} or less",
-            peak <= most * log_bytes,
+            "1.5 or less",
+            peak <= 1.5 * log_bytes,
         )
+
+
+def long_prompts(kind: str, folder: Path, size: Size) -> Iterator[Result]:
+    """Each log in a home of its own, since a listing reads past a long first prompt too."""
+    for turns in 3, 1:
+        log = KINDS[kind][0](home := folder / f"prompts-{turns}", "/srv/app-0")
+        for _ in range(turns):
+            _say(log, Shape(size.log_bytes // 10, 1000, 0))
+        _, peak = in_process("asyncio", freeze, f"{kind}:{home}", log.session_id, turns)
+        ratio = peak / log.path.stat().st_size
+        name = f"freeze of prompts: {turns} of {size.log_bytes / 1e7:g} MB"
+        yield Result(name, f"peak memory {ratio:.2f} times the log", "3 or less", ratio <= 3)
 
 
 def main() -> int:
@@ -190,7 +199,10 @@ def main() -> int:
     table = Table("Source", "", "Measured", "Target", "", title=title)
     for kind in [args.only] if args.only else KINDS:
         with tempfile.TemporaryDirectory() as folder:
-            for name, figure, target, met in measure(kind, Path(folder, "home"), size):
+            for name, figure, target, met in (
+                *measure(kind, Path(folder, "home"), size),
+                *long_prompts(kind, Path(folder), size),
+            ):
                 verdict = "" if args.quick or met is None else "met" if met else "MISSED"
                 table.add_row(kind, name, figure, target, verdict)
     Console(width=None if sys.stdout.isatty() else 140).print(table)
