@@ -66,6 +66,10 @@ CAUSES: Mapping[str, Advice] = {
         "The model's provider refused this conversation's content, so it is set aside.",
         "It is sent again if it gains a turn, or if you name it, perhaps with another model.",
     ),
+    "memory-refused": Advice(
+        "The model's provider refuses a project's memory itself, so nothing is learned there.",
+        "Edit or remove the record that trips its filter; `coldsnap memory log` has the newest.",
+    ),
     "not-signed-in": Advice(
         "The agent's program is not signed in.",
         "Start it and sign in, or name an endpoint in place of --via.",

@@ -131,8 +131,8 @@ class ReviewRules:
         waiting = review.waiting and pending.latest is not None and pending.latest.waiting
         if waiting and not self.asks and (review.phase is Phase.PLANNED or not self.hold):
             return Skipped(session_id=session_id, reason="waiting")
-        if pending.was_refused:
-            return Skipped(session_id=session_id, reason="content-refused")
+        if refusal := pending.refusal:
+            return Skipped(session_id=session_id, reason=refusal)
         excused = self.outlasts_outages and last is not None and last.cause in _OUTAGES
         if (
             review.phase is Phase.DRAFTING

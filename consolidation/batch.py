@@ -233,7 +233,7 @@ class BatchRun:
         return left
 
     def _count_failures(self, receipt: Receipt) -> None:
-        if receipt.cause == "content-refused":  # It says nothing of the other Sessions.
+        if receipt.cause in ("content-refused", "memory-refused"):  # Other Workspaces go on.
             return
         failed = receipt.state in _FAILED and receipt.cause != "empties-workspace"
         self._failures = self._failures + 1 if failed else 0

@@ -8,7 +8,7 @@ import anyio
 
 from coldsnap.consolidation.budget import RequestBudget
 from coldsnap.consolidation.pace import LONGEST_WAIT, Pace, Slot
-from coldsnap.consolidation.packing import Packer, Part
+from coldsnap.consolidation.packing import Packer, Part, records_alone
 from coldsnap.consolidation.pending import PendingWork
 from coldsnap.consolidation.prompt import Prompt
 from coldsnap.consolidation.proposal import InvalidProposal, validate
@@ -184,6 +184,8 @@ class Drafter:
                 raise _TooSoon from error
             if too_long and self._budget.shrink(size, error.context_tokens):
                 raise _TooLong from error
+            if error.cause == "content-refused" and await self._refuses_memory(request):
+                await self._fail(Outcome("provider-failed", "memory-refused", redact(str(error))))
             await self._model_failed(error.cause, str(error), error)
         except ColdsnapError as error:
             self._charge(Usage(), billed=True, replied=False)  # Nobody can say that it was not.
@@ -202,6 +204,23 @@ class Drafter:
                 "use a model and a server that support tool calls",
             )
         return reply.arguments
+
+    async def _refuses_memory(self, refused: ModelRequest) -> bool:
+        """Asks again without the conversation. A record that trips a filter fails every Session."""
+        if (request := records_alone(refused)) is None:
+            return False
+        if self._supervisor:
+            await self._supervisor.before_request(request)
+        try:
+            reply = await self._complete(request)
+        except ModelError as error:
+            self._charge(error.usage, billed=error.billed, replied=True)
+            return error.cause == "content-refused"
+        except ColdsnapError:
+            self._charge(Usage(), billed=True, replied=False)
+            return False
+        self._charge(reply.usage, billed=True, replied=True)
+        return False
 
     def _may_wait(self) -> bool:
         """A supervisor does its own waiting, and holds no lock meanwhile."""

@@ -51,6 +51,7 @@ MIN_REQUEST_BYTES = 8192 + 1024
 LEAST_BUDGET: dict[LearnFrom, int] = {"words": MIN_REQUEST_BYTES, "work": 12 * 1024}
 _CONTEXT_CHARACTERS = 1500
 _BARE_TURN = 200  # The cost of a turn that holds nothing.
+_KEYS_OF_MEMORY = ("workspaceRecords", "abridgedRecords", "globalRecords", "removedRecords")
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,16 @@ class Part:
             arguments = "{}"
         correction = Correction(arguments=arguments, problem=problem)
         return self.request.model_copy(update={"correction": correction})
+
+
+def records_alone(request: ModelRequest) -> ModelRequest | None:
+    """With the memory that it shows, and nothing of a conversation. None if it shows none."""
+    data = json.loads(request.data)
+    memory = {key: data[key] for key in _KEYS_OF_MEMORY if data.get(key)}
+    if not memory:
+        return None
+    text = _json({"notice": NOTICE, "workspaceRecords": [], **memory, "turns": []})
+    return request.model_copy(update={"data": text, "correction": None})
 
 
 def _is_object(text: str) -> bool:

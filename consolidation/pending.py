@@ -85,12 +85,19 @@ class PendingWork:
         return deletes_everything(self._records, self.draft().changes)
 
     @property
-    def was_refused(self) -> bool:
-        """The model's provider refused these very turns. A write that adds none changes nothing."""
-        outcome = self.latest.outcome if self.latest else None
-        if outcome is None or outcome.cause != "content-refused" or self._earlier is None:
-            return False
-        return self.review.phase is Phase.DRAFTING and self._earlier.turns == self.draft().turns
+    def refusal(self) -> str | None:
+        """The cause, if the model's provider refused what would be sent again.
+
+        A write that adds no turn changes nothing. Refused memory is tried once it has changed.
+        """
+        outcome, earlier = self.latest.outcome if self.latest else None, self._earlier
+        if outcome is None or earlier is None or self.review.phase is not Phase.DRAFTING:
+            return None
+        if outcome.cause == "content-refused" and earlier.turns == self.draft().turns:
+            return outcome.cause
+        if outcome.cause == "memory-refused" and earlier.expected == self.draft().expected:
+            return outcome.cause
+        return None
 
     def preview(self, budget: int, max_parts: int, prompt: Prompt) -> Preview:
         builder, packer = self._new_builder(), Packer(budget, prompt)

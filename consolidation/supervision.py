@@ -150,7 +150,7 @@ class Attempt:
             return self._result_of(ended)
         if ended.reason == "waiting":
             return AttemptResult(Verdict.WAITING)
-        if ended.reason in ("keeps-failing", "empties-workspace"):
+        if ended.reason in ("keeps-failing", "empties-workspace", "memory-refused"):
             return AttemptResult(Verdict.SET_ASIDE, ended.reason, ended.detail)
         return AttemptResult(Verdict.DISTURBED if ended.reason == "not-idle" else Verdict.SETTLED)
 
@@ -160,7 +160,7 @@ class Attempt:
                 verdict = Verdict.SETTLED
             case "evidence-too-large":
                 verdict = Verdict.UNFINISHED
-            case "provider-failed" if receipt.cause == "content-refused":
+            case "provider-failed" if receipt.cause in ("content-refused", "memory-refused"):
                 verdict = Verdict.SET_ASIDE
             case "provider-failed":
                 verdict = Verdict.BAD_REPLY if self._replied else Verdict.MODEL_DOWN

@@ -39,6 +39,7 @@ Cause = Literal[
     "discarded",
     "empties-workspace",
     "in-doubt",
+    "memory-refused",
     FailureCause,
 ]
 

@@ -43,6 +43,10 @@ MODEL_FAILURES: Mapping[str, Advice] = {
         "The model's provider refused this conversation's content, so it is set aside.",
         "To review it, restart the server with another model.",
     ),
+    "memory-refused": Advice(
+        "The model's provider refuses this Workspace's memory itself, so nothing is learned here.",
+        "Edit or remove the record that trips its filter.",
+    ),
     "not-signed-in": Advice(
         "The agent's program is not signed in.",
         "Start it in a terminal, sign in, and try again.",

@@ -478,6 +478,32 @@ async def test_a_batch_sends_a_refused_session_again_only_if_it_is_named_or_grow
     assert (await host.review("refused2")).state == "no-change"
 
 
+async def test_a_filter_that_trips_on_the_memory_is_named_and_passes_once_it_is_mended(clock, host):
+    def filtering(data):
+        refuses = "forbidden" in json.dumps(data)
+        return ModelError("filtered", cause="content-refused") if refuses else obey(data)
+
+    async def outcomes():
+        batch = await host.reviewer().review_all(idle=0)
+        receipts = {each.session_id: each.cause or each.state for each in batch.receipts}
+        return {each.session_id: each.reason for each in batch.skipped} | receipts
+
+    host.start("first", "set a=forbidden;")
+    await host.review("first")
+    host.model.answer = filtering
+    host.start("fine", "set b=1;")
+    host.start("rude", "forbidden")
+    refused = {"fine": "memory-refused", "rude": "memory-refused"}
+    assert (await outcomes()).items() >= refused.items()
+    sent = len(host.model.requests)
+    assert ((await outcomes()).items() >= refused.items(), len(host.model.requests)) == (True, sent)
+    manager = host.reviewer().manager
+    await manager.edit(
+        (await manager.workspaces())[0].workspace, "a", content="Mended.", description="Mended."
+    )
+    assert (await outcomes()).items() >= {"fine": "committed", "rude": "content-refused"}.items()
+
+
 class LimitedModel(ScriptedModel):
     """Refuses its first request after a second, and takes ten seconds over each other."""
 
