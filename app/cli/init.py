@@ -1,24 +1,29 @@
 """`coldsnap init`"""
 
 import os
+import random
 import sys
 import tomllib
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from coldsnap.cli import config, output
+from coldsnap.cli import config, output, review_output
 from coldsnap.cli.config import UsageError, flag
 from coldsnap.cli.connect import agents_among, connect_homes, refuse_keys
-from coldsnap.cli.model import ROUTE, agents_on_path, keep_one_route, try_endpoint
+from coldsnap.cli.dispatch import parse
+from coldsnap.cli.model import ROUTE, agents_on_path, keep_one_route, reviewer_from, try_endpoint
 from coldsnap.cli.options import (
+    ConsolidateOptions,
     HistoryOptions,
     ModelOptions,
     SourceOptions,
+    connect_from,
     workspace_by_setting,
 )
-from coldsnap.cli.sessions import note_absent_exclusions
-from coldsnap.ports import BackendError, ColdsnapError, SourceNotFound
+from coldsnap.cli.sessions import note_absent_exclusions, skip_from
+from coldsnap.ports import BackendError, CatalogRow, ColdsnapError, SourceNotFound
 from coldsnap.reasons import CAUSES
 from coldsnap.sources import (
     KINDS,
@@ -36,6 +41,7 @@ from coldsnap.wiring import WorkspaceBy, open_memory
 
 # The endpoint was found and took the key, so the settings themselves may well be right.
 _PASSING_CAUSES = ("rate-limited", "usage-limit", "no-usable-reply")
+_SESSIONS_SAMPLED = 40
 
 
 class _NothingWritten(ColdsnapError):
@@ -83,7 +89,7 @@ async def run(options: InitOptions) -> int:
     output.say()
     output.say(f"Wrote {options.config}.", "green")
     output.say(f"Memory is kept in {'the database' if as_url(memory) else settings['memory']}.")
-    _offer_history(options)
+    await _offer_history(options)
     if homes := agents_among(list(memories)):
         output.say()
         connects = options.connect or asks
@@ -268,19 +274,47 @@ def _save(path: Path, settings: Mapping[str, Any]) -> None:
     replace_file(path.resolve(), data)  # For the owner alone: a URL may hold a password.
 
 
-def _offer_history(options: InitOptions) -> None:
+async def _offer_history(options: InitOptions) -> None:
     if not (options.via or options.model):
         output.say("Nothing is learned until you choose a model: run `coldsnap init` again.")
     elif options.base_url and os.environ.get("COLDSNAP_API_KEY"):
         output.say("No file holds the key: set COLDSNAP_API_KEY where you start your agents.")
     output.say()
     output.say("Connected agents learn from now on. To learn from earlier Sessions too:")
-    output.say(f"  {_command(options, 'consolidate', '--all', '--dry-run')}  # the cost", "cyan")
+    output.say(f"  {_command(options, 'consolidate', '--all', '--dry-run')}  # the details", "cyan")
     output.say(f"  {_command(options, 'consolidate', '--all')}", "cyan")
+    try:
+        output.say(await _cost_of_history(options.config) or "So far there is nothing to send.")
+    except ColdsnapError as error:
+        output.note(f"What that would cost is not known: {error}")
     if options.archived and not (options.since or options.exclude):
         output.say(
             "That is all history. For less, add --since 30d, --no-archived or --exclude DIR."
         )
+
+
+async def _cost_of_history(file: Path) -> str:
+    """By the saved settings. It reads only a sample, so that a long history does not hold it up."""
+    options = parse(["consolidate", "--all", "--dry-run", "--config", str(file)]).options
+    assert isinstance(options, ConsolidateOptions)
+    async with connect_from(options) as connection:
+        reviewer, skip = reviewer_from(options, connection, None), skip_from(options, connection)
+        review_all = partial(
+            reviewer.review_all,
+            dry_run=True,
+            idle=0,
+            since=options.since,
+            automated=options.automated,
+        )
+        listed = await review_all(limit=0, skip=skip)
+        due = [each.session_id for each in listed.skipped if each.reason == "limit"]
+        sample = set(random.Random(0).sample(due, min(len(due), _SESSIONS_SAMPLED)))
+
+        def unsampled(row: CatalogRow) -> str | None:
+            return None if row.session_id in sample else "limit"
+
+        batch = await review_all(skip=unsampled)
+    return review_output.estimate_in_words(batch.previews, len(sample), len(due))
 
 
 def _command(options: InitOptions, *arguments: str) -> str:

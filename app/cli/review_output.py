@@ -27,6 +27,7 @@ _WHY = {
     "in-doubt": "an interrupted commit may have landed; name the Session to review it again",
     "keeps-failing": "too many failures were paid for; name the Session, or wait a day",
     "content-refused": "the model's provider refused its content; name the Session to try again",
+    "memory-refused": "the model's provider refuses its project's memory; edit or remove a record",
     "empties-workspace": "its plan would delete every record; --allow-empty permits that",
     "forgotten": "its turns were erased with `coldsnap memory forget`, and are not sent again",
     "stopped": "the batch ended early; the next run takes them up",
@@ -121,6 +122,18 @@ def total_in_words(previews: Sequence[Preview]) -> str:
     if unfinished := sum(preview.too_large for preview in previews):
         words += f" Later runs send more of {output.counted(unfinished, 'Session')}."
     return words
+
+
+def estimate_in_words(previews: Sequence[Preview], sampled: int, sessions: int) -> str:
+    """Of all the `sessions`, from the previews of a sample. Empty if nothing would be sent."""
+    if not (total := _total(previews))["requests"]:
+        return ""
+    requests, tokens = (total[key] * sessions // sampled for key in ("requests", "estimatedTokens"))
+    basis = f", going by {sampled} of {sessions:,} Sessions" if sampled < sessions else ""
+    return (
+        f"That would take about {output.counted(requests, 'request')} and {tokens:,} input tokens"
+        f"{basis}, and more as memory grows."
+    )
 
 
 def note_growth(previews: Sequence[Preview], max_request_bytes: int) -> None:

@@ -1,4 +1,5 @@
 import pty
+import re
 import sys
 import tomllib
 from contextlib import contextmanager
@@ -6,6 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from benchmarks.agent_logs import ClaudeCodeLog, CodexLog
+from coldsnap.cli import init
 from tests.cli.replies import CONFIRMS
 from tests.consolidation.endpoint import Raw, completion, serve_model
 from tests.dsh.homes import Home, fingerprint
@@ -153,3 +155,18 @@ def test_wrong_settings_do_not_replace_working_ones(coldsnap, homes, server, con
     server.script = [completion()] * 3
     outcome = coldsnap("init")
     assert (outcome.status, "call tools" in outcome.err) == (0, True)
+
+
+def test_the_cost_of_older_history_is_shown(coldsnap, scratch_home, tmp_path, monkeypatch):
+    (tmp_path / "shop").mkdir()
+    for number in range(6):
+        ClaudeCodeLog(scratch_home / ".claude", tmp_path / "shop").turn(f"Lesson {number}.")
+    ClaudeCodeLog(scratch_home / ".claude", tmp_path / "private").turn("Not this.")
+    monkeypatch.setattr(init, "_SESSIONS_SAMPLED", 3)
+    said = coldsnap("init", "--yes", "--quiet-for", "0", "--exclude", tmp_path / "private").out
+    whole = coldsnap("consolidate", "--all", "--dry-run", "--idle", "0", "--quiet-for", "0").out
+    found = re.search(
+        r"6 requests and ([\d,]+) input tokens, going by 3 of 6", " ".join(said.split())
+    )
+    exact = re.search(r"about ([\d,]+) input tokens", " ".join(whole.split()))
+    assert int(found[1].replace(",", "")) == pytest.approx(int(exact[1].replace(",", "")), rel=0.01)
