@@ -4,8 +4,10 @@ A run is `python -m coldsnap.background FOLDER`. It ends as soon as it has nothi
 """
 
 import logging
+import os
 import sys
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
@@ -17,7 +19,8 @@ from coldsnap.cli.options import DAILY_TOKENS, WatchOptions, connect_from, open_
 from coldsnap.connections import CATCH_UP, Connected, Connections, RenderedMemory, stamp_of_files
 from coldsnap.journal.queries import waiting_reviews
 from coldsnap.memory import GLOBAL, MemoryManager
-from coldsnap.memory.render import ADD_HINT, SEARCH_HINT
+from coldsnap.memory.render import ADD_HINT, SEARCH_HINT, section_of
+from coldsnap.memory.render import render as render_records
 from coldsnap.ports import BackendError, ColdsnapError, Workspace
 from coldsnap.reasons import CAUSES
 from coldsnap.runtime.backoff import retry_while_busy
@@ -29,6 +32,7 @@ from coldsnap.sources import as_url
 _CLOSES_WITHIN = 90.0
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 2.0
 _HANDOVER_SECONDS = 5
+_SQLITE = "sqlite:///"
 
 
 def render(config: str, directory: str, max_bytes: int | None) -> RenderedMemory:
@@ -38,35 +42,61 @@ def render(config: str, directory: str, max_bytes: int | None) -> RenderedMemory
 
 
 async def _render(options: ShowOptions, directory: str, max_bytes: int | None) -> RenderedMemory:
+    watched, stamp = await run_blocking(_stamp_of_sqlite, options)
     async with open_memory_from(options) as (store, reviews):
         manager = MemoryManager(store, reviews, global_memory=True)
         workspace = await manager.resolve(options.cwd)
-        watched = _files_behind(options, workspace)
-        stamp = await run_blocking(stamp_of_files, watched) if watched else None
-        budget = min(options.max_memory_bytes, max_bytes or options.max_memory_bytes)
-        rendered = await manager.render(
-            workspace, max_bytes=budget, search_hint=SEARCH_HINT, add_hint=ADD_HINT
-        )
+        if options.memory and not as_url(options.memory):
+            watched = _files_behind(options.memory, workspace) + _settings_behind(options)
+            stamp = await run_blocking(stamp_of_files, watched)
+        room = min(options.max_memory_bytes, max_bytes or options.max_memory_bytes)
+        memory = await manager.read(workspace)
         try:
             waiting = [each.header.id for each in await manager.journal.read(waiting_reviews)]
         except BackendError:  # Agents get their memory all the same, and a run reports it.
             waiting, stamp = [], None
-        suggested = [e.record.name for e in (await manager.read(workspace)).records if e.everywhere]
-    return RenderedMemory(directory, max_bytes, rendered.text, waiting, suggested, watched, stamp)
+    suggested = [each.record.name for each in memory.records if each.everywhere]
+    skipped = [os.path.basename(file.path) for file in memory.skipped]
+    rendered = render_records(
+        memory.records, max_bytes=room, skipped=skipped, search_hint=SEARCH_HINT, add_hint=ADD_HINT
+    )
+    sections = [(each.record.name, section_of(each)) for each in memory.records]
+    left_out = set(rendered.left_out)
+    shown = [position for position, (name, _) in enumerate(sections) if name not in left_out]
+    return RenderedMemory(
+        directory,
+        max_bytes,
+        rendered.text,
+        waiting,
+        suggested,
+        watched,
+        stamp,
+        sections,
+        shown,
+        room,
+    )
 
 
-def _files_behind(options: ShowOptions, workspace: Workspace) -> list[str]:
-    """Those of which one changes whenever the rendering does. A database has none to show."""
-    if options.memory is None or as_url(options.memory):
-        return []
+def _stamp_of_sqlite(options: ShowOptions) -> tuple[list[str], str | None]:
+    """Only a database that nobody has open is all in its file. PostgreSQL has none to show."""
+    if not (options.memory or "").startswith(_SQLITE):
+        return [], None
+    path = os.path.realpath(os.path.expanduser(str(options.memory).removeprefix(_SQLITE)))
+    stamp = stamp_of_files(watched := [path, f"{path}-wal", *_settings_behind(options)])
+    return watched, None if os.path.exists(f"{path}-wal") else stamp
+
+
+def _settings_behind(options: ShowOptions) -> list[str]:
+    return [str(options.config), __file__]
+
+
+def _files_behind(memory: str, workspace: Workspace) -> list[str]:
+    """Those of which one changes whenever Markdown memory does."""
     from coldsnap.adapters.markdown.layout import Layout
 
-    layout = Layout(Path(options.memory))
+    layout = Layout(Path(memory))
     folders = [layout.workspaces / each.key for each in (workspace, GLOBAL)]
-    return [
-        *map(str, [*folders, layout.global_page, layout.journal_stamp, options.config]),
-        __file__,
-    ]
+    return [*map(str, [*folders, layout.global_page, layout.journal_stamp])]
 
 
 class Run:
@@ -76,7 +106,6 @@ class Run:
         self._connections = connections
         self._runs = connections.runs()
         self._deadlines: dict[str, float] = {}  # By the id of a Session that has yet to close.
-        self.reviewed = False
 
     async def drain(self) -> None:
         pause = _SHORTEST_PAUSE
@@ -149,7 +178,6 @@ class Run:
                 )
                 for _, receipt in done.receipts:
                     await files.follow(receipt)
-        self.reviewed |= done.attempts > 0
         learned = (kind for kind, each in done.receipts if each.state == "committed")
         self._runs.learned_at |= dict.fromkeys(learned, now())
         if done.failure:
@@ -166,9 +194,8 @@ class Run:
         return done.unready
 
 
-async def _serve(connections: Connections) -> bool:
-    """Whether it reviewed anything."""
-    reviewed, first = False, True
+async def _serve(connections: Connections) -> None:
+    first = True
     # A hook that found the lock taken has left its request, so look again after each release.
     while first or connections.has_requests():
         with anyio.move_on_after(_HANDOVER_SECONDS) as waiting:
@@ -180,20 +207,30 @@ async def _serve(connections: Connections) -> bool:
         try:
             first = False
             connections.note_started()
-            await (run := Run(connections)).drain()
-            reviewed |= run.reviewed
+            await Run(connections).drain()
         finally:
             connections.lock.release()
-    return reviewed
+
+
+def _prepare_hooks(connections: Connections, config: str) -> None:
+    """Renders what has changed, whoever changed it, so that the next start and prompt are quick."""
+    for old in reversed(connections.recently_rendered()):
+        with suppress(ColdsnapError, OSError):  # The hook that needs it will say why.
+            kept = connections.rendered(old.directory, old.max_bytes)
+            fresh = kept or render(config, old.directory, old.max_bytes)
+            if fresh.overflows and fresh.postings is None:
+                fresh = fresh.indexed()
+            if fresh is not kept:
+                connections.keep_rendered(fresh)
 
 
 def main() -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("coldsnap").setLevel(logging.INFO)
     connections = Connections(Path(sys.argv[1]))
-    if anyio.run(_serve, connections) and (connected := connections.connected()):
-        for each in reversed(connections.recently_rendered()):  # So that the next start is quick.
-            connections.keep_rendered(render(connected.config, each.directory, each.max_bytes))
+    anyio.run(_serve, connections)
+    if (connected := connections.connected()) and connected.since:
+        _prepare_hooks(connections, connected.config)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """What `connect`, the hooks and their background runs tell each other. All of it blocks.
 
 One folder serves one configuration file. A hook's command names the folder, because an agent may
-have another HOME. It holds no conversation, and no memory.
+have another HOME. It holds no conversation, and no memory: renderings lie beside it.
 """
 
 import os
@@ -44,11 +44,15 @@ class Connected(msgspec.Struct):
 
 
 class SessionReport(msgspec.Struct):
-    """What a Session's hooks have said. `given` is a digest of the memory that its model holds."""
+    """What a Session's hooks have said. `given` is a digest of the last whole memory for it."""
 
     directory: str
     given: str = ""
     ended_at: int | None = None
+    held: set[str] = set()
+    """The digests of the sections that its model has in its context."""
+    recalls: bool = False
+    """Some records did not fit, so its prompts may bring them."""
 
 
 class Runs(msgspec.Struct):
@@ -70,6 +74,22 @@ class RenderedMemory(msgspec.Struct):
     """The names of the records that a model suggests promoting."""
     watched: list[str]
     stamp: str | None
+    sections: list[tuple[str, str]]
+    """Each record's name and text, whether or not it fits."""
+    shown: list[int]
+    """The positions of those that are in `text`."""
+    room: int
+    postings: dict[str, list[int]] | None = None
+    """As `recall.index` makes them. A start does not wait for that."""
+
+    @property
+    def overflows(self) -> bool:
+        return len(self.shown) < len(self.sections)
+
+    def indexed(self) -> "RenderedMemory":
+        from coldsnap.memory.recall import index
+
+        return msgspec.structs.replace(self, postings=index(self.sections))
 
 
 def connector_of(kind: str) -> Connector:

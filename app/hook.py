@@ -32,6 +32,11 @@ from coldsnap.system.processes import command_line
 
 _SECONDS = 5
 _LONGEST_NOTICE = 600
+_MORE = (
+    "# More project memory\n\n"
+    "Further notes from earlier conversations. They may be out of date, or beside the point: "
+    "what the user says now, and what the code shows, come first.\n"
+)
 
 
 class Hook:
@@ -46,13 +51,16 @@ class Hook:
 
     def run(self) -> None:
         try:
-            self._payload = json.loads(sys.stdin.buffer.read())
-            if event := self._connector.event_of(self._payload):
-                self._answer(event)
+            self.take(json.loads(sys.stdin.buffer.read()))
         except (ColdsnapError, OSError) as error:
             self.fail(str(error))
         except Exception as error:
             self.fail(repr(error))
+
+    def take(self, payload: Mapping[str, Any]) -> None:
+        self._payload = payload
+        if event := self._connector.event_of(payload):
+            self._answer(event)
 
     def fail(self, why: str) -> None:
         self.notices.append(f"its hook failed: {why.rstrip('.')}. Run `coldsnap doctor`.")
@@ -67,50 +75,98 @@ class Hook:
         report = connections.report_of(event.session_id)
         if report and not self._connector.knows_project:
             event = event._replace(directory=_project_of(event.directory, report.directory))
-        if moment == "prompt" and (report is None or report.directory == event.directory):
+        stays = report is not None and report.directory == event.directory
+        if moment == "prompt" and (report is None or (stays and not report.recalls)):
             return
         if (connected := connections.connected()) is None or self._kind not in connected.since:
+            if moment == "prompt":  # The agent was started before `disconnect`.
+                return
             raise ColdsnapError("this agent is not connected; `coldsnap connect` mends that")
-        held = report.given if report and moment in ("resume", "prompt", "end") else ""
-        report = SessionReport(event.directory, held, now() if moment == "end" else None)
+        if report is None or moment in ("start", "compact", "subagent"):
+            report = SessionReport(event.directory)
+        report.directory, report.ended_at = event.directory, now() if moment == "end" else None
         if moment == "end":
             connections.save_report(event.session_id, report)
             connections.request_run(event.session_id)
             return
-        try:
-            rendered = self._render(connected.config, event.directory)
-            report.given = digest(rendered.text)
-            if report.given != held and not self._is_in_a_file(rendered.text, event.directory):
-                self.memory = rendered.text
-        finally:  # Also after a failure, or each prompt would wait for the same one.
-            if moment != "subagent":
-                connections.save_report(event.session_id, report)
-        connections.note_given(self._kind)
+        rendered = self._rendered(connected.config, event, report)
+        in_files = self._instructions(event.directory)
+        if moment != "prompt" or not stays:
+            self._give(rendered, report, in_files, moved=not stays)
+            connections.note_given(self._kind)
+        report.recalls = rendered.overflows
+        if report.recalls and event.prompt:
+            self._recall(rendered, report, in_files, event.prompt)
+        self._save(event, report)
         if moment in ("start", "resume"):
             self._tell_of(rendered.waiting)
             connections.request_run(CATCH_UP)
             self._suggest(rendered)
 
-    def _render(self, config: str, directory: str) -> RenderedMemory:
+    def _rendered(self, config: str, event: HookEvent, report: SessionReport) -> RenderedMemory:
         limit = self._connector.max_bytes
-        if (rendered := self._connections.rendered(directory, limit)) is None:
-            from coldsnap.background import render  # Slower than all the rest.
+        if rendered := self._connections.rendered(event.directory, limit):
+            return rendered
+        # First, or each prompt would wait again for a store that fails or hangs.
+        report.recalls = False
+        self._save(event, report)
+        from coldsnap.background import render  # Slower than all the rest.
 
-            rendered = render(config, directory, limit)
-            with suppress(OSError):  # It only saves time.
-                self._connections.keep_rendered(rendered)
+        return self._keep(render(config, event.directory, limit))
+
+    def _keep(self, rendered: RenderedMemory) -> RenderedMemory:
+        with suppress(OSError):  # It only saves time.
+            self._connections.keep_rendered(rendered)
         return rendered
 
-    def _is_in_a_file(self, text: str, directory: str) -> bool:
-        """As `--into` keeps it, in one that the agent reads."""
+    def _save(self, event: HookEvent, report: SessionReport) -> None:
+        if event.moment != "subagent":  # The report is its parent's.
+            self._connections.save_report(event.session_id, report)
+
+    def _give(
+        self, rendered: RenderedMemory, report: SessionReport, in_files: str, *, moved: bool
+    ) -> None:
+        """The whole memory, or of one that the model has in part, the rest."""
+        if report.given == (given := digest(rendered.text)):
+            return
+        held = set() if moved else report.held
+        shown = [rendered.sections[position][1] for position in rendered.shown]
+        lacking = [each for each in shown if digest(each) not in held and each not in in_files]
+        if lacking == shown:
+            self.memory = rendered.text
+        elif lacking:
+            self.memory = _MORE + "".join(lacking)
+        report.given, report.held = given, held.union(map(digest, lacking))
+
+    def _recall(
+        self, rendered: RenderedMemory, report: SessionReport, in_files: str, prompt: str
+    ) -> None:
+        """Adds the records that clearly match, and that the model lacks."""
+        from coldsnap.memory.recall import clear_matches
+
+        if rendered.postings is None:
+            rendered = self._keep(rendered.indexed())
+        for position in clear_matches(rendered.postings or {}, len(rendered.sections), prompt):
+            name, section = rendered.sections[position]
+            if digest(section) in report.held or section in in_files:
+                continue
+            pointer = f"\nThere is no room for {name}: `coldsnap memory show {name}` prints it.\n"
+            for text in section, pointer:
+                if len((memory := (self.memory or _MORE) + text).encode()) <= rendered.room:
+                    self.memory = memory
+                    report.held.add(digest(section))
+                    break
+
+    def _instructions(self, directory: str) -> str:
+        """The text of the files that the agent reads, where `--into` may keep the memory."""
+        texts = []
         for folder in Path(directory), *Path(directory).parents:
             for name in self._connector.instruction_files:
                 with suppress(OSError), open_regular(folder / name) as file:
-                    if text.encode() in file.read().replace(b"\r\n", b"\n"):
-                        return True
+                    texts.append(file.read().decode(errors="replace").replace("\r\n", "\n"))
             if (folder / ".git").exists():
                 break
-        return False
+        return "".join(texts)
 
     def _tell_of(self, waiting: Sequence[str]) -> None:
         if waiting:

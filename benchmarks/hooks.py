@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import median
 
@@ -30,20 +30,28 @@ _NO_MODEL = socket.socket()
 _NO_MODEL.bind(("127.0.0.1", 0))
 
 
-async def _fill(root: Path, cwd: Path, count: int) -> None:
-    memory = MarkdownMemory(root)
-    workspace = await memory.resolve(str(cwd))
-    records = [
-        MemoryRecord(name=f"r{n}", description=f"Rule {n}", type="project", content="word " * 40)
+def _records(count: int) -> list[MemoryRecord]:
+    return [
+        MemoryRecord(
+            name=f"r{n}",
+            description=f"Rule {n}",
+            type="project",
+            content=f"topic{n} {'word ' * 40}",
+        )
         for n in range(count)
     ]
+
+
+async def _fill(root: Path, cwd: Path, records: Sequence[MemoryRecord]) -> None:
+    memory = MarkdownMemory(root)
+    workspace = await memory.resolve(str(cwd))
     await memory.commit(workspace, records, expected=(await memory.read(workspace)).revision)
 
 
 class Site:
     """A scratch HOME with a connected Claude Code, which is never started."""
 
-    def __init__(self, home: Path, records: int) -> None:
+    def __init__(self, home: Path, records: Sequence[MemoryRecord]) -> None:
         self.home, self.shop = home, home / "shop"
         self.shop.mkdir()
         (home / ".claude").mkdir()
@@ -58,11 +66,12 @@ class Site:
         command, environment = [sys.executable, "-P", *arguments], {"HOME": str(self.home)}
         return subprocess.check_output(command, env=environment, input=stdin, text=True)
 
-    def hook(self, event: str, *, gives: bool) -> None:
+    def hook(self, event: str, *, gives: bool, prompt: str = "") -> None:
+        (self.state / "starting").touch()  # So that no run competes for the processor.
         payload = {"hook_event_name": event, "session_id": "s", "cwd": str(self.shop)}
         arguments = "-m", "coldsnap.hook", "claude-code", str(self.state)
-        reply = self.python(*arguments, stdin=json.dumps(payload))
-        assert ("Project memory" in reply, "systemMessage" in reply) == (gives, False), reply
+        reply = self.python(*arguments, stdin=json.dumps(payload | {"prompt": prompt}))
+        assert ("additionalContext" in reply, "systemMessage" in reply) == (gives, False), reply
 
     def run(self, session_id: str) -> None:
         (self.state / "queue").mkdir(exist_ok=True)
@@ -79,18 +88,20 @@ def _seconds(work: Callable[[], object]) -> float:
 def hooks(records: int, rounds: int) -> dict[str, float]:
     times = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
-        site = Site(Path(folder).resolve(), records)
+        site = Site(Path(folder).resolve(), _records(records))
         steps = {
             "floor": lambda: site.python("-c", "import anyio, pydantic.main"),
             "start, after a hand edit": lambda: site.hook("SessionStart", gives=True),
+            "prompt, after a hand edit": lambda: site.hook(
+                "UserPromptSubmit", gives=False, prompt="Hi"
+            ),
             "start": lambda: site.hook("SessionStart", gives=True),
-            "prompt": lambda: site.hook("UserPromptSubmit", gives=False),
+            "prompt": lambda: site.hook("UserPromptSubmit", gives=records > 20, prompt="r500"),
             "end": lambda: site.hook("SessionEnd", gives=False),
         }
         for _ in range(rounds):
             os.utime(next(site.home.rglob("r0.md")))
             for name, step in steps.items():
-                (site.state / "starting").touch()  # So that no run competes for the processor.
                 times[name].append(_seconds(step))
     return {name: median(each) for name, each in times.items()}
 
@@ -98,7 +109,7 @@ def hooks(records: int, rounds: int) -> dict[str, float]:
 def run_among(sessions: int, rounds: int) -> float:
     """A whole run for one ended Session, which has nothing to ask a model."""
     with tempfile.TemporaryDirectory() as folder:
-        site = Site(Path(folder).resolve(), 1)
+        site = Site(Path(folder).resolve(), _records(1))
         for number in range(sessions):
             ClaudeCodeLog(site.home / ".claude", f"/srv/project{number % 50}").turn("Hello.")
         times = []

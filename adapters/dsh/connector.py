@@ -65,7 +65,8 @@ class DshConnector(Connector):
         return next((hook for *_, row in rows if (hook := _config_of(row).get("hook"))), None)
 
     def event_of(self, payload: Mapping[str, Any]) -> HookEvent | None:
-        return HookEvent(payload["moment"], payload["session_id"], payload["cwd"])
+        prompt = payload.get("prompt", "")
+        return HookEvent(payload["moment"], payload["session_id"], payload["cwd"], prompt)
 
     def reply(self, payload: Mapping[str, Any], memory: str, notice: str) -> str:
         return json.dumps({"memory": memory, "notice": notice})

@@ -34,7 +34,7 @@ if __name__ == "__main__":
                 host.run(step["say"], session_id=step["id"])
             while not is_done(step, model.requests[before:]):
                 assert time.monotonic() < deadline, step
-                time.sleep(0.2)
+                time.sleep(1)  # Each turn competes with what it waits for.
                 host.run("Go on.", session_id=step["id"])
             sent.append([request["body"] for request in model.requests[before:]])
     print(json.dumps(sent))

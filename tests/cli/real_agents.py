@@ -3,13 +3,16 @@
 Its HOME is a scratch one. Each agent gets yet another, as if it had been started elsewhere.
 """
 
+import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
+from functools import cache
 from pathlib import Path
 
 import claude_host
@@ -24,20 +27,22 @@ from tests.consolidation.host import proposal, put
 HOME = Path.home()
 SHOP, LAB = HOME / "my shop", HOME / "lab"
 FIRST, LAST, IN_LAB = "Indent with {{tabs}}.", "Money is integer cents.", "The lab uses Rust."
+LEFT_OUT, ITS_PROMPT = "Zebra scanners send a tab. ", "Why do the Zebra scanners act up?"
 
 
 def coldsnap(*arguments):
     assert main([*map(str, arguments)]) == 0, arguments
 
 
-def set_up(endpoint, *agents, filler=0):
-    """Memory of `filler` more bytes lies between FIRST and LAST."""
+def set_up(endpoint, *agents, filler=0, via=None):
+    """Memory of `filler` more bytes lies between FIRST and LAST, and leaves LEFT_OUT no room."""
     for folder in SHOP / "api", LAB, HOME / "elsewhere", *(HOME / f".{each}" for each in agents):
         folder.mkdir(parents=True)
-    model = "--base-url", endpoint.url, "--model", "m", "--no-check"
-    coldsnap("init", "--yes", "--connect", "--quiet-for", "0", "--automated", *model)
+    model = ("--via", via) if via else ("--base-url", endpoint.url, "--model", "m")
+    coldsnap("init", "--yes", "--connect", "--quiet-for", "0", "--automated", "--no-check", *model)
     if filler:
         Connections.all()[0].lock.acquire()  # Runs would only slow these scenarios down.
+        coldsnap("memory", "add", LEFT_OUT * 60 + "Mind that.", "--type", "project", "--cwd", SHOP)
         for name, text in ("a", FIRST), ("m", "word " * (filler // 5)), ("z", LAST):
             coldsnap("memory", "add", text, "--name", name, "--cwd", SHOP)
         coldsnap("memory", "add", IN_LAB, "--cwd", LAB)
@@ -50,16 +55,30 @@ def copies(request):
     return text.count(LAST)
 
 
+def recalled(request):
+    return json.dumps(request).count("Mind that.")
+
+
+@cache
 def program(agent, expression):
     python = os.environ[f"COLDSNAP_TEST_{agent}_PYTHON"]
     return subprocess.check_output([python, "-c", expression], text=True).strip()
 
 
+def claude_program():
+    return program("CLAUDE", "import claude_host; print(*claude_host.bundled_cli())")
+
+
+def codex_program():
+    return program("CODEX", "import codex_cli_bin as c; print(c.bundled_codex_path())")
+
+
 @contextmanager
 def claude(cwd, *flags):
-    cli = program("CLAUDE", "import claude_host; print(*claude_host.bundled_cli())")
+    cli = claude_program()
     model = claude_host.MockModel()
     environment = claude_host.environment(HOME / ".claude", HOME / "elsewhere", model)
+    environment["PATH"] = f"{HOME / 'bin'}:{environment['PATH']}"
     flags = "--allowedTools", "Bash,Agent,mcp__coldsnap__memory_search", *flags
     with claude_host.Session(model, cwd, environment, flags, [cli]) as session:
         yield session
@@ -67,11 +86,12 @@ def claude(cwd, *flags):
 
 @contextmanager
 def codex(*, trust=False, mcp=False):
-    cli = program("CODEX", "import codex_cli_bin as c; print(c.bundled_codex_path())")
+    cli = codex_program()
     settings = [f"mcp_servers.coldsnap.enabled={json.dumps(mcp)}"]  # It is slow to start.
+    path = {"PATH": f"{HOME / 'bin'}:/usr/bin:/bin"}
     with (
         codex_host.Model() as model,
-        codex_host.Host(HOME / ".codex", model, cli, settings) as host,
+        codex_host.Host(HOME / ".codex", model, cli, settings, env=path) as host,
     ):
         if trust:
             host.approve_hooks(SHOP)
@@ -85,24 +105,41 @@ def dsh(*steps):
     return json.loads(subprocess.check_output([*command, json.dumps(steps)]))
 
 
+def printed_by(*arguments):
+    with redirect_stdout(io.TextIOWrapper(io.BytesIO(), write_through=True)) as out:
+        main([*map(str, arguments), "--json"])
+    return out.buffer.getvalue().decode()
+
+
+def assert_recall_is_no_evidence():
+    found = printed_by("history", "Zebra", "--cwd", SHOP)
+    assert (ITS_PROMPT in found, LEFT_OUT in found) == (True, False), found
+
+
 def problems():
-    report = subprocess.check_output([sys.executable, "-m", "coldsnap", "doctor", "--json"])
+    report = printed_by("doctor")
     return [p["cause"] for p in json.loads(report)["problems"] if p["path"] != "The model"]
 
 
 def claude_gets_memory(endpoint):
     # As with CLAUDE_CONFIG_DIR, which the agent is given.
     os.environ["CLAUDE_CONFIG_DIR"] = str(HOME / ".claude")
-    set_up(endpoint, "claude", filler=9300)
+    set_up(endpoint, "claude", filler=8900)
     task = {"description": "d", "prompt": "Look.", "run_in_background": False}
     search = {"tool": "mcp__coldsnap__memory_search", "input": {"query": "money"}}
     with claude(SHOP) as session:
         requests = session.model.requests
         session.turn("Go down.", [[{"tool": "Bash", "input": {"command": "cd api"}}]])
+        for _ in range(2):
+            session.turn(ITS_PROMPT)
+        assert [recalled(each) for each in requests[-3:]] == [0, 1, 1]
         session.turn("/compact")
+        session.turn(ITS_PROMPT)
+        assert recalled(requests[-1]) == 1
         session.turn("Delegate.", [[{"tool": "Agent", "input": task}]])
         assert any("Delegate." not in json.dumps(each) for each in requests[-2:]), "no subagent"
         assert {copies(each) for each in requests} == {1}
+    assert_recall_is_no_evidence()
     with claude(SHOP, "--resume", session.id) as session:
         session.turn("Again.")
         assert copies(session.model.requests[-1]) == 1
@@ -110,7 +147,7 @@ def claude_gets_memory(endpoint):
             session.turn(f"Search {attempt}.", [[search]])
             if LAST in json.dumps(session.model.requests[-1]["messages"][-2:]):
                 break
-            time.sleep(0.2)
+            time.sleep(1)
         else:
             raise AssertionError("the search never answered")
 
@@ -127,9 +164,12 @@ def codex_gets_memory(endpoint):
             host.turn(session := host.start(SHOP, model=model), "Hello.")
             assert (requests[-1]["body"]["model"], copies(requests[-1])) == (model, 1)
         host.turn(session, "Go down.", cwd=str(SHOP / "api"))
+        for _ in range(2):
+            host.turn(session, ITS_PROMPT)
+        assert [recalled(each) for each in requests[-3:]] == [0, 1, 1]
         host.compact(session, "We said hello.")
-        host.turn(session, "Go on.")
-        assert copies(requests[-1]) == 1
+        host.turn(session, ITS_PROMPT)
+        assert copies(requests[-1]) == recalled(requests[-1]) == 1
         host.turn(session, "Now here.", cwd=str(LAB))
         assert IN_LAB in json.dumps(requests[-1])
 
@@ -145,12 +185,13 @@ def codex_gets_memory(endpoint):
                 assert time.monotonic() < deadline, "no subagent"
                 time.sleep(0.05)
             assert copies(own[0]) == 1, fork
+    assert_recall_is_no_evidence()
     with codex(mcp=True) as host:
         host.turn(host.resume(session), "Again.")
         deadline = time.monotonic() + 30
         while "memory_search" not in json.dumps(host.model.requests[-1]["body"]["tools"]):
             assert time.monotonic() < deadline, "no search"
-            time.sleep(0.2)
+            time.sleep(1)  # Each turn competes with the server that is starting.
             host.turn(session, "Which tools?")
         assert copies(host.model.requests[-1]) == 1
 
@@ -158,16 +199,21 @@ def codex_gets_memory(endpoint):
 def dsh_gets_memory(endpoint):
     set_up(endpoint, "dsh", filler=15000)
     delegate = ["subagent", {"description": "d", "prompt": "Look."}]
-    first, _, later, found, lab = dsh(
+    first, asked, again, _, after, later, found, lab = dsh(
         {"id": "shop", "cwd": str(SHOP), "say": "Hello. " * 500},
+        {"id": "shop", "say": ITS_PROMPT},
+        {"id": "shop", "say": ITS_PROMPT},
         {"id": "shop", "command": "/compact"},
+        {"id": "shop", "say": ITS_PROMPT},
         {"id": "shop", "cd": str(SHOP / "api"), "say": "Delegate.", "tool": delegate},
         {"id": "shop", "say": "Which tools?", "until": "mcp__coldsnap__memory_search"},
         {"id": "shop", "cd": str(LAB), "say": "Hello."},
     )
     assert {copies(each) for each in first + later + found} == {1}
+    assert [recalled(each[-1]) for each in (first, asked, again, after)] == [0, 1, 1, 1]
     assert "compacted-summary" in json.dumps(later[0])
     assert IN_LAB in json.dumps(lab[-1])
+    assert_recall_is_no_evidence()
 
 
 def the_loop(endpoint):
@@ -204,6 +250,65 @@ def the_loop(endpoint):
     ]
     assert FIRST not in json.dumps(turns), "memory feeds on itself"
     assert problems() == []
+
+
+def on_the_path(name, cli):
+    (HOME / "bin").mkdir()
+    (HOME / "bin" / name).symlink_to(cli)
+    os.environ["PATH"] = f"{HOME / 'bin'}:{os.environ['PATH']}"
+
+
+def assert_learned_once(reviews, logs):
+    """By a run that the agent's hook started, which left no Session and was given no memory."""
+    deadline = time.monotonic() + 30
+    while not (runs := Connections.all()[0].runs()).learned_at:
+        assert not runs.trouble, runs
+        assert time.monotonic() < deadline, "no review"
+        time.sleep(0.05)
+    wait_for_runs()
+    [review] = [json.dumps(each) for each in reviews()]
+    assert ("Tabs, please." in review, "Project memory" in review) == (True, False)
+    assert len(list(HOME.glob(logs))) == 1
+    assert any(FIRST in each.read_text() for each in HOME.rglob("indent.md"))
+
+
+def lesson_for(request):
+    turn = re.search(r"fromSeq\W+(\d+)\W+toSeq\W+(\d+)\W+[^{}]*Tabs, please", json.dumps(request))
+    return proposal(put("indent", FIRST, {"fromSeq": int(turn[1]), "toSeq": int(turn[2])}))
+
+
+def is_review(request):
+    return "You keep the long-term memory" in json.dumps(request)
+
+
+def via_claude(endpoint):
+    on_the_path("claude", claude_program())
+    set_up(endpoint, "claude", via="claude-code")
+    coldsnap("memory", "add", LAST, "--cwd", SHOP)
+    with claude(SHOP) as session:
+        session.model.side = lambda body: (
+            [{"tool": "StructuredOutput", "input": lesson_for(body)}] if is_review(body) else None
+        )
+        session.turn("Tabs, please.")
+    assert_learned_once(lambda: filter(is_review, session.model.requests), ".claude/**/*.jsonl")
+
+
+def via_codex(endpoint):
+    on_the_path("codex", codex_program())
+    set_up(endpoint, "codex", via="codex")
+    coldsnap("memory", "add", LAST, "--cwd", SHOP)
+    with codex(trust=True):
+        pass
+    with codex_host.Model() as model, codex() as host:
+        # As a person's own provider. The Session itself has another, by its flags.
+        (_, *settings), _ = codex_host.launch(HOME / ".codex", model, HOME, codex_program())
+        lines = [each for each in settings if each.startswith("model_provider")]
+        config = HOME / ".codex/config.toml"
+        config.write_text("\n".join([*lines, config.read_text()]))
+        model.replies.append({"make": lambda request: {"text": json.dumps(lesson_for(request))}})
+        host.turn(host.start(SHOP), "Tabs, please.")
+        host.process.stdin.close()
+        assert_learned_once(lambda: model.requests, ".codex/sessions/**/*.jsonl")
 
 
 def broken(endpoint):

@@ -85,6 +85,84 @@ def test_a_kept_rendering_is_never_stale_or_left_after_forgetting(
     assert copies() == 0
 
 
+@pytest.fixture
+def overflow(hook, configure, coldsnap, shop):
+    """The two oldest records do not fit."""
+    configure('max-memory-bytes = "1K"')
+    for name, text in [
+        ("money", "Money is integer cents. " * 8),
+        ("zebra", "Zebra scanners send a tab. " * 80),
+        ("indent", "Indent with tabs. " * 30),
+    ]:
+        coldsnap("memory", "add", text, "--name", name, "--description", name, "--cwd", shop)
+    Connections.all()[0].lock.acquire()  # Runs would only slow these tests down.
+
+
+def test_a_prompt_brings_a_record_once_for_each_context(hook, overflow):
+    def brought(prompt="Should money be a float?"):
+        memory, notice = hook("UserPromptSubmit", prompt=prompt)
+        assert (notice, len(memory) <= 1024) == ("", True)
+        return memory
+
+    assert "cents" not in hook("SessionStart")[0]
+    assert brought("Thanks, go on.") == brought("Indent this with tabs.") == ""
+    assert "integer cents" in brought()
+    hook("SessionEnd")
+    assert hook("SessionStart", source="resume")[0] == brought() == ""
+    hook("SessionStart", source="compact")
+    assert "integer cents" in brought()
+    assert "`coldsnap memory show zebra`" in brought("The Zebra scanners are odd.")
+
+
+def test_a_prompt_brings_only_what_is_remembered_now(hook, overflow, coldsnap, shop, scratch_home):
+    ask = partial(hook, "UserPromptSubmit", prompt="Should money be a float?")
+    hook("SessionStart")
+    assert "integer cents" in ask()[0]
+    coldsnap("memory", "edit", "money", "--text", "Money is a Decimal.", "--cwd", shop)
+    assert "a Decimal" in ask()[0]
+    hook("SessionStart", "next")
+    coldsnap("memory", "forget", "--record", "money", "--cwd", shop, "--yes")
+    files = [each for each in (scratch_home / ".local/state").rglob("*") if each.is_file()]
+    assert [each for each in files if b"decim" in each.read_bytes().lower()] == []
+    assert ask(session="next") == ("", "")
+
+
+def test_prompts_do_not_fail_over_and_over(hook, overflow, configure):
+    hook("SessionStart")
+    configure("idle = = 3")
+    notices = [hook("UserPromptSubmit", prompt="Money?")[1] for _ in range(2)]
+    assert [bool(each) for each in notices] == [True, False]
+
+
+def test_what_the_model_has_is_not_given_again(hook, coldsnap, shop):
+    coldsnap("memory", "add", "Use tabs.", "--cwd", shop)
+    hook("SessionStart")
+    coldsnap("memory", "add", "Use ruff.", "--cwd", shop)
+    resumed = hook("SessionStart", source="resume")[0]
+    assert ("Use tabs." in resumed, "Use ruff." in resumed) == (False, True)
+    # The file has more room than the hook, so their texts differ.
+    coldsnap("memory", "add", "word " * 2200, "--name", "long", "--cwd", shop)
+    coldsnap("memory", "--cwd", shop, "--into", shop / "CLAUDE.local.md")
+    assert hook("SessionStart", "next")[0] == ""
+
+
+def test_a_rendering_of_sqlite_is_kept_until_it_changes(hook, coldsnap, shop, tmp_path):
+    coldsnap("init", "--yes", "--no-check", "--memory", f"sqlite:///{tmp_path}/memory.db")
+    for text in "Use tabs.", "Use ruff.":
+        coldsnap("memory", "add", text, "--cwd", shop)
+        assert Connections.all()[0].rendered(str(shop), 9900) is None
+        assert text in hook("SubagentStart")[0]
+        assert text in Connections.all()[0].rendered(str(shop), 9900).text
+
+
+def test_a_run_renders_what_a_person_changed(hook, coldsnap, shop):
+    hook("SubagentStart")
+    coldsnap("memory", "add", "Use tabs.", "--cwd", shop)
+    hook("SessionEnd")
+    wait_for_runs()
+    assert "Use tabs." in Connections.all()[0].rendered(str(shop), 9900).text
+
+
 def test_a_failure_is_one_line_for_the_person(hook, configure):
     configure("idle = = 3")
     memory, notice = hook("SubagentStart")

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 SCENARIOS = ["claude_gets_memory", "codex_gets_memory", "dsh_gets_memory", "the_loop", "broken"]
+SCENARIOS += ["via_claude", "via_codex"]
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
