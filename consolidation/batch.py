@@ -175,7 +175,7 @@ class BatchRun:
 
     async def _recover(self) -> None:
         with time_limit(self.workflow.timeout):
-            unfinished = await self.workflow.manager.unfinished()
+            unfinished = await self.workflow.manager.recovery.unfinished()
         for workspace_id, session_id in unfinished.items():
             try:
                 if self.selection.rules.covers(workspace_id):

@@ -108,7 +108,7 @@ class Sweeper:
         receipts: list[Receipt] = []
         workflow = replace(self._workflow, on_recovered=receipts.append)
         with time_limit(workflow.timeout):
-            unfinished = await workflow.manager.unfinished()
+            unfinished = await workflow.manager.recovery.unfinished()
         for workspace_id in filter(self._rules.covers, unfinished):
             if self._recover_after.get(workspace_id, time) > time:
                 continue

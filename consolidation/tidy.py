@@ -90,7 +90,7 @@ class Tidier:
         """
         if self._model is None:
             raise ModelMissing("there is no model, so memory cannot be tidied")
-        await self._manager.recover(workspace.id)  # A forgetting may be half done.
+        await self._manager.recovery.recover(workspace.id)  # A forgetting may be half done.
         plan, records = await self._begin(workspace)
 
         async def require_unchanged() -> None:

@@ -117,13 +117,13 @@ class Workflow:
         return await router.resolve(cwd)
 
     async def recover(self, workspace_id: str, *, wait: bool = True) -> None:
-        self._recovered(await self.manager.recover(workspace_id, wait=wait))
+        self._recovered(await self.manager.recovery.recover(workspace_id, wait=wait))
 
     async def recover_session(self, session_id: str) -> None:
         """Before the freeze, which may refuse: a crashed commit does not need its Session."""
         for entry in (await self.journal.read(queries.unfinished)).writes:
             if isinstance(entry, Review) and entry.header.id == session_id:
-                self._recovered(await self.manager.finish_writes(entry.workspace.id))
+                self._recovered(await self.manager.recovery.finish_writes(entry.workspace.id))
 
     def _recovered(self, commits: Sequence[Entry]) -> None:
         for review in commits:
@@ -155,7 +155,7 @@ class Workflow:
                 # The wait may have been long: for a move, a crash, or a write to either side.
                 routed, workspace = workspace, await self.manager.route(workspace)
                 if routed.id == workspace.id:
-                    self._recovered(await self.manager.finish_writes(workspace.id))
+                    self._recovered(await self.manager.recovery.finish_writes(workspace.id))
                     await self.pipeline.consolidator.recheck(frozen)
                     generation = await self.manager.writer.read(workspace)
                     now = {"workspace": workspace, "generation": generation}
@@ -287,7 +287,7 @@ class Workflow:
     ) -> Receipt:
         """The caller holds the Session's lock."""
         with span("commit", review_id=plan.review_id, workspace_id=plan.workspace_id) as annotate:
-            async with self.manager.changing((await self._planned(plan))[0].workspace):
+            async with self.manager.recovery.changing((await self._planned(plan))[0].workspace):
                 review, draft = await self._planned(plan)
                 if draft is None:
                     return receipt_of(review)

@@ -2,13 +2,13 @@
 
 import copy
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 
 from coldsnap.journal import queries
 from coldsnap.journal.changes import Change, merging
 from coldsnap.journal.entry import Entry, Promotion, Write
-from coldsnap.journal.kinds import Forgetting, ForgottenSession, Move, Place, Target
+from coldsnap.journal.kinds import Forgetting, ForgottenSession, Target
 from coldsnap.journal.review import Review, overriding
 from coldsnap.journal.states import Phase
 from coldsnap.journal.store import Journal
@@ -19,6 +19,7 @@ from coldsnap.memory.forgetting import Forgetter, total
 from coldsnap.memory.moving import Mover
 from coldsnap.memory.notices import Notices
 from coldsnap.memory.reading import GLOBAL, MemoryReader
+from coldsnap.memory.recovery import Recovery
 from coldsnap.memory.render import DEFAULT_MAX_BYTES, Rendered, checked_purpose
 from coldsnap.memory.results import (
     Forgotten,
@@ -37,12 +38,11 @@ from coldsnap.memory.results import (
 from coldsnap.memory.router import WorkspaceRouter
 from coldsnap.memory.wording import checked_record, description_for, name_for
 from coldsnap.memory.writer import STORE, MemoryWriter
-from coldsnap.ports.errors import BackendError, ColdsnapError, TargetConflict, WorkspaceUnavailable
+from coldsnap.ports.errors import BackendError, TargetConflict, WorkspaceUnavailable
 from coldsnap.ports.memory import MemoryRecord, MemoryStore, RecordType, Workspace
 from coldsnap.ports.reviews import ReviewStore
 from coldsnap.ports.sessions import SessionPersistence
 from coldsnap.ports.sources import Problem
-from coldsnap.runtime.backoff import Busy
 from coldsnap.runtime.tasks import finish
 from coldsnap.runtime.threads import run_blocking
 
@@ -89,6 +89,9 @@ class MemoryManager:
         self.blocks = Blocks(self._reader, journal, self.notices)
         self._forgetter = Forgetter(journal, self.writer, self.blocks, self.notices)
         self._mover = Mover(self.router, journal, self.writer, self.blocks)
+        self.recovery = Recovery(
+            journal, self.writer, self.blocks, self._forgetter, self._mover, self.notices
+        )
 
     async def resolve(self, cwd: str) -> Workspace:
         """The Workspace of an absolute cwd. Raises WorkspaceUnavailable."""
@@ -240,7 +243,7 @@ class MemoryManager:
         Raises RecordNotFound, or RecordExists if a different global record has its name.
         """
         self._allowed(GLOBAL)
-        await self.recover(self._allowed(workspace).id)
+        await self.recovery.recover(self._allowed(workspace).id)
         forgettings = await self.journal.read(queries.forgettings_of, workspace.id)
         done = {each.id for each in forgettings if each.stage != "records"}
         found = await self.get(workspace, name)
@@ -307,7 +310,7 @@ class MemoryManager:
         """
         await self._prepare((await self._entry(entry_id)).workspace)
         home = (await self._entry(entry_id, workspace)).workspace
-        async with self.changing(home):
+        async with self.recovery.changing(home):
             if isinstance(entry := await self._entry(entry_id, home), Forgetting):
                 raise NothingToUndo(f"{entry_id} is a forgetting, which cannot be undone")
             return log_entry(await self.writer.undo(entry))
@@ -318,7 +321,7 @@ class MemoryManager:
         A new entry of the same Session. Raises ReviewNotFound, RecordNotFound, TargetConflict.
         """
         await self._prepare((await self._entry(review_id)).workspace)
-        async with self.changing((await self._entry(review_id)).workspace):
+        async with self.recovery.changing((await self._entry(review_id)).workspace):
             if not isinstance(review := await self._entry(review_id), Review):
                 raise ReviewNotFound(f"{review_id} is no review")
             held = {each.change.name for each in review.withheld}
@@ -389,8 +392,8 @@ class MemoryManager:
 
         From then on `old_dir` resolves to the new Workspace, until `move(old_dir, old_dir)`.
         """
-        for workspace_id in await self.unfinished():
-            await self.recover(workspace_id)
+        for workspace_id in await self.recovery.unfinished():
+            await self.recovery.recover(workspace_id)
         return await self._mover.move(old_dir, new_dir)
 
     async def entry_ids(self) -> list[str]:
@@ -437,7 +440,7 @@ class MemoryManager:
     ) -> LogEntry:
         """Once, if the plan `is_current` at the memory's revision. Else raises TargetConflict."""
         await self._prepare(self._allowed(workspace))
-        async with self.changing(workspace):
+        async with self.recovery.changing(workspace):
             if done := await self.journal.get(plan_id):
                 return log_entry(done)
             _, revision = await self.writer.current(workspace)
@@ -459,75 +462,9 @@ class MemoryManager:
                     ids.add((await self.router.store.resolve(directory)).id)
         return ids
 
-    async def unfinished(self) -> dict[str, str]:
-        """The ids of the Workspaces with unfinished work, each with its Session's or ""."""
-        writes, moves, forgettings = await self.journal.read(queries.unfinished)
-        others: list[Place | Forgetting] = [*(move.new for move in moves), *forgettings]
-        sessions = {e.workspace.id: e.header.id if isinstance(e, Review) else "" for e in writes}
-        return {each.workspace.id: "" for each in others} | sessions
-
-    async def recover(self, workspace_id: str, *, wait: bool = True) -> list[Entry]:
-        """Finish what was interrupted, and give the commits among it. Hold no Session's lock.
-
-        Other Workspaces' moves and forgettings are finished too, as far as that works. If one is
-        being moved into this one, it waits for that, or without `wait` raises Busy.
-        """
-        writes, moves, forgettings = await self.journal.read(queries.unfinished)
-        commits = await self.finish_writes(workspace_id) if writes else []
-        # A move that has not copied yet may rename the record that a forgetting is about.
-        copying, waiting = [m for m in moves if m.copy], [m for m in moves if not m.copy]
-        work: list[Move | Forgetting] = [*copying, *forgettings, *waiting]
-        for each in work:
-            places: list[Place | Forgetting] = (
-                [each.old, each.new] if isinstance(each, Move) else [each]
-            )
-            own = any(place.workspace.id == workspace_id for place in places)
-            try:
-                if isinstance(each, Move):
-                    await self._finish_move(each, wait=own and wait)
-                elif await self._forgetter.finish(each):
-                    self.notices.note(
-                        f"Finished an interrupted forgetting in {each.workspace.name}."
-                    )
-            except Busy:
-                if own and isinstance(each, Move):
-                    raise
-            except ColdsnapError as error:
-                if own:
-                    raise
-                self.notices.fail("an interrupted move or forgetting cannot be finished", error)
-        return commits
-
-    async def finish_writes(self, workspace_id: str) -> list[Entry]:
-        """The part of `recover` that may be done under a Session's lock."""
-        writes = (await self.journal.read(queries.unfinished)).writes
-        if not any(each.workspace.id == workspace_id for each in writes):
-            return []
-        try:
-            async with self.writer.locked(workspace_id, despite=["forgetting", "move"]) as commits:
-                return commits
-        finally:
-            await finish(self.blocks.refresh, workspace_id)
-
-    @asynccontextmanager
-    async def changing(self, workspace: Workspace) -> AsyncIterator[None]:
-        """Around every commit, edit and undo. The blocks follow, also after a late cancellation."""
-        try:
-            async with self.writer.locked(workspace.id):
-                await self.writer.note_hand_edits(workspace)
-                yield
-        finally:
-            await finish(self.blocks.refresh, workspace.id)
-
-    async def _finish_move(self, move: Move, *, wait: bool) -> None:
-        moved = await self._mover.finish(move.old.workspace, wait=wait)
-        if moved and moved.records:
-            renamed = "".join(f"; {old} is now {new}" for old, new in moved.renamed.items())
-            self.notices.note(f"Finished an interrupted move to {move.new.directory}{renamed}.")
-
     async def _prepare(self, workspace: Workspace) -> None:
         """For a person's change. Blocks are looked for while the records show whose they are."""
-        await self.recover(workspace.id)
+        await self.recovery.recover(workspace.id)
         if directory := await self.router.directory_for(workspace):
             await self.blocks.adopt(workspace, directory)
 
@@ -539,7 +476,7 @@ class MemoryManager:
 
         await self._prepare(self._allowed(workspace))
         await require_record()  # So that a mistake creates nothing.
-        async with self.changing(workspace):
+        async with self.recovery.changing(workspace):
             await require_record()
             key = f"pin-{secrets.token_hex(16)}"
             await self.writer.note(Entry(id=key, workspace=workspace, pins={name: pinned}))
@@ -632,7 +569,7 @@ class MemoryManager:
         await self.writer.require_unmoved(workspace)
         await decided()  # So that a mistake creates nothing.
         await self.writer.check(workspace)
-        async with self.changing(workspace):
+        async with self.recovery.changing(workspace):
             changes, revision = await decided()
             if all(change.before == change.after for change in changes):
                 return None

@@ -188,7 +188,7 @@ async def test_forgetting_stops_a_running_review_before_its_next_request(host, t
     async def forget_meanwhile(data):
         forget, what = getattr(manager, f"forget_{target}"), {"record": "plan", "session": "s"}
         tasks.start_soon(forget, WORKSPACE, what[target])
-        while not await manager.unfinished():
+        while not await manager.recovery.unfinished():
             await anyio.lowlevel.checkpoint()
         return proposal()
 

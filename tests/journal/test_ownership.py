@@ -51,7 +51,7 @@ async def test_a_batch_finishes_a_move_before_it_reviews(host):
         with power_cut(host, after=writes) as cut:
             await host.manager.move(old, new)
         await host.reviewer().review_all(idle=0)
-        assert await host.manager.unfinished() == {}
+        assert await host.manager.recovery.unfinished() == {}
         await host.manager.move(old, new)
         assert await host.remembered(new) == {"db": "Postgres"}, writes
         if not cut:

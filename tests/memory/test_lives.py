@@ -123,7 +123,7 @@ class Person:
     async def forget_in_flight(self, session_id):
         async def begin():
             tasks.start_soon(self.forget, session_id)
-            while not await self.manager.unfinished() and not self.forgotten >= said:
+            while not await self.manager.recovery.unfinished() and not self.forgotten >= said:
                 await anyio.lowlevel.checkpoint()
             self.forgotten |= said
 

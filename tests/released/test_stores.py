@@ -69,7 +69,7 @@ async def test_a_batch_pays_only_for_what_is_left(copy, in_place):
             "undo-after-swap": {"port": "80"},
         }
         assert {folder: await host.remembered(folder) for folder in expected} == expected
-        assert not await host.reviewer.manager.unfinished()
+        assert not await host.reviewer.manager.recovery.unfinished()
 
 
 @either_way
@@ -84,12 +84,12 @@ async def test_interrupted_writes_finish(copy, in_place):
         "undo-before-swap": ("undone", "80") if may_land else ("committed", "8080"),
     }
     async with copy.open(in_place=in_place) as host:
-        assert set((await host.reviewer.manager.unfinished()).values()) == {*expected}
+        assert set((await host.reviewer.manager.recovery.unfinished()).values()) == {*expected}
         await host.reviewer.review_all(idle=0, limit=0)
         for name, outcome in expected.items():
             receipt = await host.reviewer.receipt(copy.review_id(name))
             assert (receipt.state, (await host.remembered(name))["port"]) == outcome, name
-        assert not await host.reviewer.manager.unfinished()
+        assert not await host.reviewer.manager.recovery.unfinished()
         assert host.model.turns == []
 
         await host.reviewer.undo(copy.review_id("undo-before-swap"))
