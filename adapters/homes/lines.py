@@ -176,13 +176,6 @@ def lines_from_start(
             start = end + 1
 
 
-def lines_from_end(file: BinaryIO, size: int, within: int) -> list[bytes]:
-    """The whole lines in the last `within` bytes of a plain file of `size` bytes, last first."""
-    # One byte more, which shows whether the first of them is whole.
-    start = file.seek(max(size - within - 1, 0))
-    return file.read(size - start).split(b"\n")[size > within : -1][::-1]
-
-
 def _plain(file: BinaryIO, start: int, read_size: int) -> Iterator[_Piece]:
     position = file.seek(start)
     while text := file.read(read_size):

@@ -5,7 +5,7 @@ import zstandard
 
 from coldsnap import LimitExceeded, Limits
 from coldsnap.adapters.homes import lines as lines_module
-from coldsnap.adapters.homes.lines import Lines, lines_from_end, lines_from_start, open_log
+from coldsnap.adapters.homes.lines import Lines, lines_from_start, open_log
 
 TEXT = "one\n\ntwo\u2028\r\na much longer line\nunfinished".encode()
 
@@ -42,13 +42,3 @@ def test_the_limits_count_a_whole_line_and_a_sessions_other_files(log):
         read(already=1, max_session_bytes=len(TEXT))
     with pytest.raises(LimitExceeded, match="max-event-bytes"):
         list(lines_from_start(file, Limits(max_event_bytes=17), zstd=zstd))
-
-
-@pytest.mark.parametrize(
-    ("within", "expected"),
-    [(0, []), (3, []), (4, [b"cd"]), (6, [b"cd"]), (7, [b"cd", b"ab"]), (99, [b"cd", b"ab"])],
-)
-def test_the_end_of_a_file_gives_only_whole_lines(tmp_path, within, expected):
-    (path := tmp_path / "log").write_bytes(b"ab\ncd\ne")
-    with open_log(str(path)) as (file, status):
-        assert lines_from_end(file, status.st_size, within) == expected
