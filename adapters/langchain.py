@@ -23,7 +23,8 @@ _CAUSES: dict[tuple[str, ...], FailureCause] = {
     ("AuthenticationError", "PermissionDeniedError"): "key-refused",
     ("RateLimitError",): "rate-limited",
     ("TimeoutError", "TimeoutException"): "timed-out",
-    ("RefusalError", "InvalidRequestError", "OutputParserException"): "no-usable-reply",
+    ("InvalidRequestError",): "request-refused",
+    ("RefusalError", "OutputParserException"): "no-usable-reply",
 }
 _CUT_OFF = ("length", "max_tokens", "content_filter", "model_context_window_exceeded")
 _LONGEST_QUOTE = 400
@@ -92,7 +93,8 @@ def _failure(error: Exception) -> ModelError:
     names = [kind.__name__ for kind in type(error).__mro__]
     named = (cause for ends, cause in _CAUSES.items() if any(n.endswith(ends) for n in names))
     cause = refusal.cause
-    if cause in ("unreachable", "no-usable-reply"):  # Its status and words said nothing exact.
+    # With these, its status and words said nothing exact.
+    if cause in ("unreachable", "no-usable-reply", "request-refused"):
         cause = next(named, cause)
     return ModelError(
         f"the chat model raised {names[0]}: {refusal.said[:_LONGEST_QUOTE]}",

@@ -62,6 +62,10 @@ CAUSES: Mapping[str, Advice] = {
         "The model answered, but not with a valid proposal.",
         "Try again, raise an endpoint's --max-output-tokens, or use a model that can call tools.",
     ),
+    "request-refused": Advice(
+        "The model's endpoint refused the request as invalid.",
+        "Read its message, and check --model and --extra-body.",
+    ),
     "content-refused": Advice(
         "The model's provider refused this conversation's content, so it is set aside.",
         "It is sent again if it gains a turn, or if you name it, perhaps with another model.",

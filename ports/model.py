@@ -14,6 +14,7 @@ FailureCause = Literal[
     "timed-out",
     "context-too-small",
     "no-usable-reply",
+    "request-refused",
     "content-refused",
     "not-signed-in",
     "usage-limit",

@@ -152,7 +152,9 @@ class ServerRefusal:
             return "rate-limited"
         if status == 403 or _BAD_KEY.search(text):
             return "key-refused"
-        return "no-usable-reply" if status in (200, 400, 422) else "unreachable"
+        if status in (400, 422):
+            return "request-refused"
+        return "no-usable-reply" if status == 200 else "unreachable"
 
     @property
     def is_about_the_reply(self) -> bool:

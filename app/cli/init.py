@@ -40,7 +40,7 @@ from coldsnap.system.processes import command_line
 from coldsnap.wiring import WorkspaceBy, open_memory
 
 # The endpoint was found and took the key, so the settings themselves may well be right.
-_PASSING_CAUSES = ("rate-limited", "usage-limit", "no-usable-reply")
+_PASSING_CAUSES = ("rate-limited", "usage-limit", "no-usable-reply", "request-refused")
 _SESSIONS_SAMPLED = 40
 
 

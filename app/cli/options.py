@@ -329,7 +329,7 @@ class WatchOptions(ReviewOptions):
     yes: bool = flag("--yes", "-y", hidden=True)
 
 
-class ServeOptions(ExcludeOptions, ModelOptions, SourceOptions):
+class ServeOptions(BudgetOptions, ScopeOptions, ModelOptions, SourceOptions):
     port: int = setting(
         type=port_number, default="0", metavar="N", help="on 127.0.0.1; 0 picks a free one"
     )

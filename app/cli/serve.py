@@ -5,22 +5,28 @@ import os
 import signal
 import sys
 import traceback
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, closing
 from functools import partial
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import anyio
 
 from coldsnap.cli import output
+from coldsnap.cli.connect import examine
 from coldsnap.cli.model import HOW_TO_NAME_A_MODEL, model_from, reviewer_from
 from coldsnap.cli.options import ServeOptions, connect_from
+from coldsnap.connections import connector_of
 from coldsnap.consolidation import Reviewer
+from coldsnap.history import SessionHistory
 from coldsnap.memory import MemoryManager
 from coldsnap.pipeline import Pipeline
 from coldsnap.ports import MissingExtra, Workspace
+from coldsnap.runtime.threads import run_blocking
+from coldsnap.sources import Location
 from coldsnap.web import create_app
-from coldsnap.web.memory import AroundChange
+from coldsnap.web.overview import AgentConnection, Agents
 
 if TYPE_CHECKING:
     from coldsnap.web.loopback import Loopback
@@ -32,9 +38,42 @@ async def run(options: ServeOptions) -> int:
         async with connect_from(options, create_memory=model is not None) as connection:
             hint = None if model else f"To review as well, {HOW_TO_NAME_A_MODEL}."
             reviewer = reviewer_from(options, connection, model)
-            around_change = partial(_around_change, reviewer.manager)
-            await show_page(server, connection, reviewer, around_change=around_change, hint=hint)
+            history = SessionHistory(
+                connection,
+                reviewer.manager,
+                exclude=options.exclude,
+                automated=options.automated,
+                archived=options.archived,
+                name="serve",  # `history` may also read homes that were only found.
+            )
+            await show_page(
+                server,
+                connection,
+                reviewer,
+                hint=hint,
+                around_change=partial(_around_change, reviewer.manager),
+                history=history,
+                agents=partial(run_blocking, _agents, connection._locations, options.config),
+                max_memory_bytes=options.max_memory_bytes,
+            )
     return output.DONE
+
+
+def _agents(sources: Sequence[Location], config: Path) -> Agents:
+    """What `doctor` finds, less its words, which name paths."""
+    statuses, faults = examine(sources, config)
+    connections = (
+        AgentConnection(
+            kind=each.home.kind,
+            connected=each.connected,
+            working=each.problem is None,
+            given_at=each.given_at,
+            learned_at=each.learned_at,
+            max_bytes=connector_of(each.home.kind).max_bytes,
+        )
+        for each in statuses
+    )
+    return Agents(connections=tuple(connections), stopped=bool(faults))
 
 
 @asynccontextmanager
@@ -59,18 +98,12 @@ async def show_page(
     pipeline: Pipeline,
     reviewer: Reviewer,
     *,
-    around_change: AroundChange | None = None,
-    notice: str | None = None,
     hint: str | None = None,
+    **options: Any,
 ) -> None:
-    """Print the URL, and serve until Ctrl-C or SIGTERM."""
+    """Print the URL, and serve until Ctrl-C or SIGTERM. `options` are those of `create_app`."""
     app = create_app(
-        pipeline,
-        authorize=server.authorize,
-        reviewer=reviewer,
-        global_memory=True,
-        around_change=around_change,
-        notice=notice,
+        pipeline, authorize=server.authorize, reviewer=reviewer, global_memory=True, **options
     )
     notes = output.logging_to(_Notes(), "coldsnap.web")
     with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals, notes:

@@ -4,12 +4,16 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from coldsnap.consolidation import Reviewer, Service
+from coldsnap.consolidation.attempt import require_at_least
+from coldsnap.history import SessionHistory
+from coldsnap.memory.render import DEFAULT_MAX_BYTES, MIN_BYTES
 from coldsnap.pipeline import Pipeline
 from coldsnap.ports import MissingExtra
 from coldsnap.reasons import advice_for_kind
 from coldsnap.web.access import Viewer
 from coldsnap.web.memory import AroundChange, MemoryService
-from coldsnap.web.sessions import Overview, SessionService
+from coldsnap.web.overview import ExamineAgents, LogChecker, Overview
+from coldsnap.web.sessions import SessionService
 from coldsnap.wiring import Connection
 
 if TYPE_CHECKING:
@@ -26,9 +30,12 @@ def create_app(
     authorize: "Callable[[Request], Awaitable[Viewer | None] | Viewer | None]",
     reviewer: Reviewer | None = None,
     global_memory: bool = False,
+    history: SessionHistory | None = None,
     service: Service | None = None,
+    agents: ExamineAgents | None = None,
     around_change: AroundChange | None = None,
     notice: str | None = None,
+    max_memory_bytes: int = DEFAULT_MAX_BYTES,
     max_proposals: int = 4,
     max_plans: int = 64,
     max_body_bytes: int = 16 * 1024,
@@ -42,10 +49,13 @@ def create_app(
             called on the loop, so a plain function must not block.
         reviewer: Adds memory, receipts and undo; and proposals, if it has a model.
         global_memory: Show global memory to viewers of all Workspaces.
+        history: With a reviewer, adds the search of conversations, for viewers who may review.
         service: From `open_service`. Its status is shown to viewers of all Workspaces.
+        agents: For `coldsnap serve`, which tells how each agent is connected.
         around_change: Gives an async context manager for a Workspace. It is entered around each
             change to memory, so that copies can be renewed. If it fails, the change stands.
         notice: One line of text for the top of the page.
+        max_memory_bytes: The budget with which you render memory, to show which records fit.
         max_proposals: How many proposals run at once. Another is refused as `busy`.
         max_plans: How many plans are held for approval. The oldest is let go.
         max_body_bytes: The size limit of a request body.
@@ -60,6 +70,7 @@ def create_app(
     for name, value in limits.items():
         if not isinstance(value, int) or value < 1:
             raise ValueError(f"{name} must be 1 or more, not {value!r}")
+    require_at_least(MIN_BYTES, max_memory_bytes=max_memory_bytes)
     try:
         from coldsnap.web.middleware import BoundaryMiddleware
         from coldsnap.web.routes import Endpoints
@@ -70,9 +81,16 @@ def create_app(
     memory = None
     if reviewer:
         memory = MemoryService(
-            pipeline, reviewer, global_memory=global_memory, around_change=around_change
+            pipeline,
+            reviewer,
+            global_memory=global_memory,
+            around_change=around_change,
+            history=history,
+            max_memory_bytes=max_memory_bytes,
         )
     sessions = SessionService(pipeline, memory, max_proposals=max_proposals, max_plans=max_plans)
-    overview = Overview(sessions, memory, sources, advice=advice, service=service, notice=notice)
-    router = Endpoints(sessions, overview).router()
+    overview = Overview(
+        sessions, memory, sources, advice=advice, service=service, notice=notice, agents=agents
+    )
+    router = Endpoints(sessions, overview, LogChecker(pipeline, sessions)).router()
     return BoundaryMiddleware(router, authorize, advice, max_body_bytes)

@@ -1,14 +1,23 @@
 """Who is asking, what is hidden from them, and how the page's own rules say no."""
 
+import hmac
+import secrets
+from collections.abc import Iterable
 from hashlib import sha256
-from typing import Literal
+from typing import Literal, TypeVar
 
 from pydantic import StrictBool
 
-from coldsnap.evidence.redaction import redact
-from coldsnap.memory import Forgotten
+from coldsnap.consolidation import Change, Plan, Receipt
+from coldsnap.evidence.redaction import holds_secret, redact
+from coldsnap.journal.history import RecordState
+from coldsnap.memory import Forgotten, Found, LogEntry
 from coldsnap.ports import ColdsnapError, MemoryRecord
 from coldsnap.ports._internal.values import Value
+
+Reviewed = TypeVar("Reviewed", Plan, Receipt)
+
+_ALIAS_KEY = secrets.token_bytes(32)  # A plain digest could confirm a guess.
 
 
 class Viewer(Value):
@@ -17,15 +26,18 @@ class Viewer(Value):
     `workspaces` holds Workspace ids, or is "all". Only "all" shows what belongs to no one
     Workspace: Sessions without one, global memory, unreadable logs and the service's status.
 
-    `may_review` allows proposing, approving, discarding and undoing, and reading cited turns.
+    `may_review` allows proposing, approving, discarding and undoing, and reading conversations.
     `may_edit` allows adding, editing and removing records, and undoing that. `may_forget` allows
     erasing for good.
+
+    An open page starts afresh when any field changes. `id` tells apart people of equal rights.
     """
 
     workspaces: frozenset[str] | Literal["all"]
     may_review: StrictBool = False
     may_edit: StrictBool = False
     may_forget: StrictBool = False
+    id: str = ""
 
     def sees(self, workspace_id: str | None) -> bool:
         return self.workspaces == "all" or workspace_id in self.workspaces
@@ -46,14 +58,90 @@ def require(right: bool) -> None:
 
 
 def masked(record: MemoryRecord) -> MemoryRecord:
-    """As a Browser sees it. Memory may have been edited by hand, so it is redacted too."""
+    """Its text as a Browser sees it. Memory may have been edited by hand, so it is redacted too."""
     update = {"description": redact(record.description), "content": redact(record.content)}
     return record.model_copy(update=update)
 
 
+class Aliases:
+    """Stand-ins for those of a Workspace's record names that hold a secret. It blocks.
+
+    Args:
+        states: They remember such a name after the text that gave it away has gone.
+        records: Every version that is about to be shown.
+        files: The names of those that cannot be read.
+    """
+
+    def __init__(
+        self,
+        workspace_id: str,
+        states: Iterable[RecordState],
+        records: Iterable[MemoryRecord],
+        files: Iterable[str],
+    ) -> None:
+        secret = {s.name for s in states if s.secret_name or holds_secret(s.name, s.description)}
+        secret |= {r.name for r in records if holds_secret(r.name, f"{r.description}\n{r.content}")}
+        secret |= {name for name in files if holds_secret(name, "")}
+        self._aliases = {name: _alias(workspace_id, name) for name in secret}
+
+    def stored(self, shown: str) -> str:
+        return next((name for name, alias in self._aliases.items() if alias == shown), shown)
+
+    def name(self, name: str) -> str:
+        return self._aliases.get(name, name)
+
+    def names(self, names: Iterable[str]) -> tuple[str, ...]:
+        return tuple(map(self.name, names))
+
+    def found(self, found: Found) -> Found:
+        return found.model_copy(update={"record": self._record(found.record)})
+
+    def changes(self, changes: Iterable[Change]) -> tuple[Change, ...]:
+        return tuple(map(self._change, changes))
+
+    def entry(self, entry: LogEntry) -> LogEntry:
+        return entry.model_copy(update={"changes": self.changes(entry.changes)})
+
+    def review(self, value: Reviewed) -> Reviewed:
+        update: dict[str, object] = {
+            "changes": self.changes(value.changes),
+            "held_back": self.names(value.held_back),
+            "held_back_changes": self.changes(value.held_back_changes),
+        }
+        if isinstance(value, Receipt):
+            update["declined"] = self.names(value.declined)
+        elif value.receipt:
+            update["receipt"] = self.review(value.receipt)
+        return value.model_copy(update=update)
+
+    def forgotten(self, value: Forgotten) -> Forgotten:
+        names = value.model_dump(include={"removed", "restored", "later"})
+        return value.model_copy(update={key: self.names(each) for key, each in names.items()})
+
+    def _record(self, record: MemoryRecord) -> MemoryRecord:
+        return record.model_copy(update={"name": self.name(record.name)})
+
+    def _change(self, change: Change) -> Change:
+        before, after = (each and self._record(each) for each in (change.before, change.after))
+        names = {"name": self.name(change.name), "replaces": self.names(change.replaces)}
+        return change.model_copy(update={"before": before, "after": after, **names})
+
+
+def _alias(workspace_id: str, name: str) -> str:
+    return (
+        "hidden-" + hmac.digest(_ALIAS_KEY, f"{workspace_id} {name}".encode(), "sha256").hex()[:10]
+    )
+
+
+def tag_of_viewer(viewer: Viewer) -> str:
+    """Changes whenever what a page holds may no longer be for its user."""
+    seen = viewer.workspaces if viewer.workspaces == "all" else sorted(viewer.workspaces)
+    return sha256(repr(dict(viewer) | {"workspaces": seen}).encode()).hexdigest()[:32]
+
+
 def tag_of(shown: MemoryRecord) -> str:
     """Names one version of a masked record. Of the stored one, it could confirm a guess."""
-    return sha256(shown.model_dump_json().encode()).hexdigest()[:32]
+    return sha256(shown.model_dump_json(exclude={"name"}).encode()).hexdigest()[:32]
 
 
 def tag_of_erasure(planned: Forgotten) -> str:

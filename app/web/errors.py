@@ -4,8 +4,8 @@ import logging
 from collections.abc import Mapping
 
 from coldsnap.consolidation import ReviewFailed
-from coldsnap.memory import UndoConflict
 from coldsnap.ports import BackendError, ColdsnapError
+from coldsnap.ports.model import ModelError
 from coldsnap.ports.sources import Advice, AdviceTable
 from coldsnap.web.access import RequestRefused
 
@@ -38,6 +38,10 @@ MODEL_FAILURES: Mapping[str, Advice] = {
     "no-usable-reply": Advice(
         "The model answered, but not with a valid proposal.",
         "Try again. If this lasts, choose a model that can call tools.",
+    ),
+    "request-refused": Advice(
+        "The model's endpoint refused the request as invalid.",
+        "The server's log has its words. Check `--model` and `--extra-body`.",
     ),
     "content-refused": Advice(
         "The model's provider refused this conversation's content, so it is set aside.",
@@ -101,6 +105,9 @@ _FIXED: Mapping[str, tuple[int, str]] = {
     "ambiguous": (409, "Several stored Sessions have that id. Keep one of them."),
     "model-missing": (409, "No model is configured, so nothing can be proposed."),
     "reviewer-missing": (409, "This Host offers the list alone, without memory or reviews."),
+    "history-missing": (409, "This Host offers no search of conversations."),
+    "holds-credential": (409, "The text seems to hold a credential. Nothing was written."),
+    "hidden-name": (409, "Its name holds a secret. First use `coldsnap memory rename`."),
     "stale-plan": (409, "The plan was discarded or replaced by a newer one. Propose again."),
     "source-changed": (
         409,
@@ -166,6 +173,8 @@ def explain(error: Exception, advice: AdviceTable) -> tuple[int, dict[str, objec
     errors, code = errors_for(advice), "internal-error"
     if not isinstance(error, ColdsnapError):
         log.error("a request failed unexpectedly", exc_info=error)
+    elif isinstance(error, ModelError):
+        code = "provider-failed"
     elif error.code in errors:
         code = error.code
     elif isinstance(error, BackendError):  # A Host's own kind, whose code could say anything.
@@ -179,8 +188,11 @@ def explain(error: Exception, advice: AdviceTable) -> tuple[int, dict[str, objec
 def _details(error: Exception) -> dict[str, object]:
     if isinstance(error, RequestRefused):
         return error.details
-    if isinstance(error, UndoConflict):
-        return {"conflicts": [{"name": n, "laterId": error.later.get(n)} for n in error.names]}
-    if isinstance(error, ReviewFailed) and (cause := error.receipt.cause or "") in MODEL_FAILURES:
+    cause = None
+    if isinstance(error, ReviewFailed):
+        cause = error.receipt.cause
+    elif isinstance(error, ModelError):
+        cause = error.cause
+    if cause and cause in MODEL_FAILURES:
         return {"cause": cause, "message": " ".join(MODEL_FAILURES[cause])}
     return {}

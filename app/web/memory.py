@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import (
     AbstractAsyncContextManager,
     AsyncExitStack,
@@ -11,21 +11,25 @@ from contextlib import (
 from functools import partial
 from typing import NamedTuple
 
-from coldsnap.consolidation import Receipt, Reviewer
+from coldsnap.consolidation import Change, Receipt, Reviewer
 from coldsnap.consolidation.standing import workspaces_of
+from coldsnap.evidence.redaction import redact
 from coldsnap.evidence.redaction.shapes import REDACTED
+from coldsnap.history import Passages, SessionHistory
 from coldsnap.journal.queries import reviews_of
+from coldsnap.journal.tables import RECORD_STATES
 from coldsnap.memory import (
     GLOBAL,
     Forgotten,
     Found,
     LogEntry,
-    Memory,
     MemoryManager,
     NothingToUndo,
     ReviewNotFound,
+    UndoConflict,
     WorkspaceInfo,
 )
+from coldsnap.memory.render import ADD_HINT, SEARCH_HINT, section_of
 from coldsnap.memory.search import Searcher
 from coldsnap.pipeline import Pipeline
 from coldsnap.ports import MemoryRecord, TargetConflict, Workspace
@@ -34,7 +38,16 @@ from coldsnap.ports.memory import RecordType, is_record_name
 from coldsnap.ports.sources import Problem
 from coldsnap.runtime.guard import PortGuard
 from coldsnap.runtime.threads import run_blocking
-from coldsnap.web.access import RequestRefused, Viewer, masked, require, tag_of, tag_of_erasure
+from coldsnap.web.access import (
+    Aliases,
+    RequestRefused,
+    Reviewed,
+    Viewer,
+    masked,
+    require,
+    tag_of,
+    tag_of_erasure,
+)
 from coldsnap.web.errors import log
 
 AroundChange = Callable[[Workspace], AbstractAsyncContextManager[object]]
@@ -42,17 +55,36 @@ AroundChange = Callable[[Workspace], AbstractAsyncContextManager[object]]
 _REVIEW_ID = re.compile(r"review-[0-9a-f]{64}")
 
 
+_PASSAGES = 20
+
+
+class Listed(NamedTuple):
+    """`given` at the start, but not to the kinds of agent that have `no_room`.
+
+    It is None in global memory, where that depends on each Workspace's own records.
+    """
+
+    found: Found
+    given: bool | None
+    no_room: Sequence[str]
+
+
 class WorkspaceView(NamedTuple):
     """One Workspace. `unreadable` has the name of each skipped file that has a record's name."""
 
-    memory: Memory
+    workspace: Workspace
+    records: Sequence[Listed]
+    global_records: Sequence[Listed]
     unreadable: Sequence[str | None]
     history: Sequence[LogEntry]
     receipts: Sequence[Receipt]
 
 
 class MemoryService:
-    """Whatever a viewer may not see is answered exactly as if it did not exist."""
+    """Whatever a viewer may not see is answered exactly as if it did not exist.
+
+    Every record's name that it takes or gives is the one that a Browser knows: see `Aliases`.
+    """
 
     def __init__(
         self,
@@ -61,7 +93,10 @@ class MemoryService:
         *,
         global_memory: bool,
         around_change: AroundChange | None,
+        history: SessionHistory | None,
+        max_memory_bytes: int,
     ) -> None:
+        self.history, self._max_memory_bytes = history, max_memory_bytes
         self._pipeline, self.reviewer, self._around_change = pipeline, reviewer, around_change
         # Two, so that nothing global is ever mixed into what one Workspace's viewer gets.
         self._own = reviewer.manager
@@ -82,30 +117,135 @@ class MemoryService:
         self._known.update((each.workspace.id, each.workspace) for each in listed)
         return [each for each in listed if viewer.sees(each.workspace.id)]
 
-    async def read(self, viewer: Viewer, workspace_id: str) -> WorkspaceView:
-        manager, workspace = await self._open(viewer, workspace_id)
+    async def read(
+        self, viewer: Viewer, workspace_id: str, limits: Mapping[str, int]
+    ) -> WorkspaceView:
+        """`limits` has, by kind, the bytes that an agent takes at most."""
+        manager, workspace = await self.open(viewer, workspace_id)
         memory = await manager.read(workspace)
         receipts = await self.reviewer.receipts(workspace_id)
         history = await manager.log(workspace)
-        return WorkspaceView(memory, _unreadable(memory.skipped), history, receipts)
+        common, files = await self._global_records(viewer, workspace), _unreadable(memory.skipped)
+        # Of these very records, in case one has been written since they were read.
+        aliases = await self._aliases_of(
+            workspace.id, [each.record for each in memory.records], files
+        )
+        global_aliases = (
+            await self._aliases_of(GLOBAL.id, [e.record for e in common]) if common else aliases
+        )
+        given = None if workspace.id == GLOBAL.id else await self._given(workspace)
+        less = {
+            kind: await self._given(workspace, limit)
+            for kind, limit in limits.items()
+            if given and limit < self._max_memory_bytes
+        }
 
-    async def unreadable(self, viewer: Viewer, workspace_id: str) -> Sequence[str | None]:
-        manager, workspace = await self._open(viewer, workspace_id)
-        return _unreadable(await manager.skipped(workspace))
+        def listed(found: Found, aliases: Aliases) -> Listed:
+            section = section_of(found)
+            no_room = [kind for kind, text in less.items() if section not in text]
+            return Listed(
+                aliases.found(found), None if given is None else section in given, no_room
+            )
 
-    async def search(self, viewer: Viewer, workspace_id: str, query: str) -> list[str]:
-        """Names, best first. Of the masked text, or a search could spell out a credential."""
-        manager, workspace = await self._open(viewer, workspace_id)
-        records = (await manager.read(workspace)).records
+        def view() -> WorkspaceView:
+            return WorkspaceView(
+                workspace,
+                [listed(each, aliases) for each in memory.records],
+                [listed(each, global_aliases) for each in common],
+                [name and aliases.name(name) for name in files],
+                [aliases.entry(each) for each in history],
+                receipts,
+            )
 
-        def search() -> list[str]:
-            shown = [Found(record=masked(each.record), date=each.date) for each in records]
-            hits = self._searcher.search(workspace_id, shown, query, len(shown))
-            return [hit.record.name for hit in hits]
+        return await run_blocking(view)
+
+    async def _given(self, workspace: Workspace, max_bytes: int | None = None) -> str:
+        """As a hook renders it."""
+        hints = {"search_hint": SEARCH_HINT, "add_hint": ADD_HINT}
+        budget = max_bytes or self._max_memory_bytes
+        return (await self._global.render(workspace, max_bytes=budget, **hints)).text
+
+    async def _global_records(self, viewer: Viewer, beside: Workspace) -> Sequence[Found]:
+        if beside.id == GLOBAL.id or not self.sees(viewer, GLOBAL.id):
+            return ()
+        return (await self._global.read(GLOBAL)).records
+
+    async def aliases(
+        self, viewer: Viewer, workspace_id: str, changes: Iterable[Change] = ()
+    ) -> Aliases:
+        """Of the names in memory and its history, and in these changes."""
+        manager, workspace = await self.open(viewer, workspace_id)
+        memory = await manager.read(workspace)
+        records = [each.record for each in memory.records]
+        records += [each for change in changes for each in (change.before, change.after) if each]
+        return await self._aliases_of(workspace_id, records, _unreadable(memory.skipped))
+
+    async def _aliases_of(
+        self, workspace_id: str, records: Sequence[MemoryRecord], files: Sequence[str | None] = ()
+    ) -> Aliases:
+        states = await self._own.journal.read(partial(RECORD_STATES.where, workspace=workspace_id))
+        return await run_blocking(Aliases, workspace_id, states, records, filter(None, files))
+
+    async def shown(self, viewer: Viewer, value: Reviewed) -> Reviewed:
+        changes = *value.changes, *value.held_back_changes
+        return (await self.aliases(viewer, value.workspace_id, changes)).review(value)
+
+    async def shown_entry(self, viewer: Viewer, entry: LogEntry) -> LogEntry:
+        return (await self.aliases(viewer, entry.workspace.id, entry.changes)).entry(entry)
+
+    async def _stored(self, viewer: Viewer, workspace_id: str, name: str) -> str:
+        return (await self.aliases(viewer, workspace_id)).stored(name)
+
+    async def unreadable(self, viewer: Viewer, workspace_id: str) -> Sequence[str]:
+        manager, workspace = await self.open(viewer, workspace_id)
+        files = _unreadable(await manager.skipped(workspace))
+        if not any(files):
+            return ()
+        return (await self.aliases(viewer, workspace_id)).names(filter(None, files))
+
+    async def search(self, viewer: Viewer, workspace_id: str, query: str) -> list[Found]:
+        """Best first. Of the masked text, or a search could spell out a credential."""
+        manager, workspace = await self.open(viewer, workspace_id)
+        own, common = (
+            (await manager.read(workspace)).records,
+            await self._global_records(viewer, workspace),
+        )
+        records = []
+        for owner, found in (workspace.id, own), (GLOBAL.id, common):
+            if found:
+                aliases = await self._aliases_of(owner, [each.record for each in found])
+                records += map(aliases.found, found)
+
+        def search() -> list[Found]:
+            shown = [each.model_copy(update={"record": masked(each.record)}) for each in records]
+            return self._searcher.search(workspace_id, shown, query, len(shown))
 
         return await run_blocking(search)
 
+    async def search_history(self, viewer: Viewer, workspace_id: str, query: str) -> Passages:
+        history, workspace = await self._open_history(viewer, workspace_id)
+        return await history.search(workspace, query, _PASSAGES)
+
+    async def turns_around(
+        self, viewer: Viewer, workspace_id: str, session_id: str, turn: int
+    ) -> Passages:
+        history, workspace = await self._open_history(viewer, workspace_id)
+        return await history.around(workspace, session_id, turn)
+
+    async def _open_history(
+        self, viewer: Viewer, workspace_id: str
+    ) -> tuple[SessionHistory, Workspace]:
+        require(viewer.may_review)
+        if self.history is None:
+            raise RequestRefused("history-missing")
+        _, workspace = await self.open(viewer, workspace_id)
+        # A search follows a move, to conversations that may be another viewer's.
+        return self.history, (await self.open(viewer, (await self._own.route(workspace)).id))[1]
+
     async def receipt(self, viewer: Viewer, review_id: str) -> Receipt:
+        return await self.shown(viewer, await self.stored_receipt(viewer, review_id))
+
+    async def stored_receipt(self, viewer: Viewer, review_id: str) -> Receipt:
         if _REVIEW_ID.fullmatch(review_id):
             receipt = await self.reviewer.receipt(review_id)
             if viewer.sees(receipt.workspace_id):
@@ -113,6 +253,9 @@ class MemoryService:
         raise RequestRefused("review-not-found")
 
     async def entry(self, viewer: Viewer, entry_id: str) -> LogEntry:
+        return await self.shown_entry(viewer, await self._stored_entry(viewer, entry_id))
+
+    async def _stored_entry(self, viewer: Viewer, entry_id: str) -> LogEntry:
         try:
             entry = await self._global.entry(entry_id)
             if self.sees(viewer, entry.workspace.id):
@@ -123,19 +266,44 @@ class MemoryService:
 
     async def accept(self, viewer: Viewer, review_id: str, names: Sequence[str] | None) -> LogEntry:
         require(viewer.may_review)
-        async with self.changing(viewer, (await self.receipt(viewer, review_id)).workspace_id):
-            return await self._own.accept(review_id, names)
+        receipt = await self.stored_receipt(viewer, review_id)
+        aliases = await self.aliases(viewer, receipt.workspace_id, receipt.held_back_changes)
+        async with self.changing(viewer, receipt.workspace_id):
+            entry = await self._own.accept(review_id, names and [*map(aliases.stored, names)])
+        return await self.shown_entry(viewer, entry)
 
     async def undo(self, viewer: Viewer, entry_id: str) -> LogEntry:
         require(viewer.may_edit or viewer.may_review)
         try:
-            entry = await self.entry(viewer, entry_id)
+            entry = await self._stored_entry(viewer, entry_id)
         except RequestRefused:
-            await self.receipt(viewer, entry_id)  # A review that changed nothing has no entry.
+            await self.stored_receipt(viewer, entry_id)  # One that changed nothing has no entry.
             raise RequestRefused("nothing-to-undo") from None
         require(viewer.may_review if entry.kind == "review" else viewer.may_edit)
-        async with self.changing(viewer, entry.workspace.id):
-            return await self._global.undo(entry_id)
+        aliases = await self.aliases(viewer, entry.workspace.id, entry.changes)
+        try:
+            async with self.changing(viewer, entry.workspace.id):
+                return aliases.entry(await self._global.undo(entry_id))
+        except UndoConflict as error:
+            later = ({"name": aliases.name(n), "laterId": error.later.get(n)} for n in error.names)
+            raise RequestRefused(error.code, conflicts=[*later]) from None
+
+    async def pin(self, viewer: Viewer, workspace_id: str, name: str, pinned: bool) -> None:
+        require(viewer.may_edit)
+        manager, workspace = await self.open(viewer, workspace_id)
+        name = await self._stored(viewer, workspace_id, name)
+        async with self.changing(viewer, workspace_id):
+            await (manager.pin if pinned else manager.unpin)(workspace, name)
+
+    async def promote(self, viewer: Viewer, workspace_id: str, name: str, tag: str | None) -> None:
+        require(viewer.may_edit and self.sees(viewer, GLOBAL.id))
+        manager, workspace = await self.open(viewer, workspace_id)
+        if await self._stored(viewer, workspace_id, name) != name:
+            raise RequestRefused("hidden-name")  # Global memory would not know to hide it.
+        if tag is not None:
+            await run_blocking(_require_editable, (await manager.get(workspace, name)).record, tag)
+        async with self.changing(viewer, GLOBAL.id), self.changing(viewer, workspace_id):
+            await self._global.promote(workspace, name)
 
     async def add(
         self,
@@ -146,15 +314,19 @@ class MemoryService:
         name: str | None,
         description: str | None,
         type: RecordType,
+        refuse_credentials: bool,
     ) -> LogEntry:
         require(viewer.may_edit)
-        manager, workspace = await self._open(viewer, workspace_id)
+        manager, workspace = await self.open(viewer, workspace_id)
         if name is not None and not is_record_name(name):
             raise RequestRefused("bad-name")
+        if refuse_credentials:
+            await run_blocking(_require_no_credential, content, description)
         async with self.changing(viewer, workspace_id), _checked():
-            return await manager.add(
+            entry = await manager.add(
                 workspace, content, name=name, description=description, type=type
             )
+        return await self.shown_entry(viewer, entry)
 
     async def edit(
         self,
@@ -166,15 +338,19 @@ class MemoryService:
         content: str | None,
         description: str | None,
         type: RecordType | None,
+        refuse_credentials: bool,
     ) -> LogEntry | None:
         """`tag` is that of the record as its editor saw it. None if nothing differs."""
         require(viewer.may_edit)
-        manager, workspace = await self._open(viewer, workspace_id)
+        manager, workspace = await self.open(viewer, workspace_id)
+        name = await self._stored(viewer, workspace_id, name)
         old = (await manager.get(workspace, name)).record
         await run_blocking(_require_editable, old, tag, content, description)
+        if refuse_credentials:
+            await run_blocking(_require_no_credential, content, description)
         try:
             async with self.changing(viewer, workspace_id), _checked():
-                return await manager.edit(
+                entry = await manager.edit(
                     workspace,
                     name,
                     content=content,
@@ -184,16 +360,19 @@ class MemoryService:
                 )
         except TargetConflict:
             raise RequestRefused("record-changed") from None
+        return entry and await self.shown_entry(viewer, entry)
 
     async def remove(
         self, viewer: Viewer, workspace_id: str, name: str, tag: str | None
     ) -> LogEntry:
         require(viewer.may_edit)
-        manager, workspace = await self._open(viewer, workspace_id)
+        manager, workspace = await self.open(viewer, workspace_id)
+        name = await self._stored(viewer, workspace_id, name)
         if tag is not None:
             await run_blocking(_require_editable, (await manager.get(workspace, name)).record, tag)
         async with self.changing(viewer, workspace_id):
-            return await manager.remove(workspace, name)
+            entry = await manager.remove(workspace, name)
+        return await self.shown_entry(viewer, entry)
 
     async def forget(
         self,
@@ -210,8 +389,10 @@ class MemoryService:
         `tag` is that of the dry run to which the viewer agreed.
         """
         require(viewer.may_forget)
-        manager, workspace = await self._open(viewer, workspace_id)
+        manager, workspace = await self.open(viewer, workspace_id)
+        aliases = [await self.aliases(viewer, workspace_id)]  # While the text can still tell.
         if name is not None:
+            name = aliases[0].stored(name)
             forget = partial(manager.forget_record, workspace, name)
         elif session_id is not None:
             reviews = await self._own.journal.read(reviews_of, session_id)
@@ -219,6 +400,8 @@ class MemoryService:
                 raise RequestRefused("not-found")
             require(all(viewer.sees(each.workspace.id) for each in reviews))
             require(await self._sees_session(viewer, session_id))
+            others = {each.workspace.id for each in reviews} - {workspace_id}
+            aliases += [await self.aliases(viewer, each) for each in others]
             forget = partial(manager.forget_session, workspace, session_id)
         else:
             forget = partial(manager.forget_all, workspace)
@@ -228,7 +411,10 @@ class MemoryService:
             files = _unreadable(await manager.skipped(workspace)) if session_id is None else []
             names = {each for each in files if each and name in (None, each)}
             done = await forget(dry_run=dry_run)
-            return done.model_copy(update={"removed": tuple(sorted(names.union(done.removed)))})
+            done = done.model_copy(update={"removed": tuple(sorted(names.union(done.removed)))})
+            for each in aliases:
+                done = each.forgotten(done)
+            return done
 
         if dry_run:
             return await report(dry_run=True)
@@ -251,7 +437,7 @@ class MemoryService:
         if (around_change := self._around_change) is None:
             yield
             return
-        _, workspace = await self._open(viewer, workspace_id)
+        _, workspace = await self.open(viewer, workspace_id)
         stack = AsyncExitStack()
         entered = await _succeeds(lambda: stack.enter_async_context(around_change(workspace)))
         try:
@@ -267,7 +453,7 @@ class MemoryService:
         stale = any(self.sees(viewer, key) for key in self._own.blocks.stale)
         return stale or not next(seen, True)
 
-    async def _open(self, viewer: Viewer, workspace_id: str) -> tuple[MemoryManager, Workspace]:
+    async def open(self, viewer: Viewer, workspace_id: str) -> tuple[MemoryManager, Workspace]:
         if not self.sees(viewer, workspace_id):
             raise RequestRefused("workspace-not-found")
         if workspace_id not in self._known:
@@ -311,6 +497,11 @@ def _require_editable(
         shown.description != old.description and REDACTED in (description or "")
     ):
         raise RequestRefused("masked-text")
+
+
+def _require_no_credential(*texts: str | None) -> None:
+    if any(text and redact(text) != text for text in texts):
+        raise RequestRefused("holds-credential")
 
 
 @asynccontextmanager

@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from coldsnap.ports.sources import AdviceTable
 from coldsnap.runtime.tasks import open_tasks
 from coldsnap.web import wire
-from coldsnap.web.access import RequestRefused, Viewer
+from coldsnap.web.access import RequestRefused, Viewer, tag_of_viewer
 from coldsnap.web.errors import explain
 
 Authorize = Callable[[Request], Awaitable[Viewer | None] | Viewer | None]
@@ -56,14 +56,18 @@ class BoundaryMiddleware:
             await self._app(scope, receive, send)
             return
         guarded, started = guard_reply(receive, send), False
+        viewer: Viewer | None = None
 
         async def reply(message: Message) -> None:
             nonlocal started
             started = True
+            if viewer and message["type"] == "http.response.start":
+                MutableHeaders(scope=message)["coldsnap-viewer"] = tag_of_viewer(viewer)
             await guarded(message)
 
         try:
             own = await self._admit(Request(scope))  # Without `receive`, so without its body.
+            viewer = own["user"]
             await self._app(own, _limit_body(own, receive, self._max_body_bytes), reply)
         except Exception as error:
             response = error_response(error, self._advice)
@@ -71,7 +75,7 @@ class BoundaryMiddleware:
                 line = bytes(response.body) + b"\n"
                 await guarded({"type": "http.response.body", "body": line})
             else:
-                await response(scope, receive, guarded)
+                await response(scope, receive, reply)
 
     async def _admit(self, request: Request) -> Scope:
         """A new scope, which keeps the Host's path parameters and exception handlers out."""

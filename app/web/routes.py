@@ -18,20 +18,22 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
-from coldsnap.consolidation import Plan, Progress
+from coldsnap.consolidation import Progress
 from coldsnap.ports._internal.values import WireValue
 from coldsnap.ports.memory import RecordType
 from coldsnap.runtime.tasks import open_tasks
 from coldsnap.runtime.threads import run_blocking
 from coldsnap.web import wire
-from coldsnap.web.access import RequestRefused, Viewer
+from coldsnap.web.access import RequestRefused
 from coldsnap.web.middleware import while_connected
-from coldsnap.web.sessions import Overview, SessionService
+from coldsnap.web.overview import LogChecker, Overview
+from coldsnap.web.sessions import SessionService
 
 Body = TypeVar("Body", bound=WireValue)
 Shown = TypeVar("Shown")
 Endpoint = Callable[[Request], Awaitable[Response]]
 SendLine = Callable[[bytes], Awaitable[None]]
+OnProgress = Callable[[Progress], None]
 
 HEARTBEAT_SECONDS = 10.0  # Proxies close a reply that stays silent for long.
 _JSON = "application/json"
@@ -59,33 +61,41 @@ class _ApproveBody(WireValue):
     only: list[str] | None = None
 
 
-class _AcceptBody(WireValue):
+class _OnlyBody(WireValue):
     only: list[str] | None = None
 
 
-class _AddBody(WireValue):
+class _WorkspaceBody(WireValue):
     workspace_id: str
+
+
+class _PinBody(_WorkspaceBody):
+    name: str
+    pinned: StrictBool
+
+
+class _AddBody(_WorkspaceBody):
     content: str
     name: str | None = None
     description: str | None = None
     type: RecordType = "feedback"
+    refuse_credentials: StrictBool = False
 
 
-class _RemoveBody(WireValue):
-    workspace_id: str
+class _RecordBody(_WorkspaceBody):
     name: str
     tag: str | None = None
 
 
-class _EditBody(_RemoveBody):
+class _EditBody(_RecordBody):
     tag: str
     content: str | None = None
     description: str | None = None
     type: RecordType | None = None
+    refuse_credentials: StrictBool = False
 
 
-class _ForgetBody(WireValue):
-    workspace_id: str
+class _ForgetBody(_WorkspaceBody):
     name: str | None = None
     session_id: str | None = None
     all: StrictBool = False
@@ -94,8 +104,8 @@ class _ForgetBody(WireValue):
 
 
 class Endpoints:
-    def __init__(self, sessions: SessionService, overview: Overview) -> None:
-        self._service, self._overview = sessions, overview
+    def __init__(self, sessions: SessionService, overview: Overview, logs: LogChecker) -> None:
+        self._service, self._overview, self._logs = sessions, overview, logs
         # Held in memory, so that no path from a request ever reaches the file system.
         self._files = {
             file.name: (file.read_bytes(), media_type)
@@ -111,17 +121,26 @@ class Endpoints:
             _get("/api/viewer", self._viewer),
             _get("/api/sessions", self._sessions),
             _get("/api/status", self._status),
+            _get("/api/damage", self._damage),
+            _get("/api/plans", self._waiting),
             _post("/api/plans", self._propose),
             _post("/api/plans/{id:coldsnap_id}/approve", self._approve),
             _post("/api/plans/{id:coldsnap_id}/discard", self._discard),
             _get("/api/reviews/{id:coldsnap_id}", self._receipt),
             _get("/api/reviews/{id:coldsnap_id}/turns", self._turns),
+            _get("/api/reviews/{id:coldsnap_id}/plan", self._reopen),
+            _post("/api/tidyings", self._tidy),
+            _post("/api/tidyings/{id:coldsnap_id}/approve", self._merge),
+            _get("/api/history", self._search_history),
+            _get("/api/history/turns", self._turns_around),
             _get("/api/workspaces", self._workspaces),
             _get("/api/memory", self._memory),
             _get("/api/memory/search", self._search),
             _post("/api/memory/add", self._add),
             _post("/api/memory/edit", self._edit),
             _post("/api/memory/remove", self._remove),
+            _post("/api/memory/pin", self._pin),
+            _post("/api/memory/promote", self._promote),
             _post("/api/memory/forget", self._forget),
             _post("/api/reviews/{id:coldsnap_id}/accept", self._accept),
             _get("/api/entries/{id:coldsnap_id}", self._entry),
@@ -161,42 +180,38 @@ class Endpoints:
     async def _status(self, request: Request) -> Response:
         return await _json(wire.encode, await self._overview.status(request.user))
 
+    async def _damage(self, request: Request) -> Response:
+        return await _json(wire.encode, await self._logs.check(request.user))
+
+    async def _waiting(self, request: Request) -> Response:
+        return await _json(wire.waiting, await self._service.waiting(request.user))
+
+    async def _reopen(self, request: Request) -> Response:
+        plan = await self._service.reopen(request.user, request.path_params["id"])
+        unreadable = await self._service.in_the_way(request.user, plan)
+        return await _json(partial(wire.plan, unreadable=unreadable), plan)
+
     async def _propose(self, request: Request) -> Response:
-        asked = await _body(request, _ProposeBody)
-        return _LinesResponse(partial(self._propose_with_progress, request.user, asked))
+        asked, viewer = await _body(request, _ProposeBody), request.user
 
-    async def _propose_with_progress(
-        self, viewer: Viewer, asked: _ProposeBody, send_line: SendLine
-    ) -> bytes:
-        latest: Progress | None = None
-        news = anyio.Event()
-        outcome: list[Plan | Exception] = []
+        async def propose(on_progress: OnProgress) -> bytes:
+            plan = await self._service.propose(viewer, asked.session_id, asked.redo, on_progress)
+            return await run_blocking(wire.plan, plan, await self._service.in_the_way(viewer, plan))
 
-        def note(progress: Progress) -> None:
-            nonlocal latest
-            latest = progress
-            news.set()
+        return _LinesResponse(partial(_with_progress, propose))
 
-        async def propose() -> None:
-            try:
-                plan = await self._service.propose(viewer, asked.session_id, asked.redo, note)
-                outcome.append(plan)
-            except Exception as error:  # Raised from here, it would cancel a line half-way.
-                outcome.append(error)
-            news.set()
+    async def _tidy(self, request: Request) -> Response:
+        asked = await _body(request, _WorkspaceBody)
 
-        async with open_tasks() as tasks:
-            tasks.start_soon(propose)
-            while not outcome:
-                with anyio.move_on_after(HEARTBEAT_SECONDS):
-                    await news.wait()
-                news = anyio.Event()
-                if not outcome:
-                    progress = latest and latest.model_dump(by_alias=True)
-                    await send_line(wire.encode({"progress": progress}))
-        if isinstance(result := outcome.pop(), Exception):
-            raise result
-        return await run_blocking(wire.plan, result, await self._service.in_the_way(viewer, result))
+        async def tidy(on_progress: OnProgress) -> bytes:
+            plan = await self._service.tidy(request.user, asked.workspace_id, on_progress)
+            return await run_blocking(wire.tidying, plan)
+
+        return _LinesResponse(partial(_with_progress, tidy))
+
+    async def _merge(self, request: Request) -> Response:
+        asked, plan_id = await _body(request, _OnlyBody), request.path_params["id"]
+        return await _json(wire.entry, await self._service.merge(request.user, plan_id, asked.only))
 
     async def _approve(self, request: Request) -> Response:
         asked, plan_id = await _body(request, _ApproveBody), request.path_params["id"]
@@ -221,12 +236,38 @@ class Endpoints:
 
     async def _memory(self, request: Request) -> Response:
         workspace_id = _query(request, "workspaceId")
-        return await _json(wire.memory, await self._service.memory.read(request.user, workspace_id))
+        limits = await self._overview.limits(request.user)
+        view = await self._service.memory.read(request.user, workspace_id, limits)
+        return await _json(wire.memory, view)
 
     async def _search(self, request: Request) -> Response:
         workspace_id, query = _query(request, "workspaceId"), _query(request, "query")
-        names = await self._service.memory.search(request.user, workspace_id, query)
-        return await _json(wire.encode, {"names": names})
+        hits = await self._service.memory.search(request.user, workspace_id, query)
+        return await _json(wire.hits, hits)
+
+    async def _search_history(self, request: Request) -> Response:
+        workspace_id, query = _query(request, "workspaceId"), _query(request, "query")
+        found = await self._service.memory.search_history(request.user, workspace_id, query)
+        return await _json(wire.passages, found)
+
+    async def _turns_around(self, request: Request) -> Response:
+        workspace_id, session_id = _query(request, "workspaceId"), _query(request, "sessionId")
+        try:
+            turn = int(_query(request, "turn"))
+        except ValueError:
+            raise RequestRefused("bad-request") from None
+        found = await self._service.memory.turns_around(
+            request.user, workspace_id, session_id, turn
+        )
+        return await _json(wire.passages, found)
+
+    async def _pin(self, request: Request) -> Response:
+        await self._service.memory.pin(request.user, **dict(await _body(request, _PinBody)))
+        return await _json(wire.encode, {})
+
+    async def _promote(self, request: Request) -> Response:
+        await self._service.memory.promote(request.user, **dict(await _body(request, _RecordBody)))
+        return await _json(wire.encode, {})
 
     async def _add(self, request: Request) -> Response:
         asked = dict(await _body(request, _AddBody))
@@ -237,7 +278,7 @@ class Endpoints:
         return await _json(wire.entry, await self._service.memory.edit(request.user, **asked))
 
     async def _remove(self, request: Request) -> Response:
-        asked = dict(await _body(request, _RemoveBody))
+        asked = dict(await _body(request, _RecordBody))
         return await _json(wire.entry, await self._service.memory.remove(request.user, **asked))
 
     async def _forget(self, request: Request) -> Response:
@@ -253,7 +294,7 @@ class Endpoints:
         return await _json(wire.entry, entry)
 
     async def _accept(self, request: Request) -> Response:
-        asked, review_id = await _body(request, _AcceptBody), request.path_params["id"]
+        asked, review_id = await _body(request, _OnlyBody), request.path_params["id"]
         entry = await self._service.memory.accept(request.user, review_id, asked.only)
         return await _json(wire.entry, entry)
 
@@ -261,6 +302,39 @@ class Endpoints:
         await _body(request, _EmptyBody)
         entry = await self._service.memory.undo(request.user, request.path_params["id"])
         return await _json(wire.entry, entry)
+
+
+async def _with_progress(
+    work: Callable[[OnProgress], Awaitable[bytes]], send_line: SendLine
+) -> bytes:
+    latest: Progress | None = None
+    news = anyio.Event()
+    outcome: list[bytes | Exception] = []
+
+    def note(progress: Progress) -> None:
+        nonlocal latest
+        latest = progress
+        news.set()
+
+    async def run() -> None:
+        try:
+            outcome.append(await work(note))
+        except Exception as error:  # Raised from here, it would cancel a line half-way.
+            outcome.append(error)
+        news.set()
+
+    async with open_tasks() as tasks:
+        tasks.start_soon(run)
+        while not outcome:
+            with anyio.move_on_after(HEARTBEAT_SECONDS):
+                await news.wait()
+            news = anyio.Event()
+            if not outcome:
+                progress = latest and latest.model_dump(by_alias=True)
+                await send_line(wire.encode({"progress": progress}))
+    if isinstance(result := outcome.pop(), Exception):
+        raise result
+    return result
 
 
 class _LinesResponse(Response):

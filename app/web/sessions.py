@@ -3,16 +3,17 @@
 It knows nothing of HTTP. Whatever a viewer may not see is answered exactly as if it did not exist.
 """
 
-from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from hashlib import sha256
-from typing import get_args
+from typing import TypeVar
 
-from coldsnap.consolidation import Plan, Progress, Receipt, Reviewer, ReviewNotFound, Service
+from coldsnap.consolidation import Change, Plan, Progress, Receipt, Reviewer, ReviewNotFound
 from coldsnap.consolidation.standing import DAMAGE, Standing, Standings
+from coldsnap.consolidation.tidy import Merge, TidyPlan
 from coldsnap.evidence.values import Turn
-from coldsnap.memory import GLOBAL
+from coldsnap.journal.changes import deletes_everything
+from coldsnap.memory import GLOBAL, LogEntry
 from coldsnap.pipeline import Pipeline
 from coldsnap.ports import (
     BackendError,
@@ -21,13 +22,11 @@ from coldsnap.ports import (
     ColdsnapError,
     SessionRefused,
 )
-from coldsnap.ports.results import Reason
-from coldsnap.ports.sources import AdviceTable, Source
-from coldsnap.reasons import advice_for_kind
-from coldsnap.sources import KINDS
-from coldsnap.web.access import RequestRefused, Viewer, require
-from coldsnap.web.errors import DAMAGED_LOGS, MODEL_FAILURES
+from coldsnap.web.access import Aliases, RequestRefused, Viewer, require
+from coldsnap.web.errors import log
 from coldsnap.web.memory import MemoryService
+
+Held = TypeVar("Held", Plan, TidyPlan)
 
 _MAX_KNOWN_REVIEWS = 65_536
 
@@ -46,7 +45,7 @@ class SessionService:
         self._standings = Standings(memory.reviewer) if memory else None
         self._free_slots = max_proposals
         self._max_plans = max_plans
-        self._plans: dict[str, Plan] = {}  # Oldest first.
+        self._plans: dict[str, Plan | TidyPlan] = {}  # Oldest first.
         self._review_workspaces: dict[str, str] = {}
         self.has_model = memory is not None and memory.reviewer.has_model
 
@@ -103,7 +102,7 @@ class SessionService:
     async def turns(self, viewer: Viewer, review_id: str) -> Sequence[Turn]:
         """Those that the review cites, as far as its Session still holds them."""
         require(viewer.may_review)
-        session_id = (await self.memory.receipt(viewer, review_id)).session_id
+        session_id = (await self.memory.stored_receipt(viewer, review_id)).session_id
         async with self._reading(viewer, session_id) as workspace_id:
             frozen = await self._pipeline.consolidator.prepare(session_id)
         if workspace_id not in (None, frozen.workspace.id):
@@ -122,7 +121,52 @@ class SessionService:
                 plan = await self._reviewer.propose(
                     session_id, workspace_id=workspace_id, redo=redo, on_progress=on_progress
                 )
-        return self._hold(plan)
+        return await self._offer(viewer, plan)
+
+    async def waiting(self, viewer: Viewer) -> list[Plan]:
+        require(viewer.may_review)
+        return [each for each in await self._reviewer.waiting() if viewer.sees(each.workspace_id)]
+
+    async def reopen(self, viewer: Viewer, review_id: str) -> Plan:
+        """A waiting plan as it was stored. That needs neither a model nor its Session."""
+        plan = next((p for p in await self.waiting(viewer) if p.review_id == review_id), None)
+        if plan is None:
+            raise RequestRefused("plan-not-found")
+        manager, workspace = await self.memory.open(viewer, plan.workspace_id)
+        records = [each.record for each in (await manager.read(workspace)).records]
+        update = {"empties_workspace": deletes_everything(records, plan.changes)}
+        return await self._offer(viewer, plan.model_copy(update=update))
+
+    async def tidy(
+        self, viewer: Viewer, workspace_id: str, on_progress: Callable[[Progress], None]
+    ) -> TidyPlan:
+        """Cancelling ends the model call."""
+        require(viewer.may_review and viewer.may_edit)
+        _, workspace = await self.memory.open(viewer, workspace_id)
+        if workspace.id == GLOBAL.id:
+            raise RequestRefused("bad-request")
+        with self._slot():
+            plan = await self._reviewer.tidier.propose(workspace, on_progress=on_progress)
+        if plan.failure:
+            log.warning("tidying stopped early: %s", plan.failure)
+        self._hold(plan.plan_id, plan)
+        aliases = await self.memory.aliases(viewer, workspace_id, _changes_of(plan))
+        merges = [
+            Merge(name=aliases.name(each.name), changes=aliases.changes(each.changes))
+            for each in plan.merges
+        ]
+        return plan.model_copy(update={"merges": merges, "left_out": aliases.names(plan.left_out)})
+
+    async def merge(
+        self, viewer: Viewer, plan_id: str, only: Sequence[str] | None
+    ) -> LogEntry | None:
+        require(viewer.may_edit)
+        plan = self._held(viewer, plan_id, TidyPlan)
+        aliases = await self.memory.aliases(viewer, plan.workspace_id, _changes_of(plan))
+        only = _chosen(only, aliases, plan.merges)
+        async with self.memory.changing(viewer, plan.workspace_id):
+            entry = await self._reviewer.tidier.commit(plan, only=only)
+        return entry and aliases.entry(entry)
 
     @asynccontextmanager
     async def _reading(self, viewer: Viewer, session_id: str) -> AsyncIterator[str | None]:
@@ -137,50 +181,51 @@ class SessionService:
                 self._standings.suspect(session_id)
             raise
 
-    def _hold(self, plan: Plan) -> Plan:
+    async def _offer(self, viewer: Viewer, plan: Plan) -> Plan:
         """The plan, under an id that names its revision of the Session too.
 
         A Reviewer's id outlives a revision that adds no turn. Held under that, a later proposal
         would make a stale approval good.
         """
         plan_id = "plan-" + sha256(f"{plan.review_id} {plan.plan_id}".encode()).hexdigest()[:32]
+        self._hold(plan_id, plan)
+        return await self.memory.shown(viewer, plan.model_copy(update={"plan_id": plan_id}))
+
+    def _hold(self, plan_id: str, plan: Plan | TidyPlan) -> None:
         self._plans.pop(plan_id, None)
         self._plans[plan_id] = plan
         if len(self._plans) > self._max_plans:
             del self._plans[next(iter(self._plans))]
-        return plan.model_copy(update={"plan_id": plan_id})
 
     async def approve(
         self, viewer: Viewer, plan_id: str, allow_empty: bool, only: Sequence[str] | None
     ) -> Receipt:
         """The plan stays held, so that a repeated approval gets the same receipt."""
-        plan = self._held(viewer, plan_id)
-        if not {change.name for change in (*plan.changes, *plan.held_back_changes)} >= {
-            *(only or ())
-        }:
-            raise RequestRefused("bad-request")
+        plan = self._held(viewer, plan_id, Plan)
+        offered = *plan.changes, *plan.held_back_changes
+        aliases = await self.memory.aliases(viewer, plan.workspace_id, offered)
+        only = _chosen(only, aliases, offered)
         whole = only is None or all(change.name in only for change in plan.changes)
         if plan.empties_workspace and whole and not allow_empty:
             raise RequestRefused("empties-workspace")
         async with self.memory.changing(viewer, plan.workspace_id):
             receipt = await self._reviewer.commit(plan, allow_empty=allow_empty, only=only)
         if receipt.state in ("committed", "no-change", "undone", "declined"):
-            return receipt
+            return aliases.review(receipt)
         if receipt.cause == "empties-workspace":
             raise RequestRefused("empties-workspace")
         if receipt.state in ("source-changed", "target-conflict"):
             raise RequestRefused(receipt.state, free=await self._is_free(plan))
         if receipt.state != "internal-error":  # Of a later attempt, after this plan was undone.
             raise RequestRefused("stale-plan")
-        if names := await self.in_the_way(viewer, plan):
+        if names := await self.in_the_way(viewer, aliases.review(plan)):
             raise RequestRefused("unreadable-record", names=names)
         raise BackendError(f"{receipt.review_id} ended as {receipt.state}: {receipt.detail}")
 
     async def in_the_way(self, viewer: Viewer, plan: Plan) -> list[str]:
         """The plan's records whose files cannot be read."""
-        names = [change.name for change in plan.changes]
-        unreadable = await self.memory.unreadable(viewer, plan.workspace_id) if names else ()
-        return [name for name in names if name in unreadable]
+        unreadable = await self.memory.unreadable(viewer, plan.workspace_id) if plan.changes else ()
+        return [change.name for change in plan.changes if change.name in unreadable]
 
     async def _is_free(self, plan: Plan) -> bool:
         """Whether the stored answers still do, so that proposing again asks no model."""
@@ -190,15 +235,15 @@ class SessionService:
         return False
 
     async def discard(self, viewer: Viewer, plan_id: str) -> Receipt:
-        plan = self._held(viewer, plan_id)
+        plan = self._held(viewer, plan_id, Plan)
         receipt = await self._reviewer.discard(plan)
         self._plans.pop(plan_id, None)
-        return receipt
+        return await self.memory.shown(viewer, receipt)
 
-    def _held(self, viewer: Viewer, plan_id: str) -> Plan:
+    def _held(self, viewer: Viewer, plan_id: str, kind: type[Held]) -> Held:
         require(viewer.may_review)
         plan = self._plans.get(plan_id)
-        if plan is None or not viewer.sees(plan.workspace_id):
+        if not isinstance(plan, kind) or not viewer.sees(plan.workspace_id):
             raise RequestRefused("plan-not-found")
         return plan
 
@@ -221,67 +266,16 @@ class SessionService:
             self._free_slots += 1
 
 
-class Overview:
-    """What the page says around the list: the viewer's rights, the sources' health, the service."""
-
-    def __init__(
-        self,
-        sessions: SessionService,
-        memory: MemoryService | None,
-        sources: Sequence[Source],
-        *,
-        advice: AdviceTable,
-        service: Service | None,
-        notice: str | None,
-    ) -> None:
-        self._sessions, self._memory, self._sources = sessions, memory, sources
-        self._advice, self._service, self._notice = advice, service, notice
-        self._had_sessions: set[str] = set()
-        self._emptied: set[str] = set()
-
-    def viewer(self, viewer: Viewer) -> dict[str, object]:
-        sees_global = self._memory and self._memory.sees(viewer, GLOBAL.id)
-        return {
-            "mayReview": viewer.may_review,
-            "mayEdit": viewer.may_edit,
-            "mayForget": viewer.may_forget,
-            "hasMemory": self._memory is not None,
-            "hasModel": self._sessions.has_model,
-            "globalId": GLOBAL.id if sees_global else None,
-            "notice": self._notice,
-            "reasons": _reasons(self._advice),
-            "sources": {source.kind: self._described(source.kind) for source in self._sources},
-            "causes": {code: words._asdict() for code, words in MODEL_FAILURES.items()},
-            "damage": {code: words._asdict() for code, words in DAMAGED_LOGS.items()},
-        }
-
-    def _described(self, kind: str) -> dict[str, object]:
-        reasons = _reasons(advice_for_kind(self._sources, kind))
-        return {"title": KINDS[kind].title if kind in KINDS else kind, "reasons": reasons}
-
-    def note(self, catalog: Catalog) -> None:
-        """A home whose folder of Sessions was moved looks like a new one, but for its past."""
-        listed = {row.source for row in catalog.sessions}
-        self._had_sessions |= listed
-        self._emptied = self._had_sessions - listed - {each.kind for each in catalog.unavailable}
-
-    async def status(self, viewer: Viewer) -> dict[str, object]:
-        """What is counted over all Workspaces is for a viewer of all."""
-        standings = await self._sessions.standings(viewer)
-        sees_all = viewer.workspaces == "all"
-        passed_over = Counter[str]()
-        for source in self._sources if sees_all else ():
-            if source.diagnostics:
-                passed_over[source.kind] += len(source.diagnostics.passed_over())
-        service = self._service if sees_all else None
-        return {
-            "sessions": {key: each.model_dump(by_alias=True) for key, each in standings.items()},
-            "passedOver": +passed_over,
-            "emptied": sorted(self._emptied & passed_over.keys()),
-            "staleCopies": bool(self._memory and self._memory.copies_are_stale(viewer)),
-            "service": service and service.status().model_dump(by_alias=True),
-        }
+def _changes_of(plan: TidyPlan) -> list[Change]:
+    return [change for merge in plan.merges for change in merge.changes]
 
 
-def _reasons(advice: AdviceTable) -> dict[str, dict[str, str]]:
-    return {code: advice[code]._asdict() for code in get_args(Reason)}
+def _chosen(
+    only: Sequence[str] | None, aliases: Aliases, offered: Sequence[Change | Merge]
+) -> list[str] | None:
+    if only is None:
+        return None
+    names = [aliases.stored(name) for name in only]
+    if not {each.name for each in offered}.issuperset(names):
+        raise RequestRefused("bad-request")
+    return names

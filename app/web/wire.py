@@ -1,6 +1,7 @@
 """Values as a Browser gets them."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Sequence
 from hashlib import sha256
 
@@ -8,17 +9,20 @@ from anyio.lowlevel import checkpoint
 from pydantic import TypeAdapter
 
 from coldsnap.consolidation import Change, Plan, Receipt
+from coldsnap.consolidation.tidy import TidyPlan
 from coldsnap.evidence.values import Turn
+from coldsnap.history import Passages
 from coldsnap.memory import Forgotten, Found, LogEntry, WorkspaceInfo
 from coldsnap.memory.results import traits_json
 from coldsnap.ports import Catalog, CatalogRow
 from coldsnap.ports._internal.dates import to_time
 from coldsnap.web.access import masked, tag_of, tag_of_erasure
-from coldsnap.web.memory import WorkspaceView
+from coldsnap.web.memory import Listed, WorkspaceView
 
 _ROWS = TypeAdapter(list[CatalogRow])
 _SLICE = 256  # Rows between two checkpoints: under a millisecond.
 _CHANGES = {"changes", "held_back_changes"}  # They hold records, which are shown masked.
+_NAMES = {"held_back", "declined"}
 _LISTED_REVIEWS = 100
 
 
@@ -43,6 +47,33 @@ def plan(value: Plan, unreadable: Sequence[str]) -> bytes:
     fields["receipt"] = _receipt(value.receipt) if value.receipt else None
     fields["turns"] = list(map(_turn, value.turns))
     return encode({"plan": fields | {"unreadable": unreadable}})
+
+
+def waiting(values: Sequence[Plan]) -> bytes:
+    fields = {"review_id", "session_id", "workspace_id", "workspace_name"}
+    shown = [
+        each.model_dump(by_alias=True, include=fields)
+        | {"actions": Counter(change.action for change in each.changes)}
+        for each in values
+    ]
+    return encode({"plans": shown})
+
+
+def tidying(value: TidyPlan) -> bytes:
+    merges = [{"name": m.name, "changes": [*map(_change, m.changes)]} for m in value.merges]
+    fields = value.model_dump(by_alias=True, exclude={"merges"})
+    return encode({"plan": fields | {"merges": merges, "failed": bool(value.failure)}})
+
+
+def hits(values: Sequence[Found]) -> bytes:
+    scopes = [each.scope for each in values]
+    return encode({"names": [each.record.name for each in values], "scopes": scopes})
+
+
+def passages(value: Passages) -> bytes:
+    """Not why Sessions were skipped: the code of a Host's own error could say anything."""
+    fields = value.model_dump(by_alias=True, exclude={"skipped"})
+    return encode(fields | {"skipped": sum(value.skipped.values())})
 
 
 def receipt(value: Receipt) -> bytes:
@@ -72,12 +103,14 @@ def workspaces(listed: Sequence[WorkspaceInfo]) -> bytes:
 
 def memory(view: WorkspaceView) -> bytes:
     reviews = [
-        each.model_dump(by_alias=True, exclude=_CHANGES) for each in view.receipts[:_LISTED_REVIEWS]
+        each.model_dump(by_alias=True, exclude=_CHANGES | _NAMES)
+        for each in view.receipts[:_LISTED_REVIEWS]
     ]
     fields = {
-        "workspaceId": view.memory.workspace.id,
-        "workspaceName": view.memory.workspace.name,
-        "records": [_record(each) for each in view.memory.records],
+        "workspaceId": view.workspace.id,
+        "workspaceName": view.workspace.name,
+        "records": [_record(each) for each in view.records],
+        "globalRecords": [_record(each) for each in view.global_records],
         "unreadable": view.unreadable,
         "history": [_entry(each, _summary) for each in view.history],
         "reviews": reviews,
@@ -95,10 +128,15 @@ def forgotten(value: Forgotten) -> bytes:
     return encode({"forgotten": names | {"entryCount": len(value.entries), "tag": tag}})
 
 
-def _record(found: Found) -> dict[str, object]:
+def _record(listed: Listed) -> dict[str, object]:
+    found = listed.found
     shown = masked(found.record)
     return {
         "record": shown.model_dump(),
+        "scope": found.scope,
+        "masked": shown != found.record,
+        "given": listed.given,
+        "noRoom": listed.no_room,
         "tag": tag_of(shown),
         "date": found.date and to_time(found.date),
         "entryId": found.entry_id,
@@ -138,4 +176,5 @@ def _change(change: Change) -> dict[str, object]:
         diff = [f" {line[1:]}" for line in shown.model_copy(update={"before": None}).diff()]
     evidence = [citation.model_dump(by_alias=True) for citation in change.evidence]
     traits = change.model_dump(include={"observed", "everywhere", "replaces"})
-    return _summary(change) | {"diff": diff, "evidence": evidence} | traits
+    own = {"diff": diff, "evidence": evidence, "masked": after != change.after}
+    return _summary(change) | own | traits

@@ -265,7 +265,7 @@ async def test_every_failure_has_a_cause_and_shows_what_was_said(endpoint):
         (error(404, "model 'm' not found"), "unreachable", False, "not found"),
         (Raw(502), "unreachable", False, "no message"),
         (Raw(504), "timed-out", True, "504"),
-        (error(400, "Bad schema"), "no-usable-reply", False, "Bad schema"),
+        (error(400, "Bad schema"), "request-refused", False, "Bad schema"),
         (error(200, "Slow down", code=429), "rate-limited", False, "Slow down"),
         (Raw(200, {"error": "Unexpected endpoint"}), "no-usable-reply", False, "Unexpected"),
         (Raw(200, {"choices": [], "usage": counted(9)}), "no-usable-reply", True, "choices"),
@@ -300,7 +300,7 @@ async def test_a_code_or_status_counts_before_the_words(endpoint):
         (error(500, f"error parsing tool call: raw='{QUOTED}'"), "no-usable-reply", True),
         (error(500, f"Failed to parse input at pos 0: {QUOTED}"), "no-usable-reply", True),
         (error(400, QUOTED, code="tool_use_failed"), "no-usable-reply", True),
-        (Raw(422, {"detail": [{"msg": "Invalid", "input": QUOTED}]}), "no-usable-reply", False),
+        (Raw(422, {"detail": [{"msg": "Invalid", "input": QUOTED}]}), "request-refused", False),
     ]:
         endpoint.script, endpoint.bodies = [raw], []
         failure = await failure_of(model_at(endpoint).complete(REQUEST))

@@ -92,7 +92,7 @@ async def test_an_odd_reply_is_passed_on_as_it_is(fields, arguments, cut_off):
         (exceptions.ModelConnectionError("no"), "unreachable", False),
         (exceptions.ModelTimeoutError("no"), "timed-out", True),
         (exceptions.ContextOverflowError("no"), "context-too-small", False),
-        (exceptions.ModelInvalidRequestError("no"), "no-usable-reply", False),
+        (exceptions.ModelInvalidRequestError("no"), "request-refused", False),
         (httpx2.ReadTimeout("no"), "timed-out", True),
         (refused(401, "no"), "key-refused", False),
         (refused(429, "no"), "rate-limited", False),

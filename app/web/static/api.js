@@ -1,5 +1,7 @@
 // The server's routes. Addresses are relative, so the page works under any prefix.
 
+import { admit } from "./kept.js";
+
 const KEY = `coldsnap-token:${location.pathname}`;
 const token = takeToken();
 
@@ -42,6 +44,8 @@ async function send(path, { body, signal, headers = {} } = {}) {
   if (body) headers["Content-Type"] = "application/json";
   const method = body ? "POST" : "GET";
   const response = await fetch(`api/${path}`, { method, headers, signal, body: JSON.stringify(body) });
+  const viewer = response.headers.get("Coldsnap-Viewer"); // A proxy's own error names none.
+  if (viewer || response.status === 401) await admit(viewer);
   if (response.ok || response.status === 304) return response;
   throw new ApiError(response.status === 401 ? LOCKED : ((await response.json()).error ?? UNREACHABLE));
 }
@@ -61,8 +65,15 @@ export const viewer = route((signal) => json("viewer", { signal }));
 export const memory = route((id, signal) => json(`memory?workspaceId=${part(id)}`, { signal }));
 export const status = route((signal) => json("status", { signal }));
 export const workspaces = route(async (signal) => (await json("workspaces", { signal })).workspaces);
-export const search = route(async (id, query, signal) =>
-  (await json(`memory/search?${new URLSearchParams({ workspaceId: id, query })}`, { signal })).names);
+export const damage = route(() => json("damage"));
+export const waiting = route(async (signal) => (await json("plans", { signal })).plans);
+export const waitingPlan = route(async (id, signal) => (await json(`reviews/${part(id)}/plan`, { signal })).plan);
+export const search = route((asked, signal) => json(`memory/search?${new URLSearchParams(asked)}`, { signal }));
+export const searchHistory = route((asked, signal) => json(`history?${new URLSearchParams(asked)}`, { signal }));
+export const turnsAround = route((asked, signal) => json(`history/turns?${new URLSearchParams(asked)}`, { signal }));
+export const pin = route((body) => json("memory/pin", { body }));
+export const promote = route((body) => json("memory/promote", { body }));
+export const merge = route((id, only) => entryOf(`tidyings/${part(id)}/approve`, { only }));
 export const addRecord = route((body) => entryOf("memory/add", body));
 export const editRecord = route((body) => entryOf("memory/edit", body));
 export const removeRecord = route((body) => entryOf("memory/remove", body));
@@ -82,9 +93,12 @@ export const sessions = route(async (tag, signal) => {
   return { ...(await response.json()), tag: response.headers.get("ETag") };
 });
 
-/** Aborting `signal` hangs up, which cancels the proposal. */
-export const propose = route(async (sessionId, signal, onProgress) => {
-  const response = await send("plans", { body: { sessionId, redo: true }, signal });
+export const propose = route((sessionId, ...rest) => planOf("plans", { sessionId, redo: true }, ...rest));
+export const tidy = route((workspaceId, ...rest) => planOf("tidyings", { workspaceId }, ...rest));
+
+/** Aborting `signal` hangs up, which cancels the model's work. */
+async function planOf(path, body, signal, onProgress) {
+  const response = await send(path, { body, signal });
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let unread = "";
   for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
@@ -99,4 +113,4 @@ export const propose = route(async (sessionId, signal, onProgress) => {
     }
   }
   throw new ApiError(UNREACHABLE);
-});
+}

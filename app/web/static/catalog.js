@@ -1,13 +1,18 @@
 // The latest list, and the questions that the views ask of it.
 
+import { isolated } from "./dom.js";
 import { folded, searchWords, stateOf } from "./words.js";
 
 /** `listed` once a list has come; `failure` if the latest has not. `status` is null until it has first been asked for. `workspaces` holds a label for each id. */
-export const catalog = { viewer: null, listed: false, failure: null, rows: [], unavailable: [], status: null, workspaces: new Map(), byId: new Map() };
+export const catalog = { viewer: null, listed: false, failure: null, rows: [], unavailable: [], status: null, unchecked: 0, workspaces: new Map(), byId: new Map() };
 let stored = [];
+let damaged = new Map();
+
+/** Without the kind of its source, which may come first. */
+export const ownId = ({ sessionId, source }) => (sessionId.startsWith(`${source}:`) ? sessionId.slice(source.length + 1) : sessionId);
 
 export function setRows(rows, unavailable) {
-  for (const row of rows) row.text = folded(`${row.title ?? ""}\n${row.sessionId}\n${row.workspaceName ?? ""}`);
+  for (const row of rows) row.text = folded(`${row.title ?? ""}\n${ownId(row)}\n${row.workspaceName ?? ""}`);
   Object.assign(catalog, { listed: true, rows, unavailable, byId: new Map(rows.map((row) => [row.sessionId, row])) });
   setStatus(catalog.status);
   setStored(stored);
@@ -19,9 +24,18 @@ export function setStatus(status) {
   const standings = new Map(Object.entries(status?.sessions ?? {}));
   for (const row of catalog.rows) {
     const receipt = row.latestReceipt;
-    const { review, newTurns, damage } = standings.get(row.sessionId) ?? { review: receipt, newTurns: receipt?.current ? false : null };
+    const standing = standings.get(row.sessionId) ?? { review: receipt, newTurns: receipt?.current ? false : null };
+    const { review, newTurns } = standing;
+    const damage = standing.damage ?? damaged.get(row.sessionId);
     Object.assign(row, { review, newTurns, damage, status: row.reason ?? (damage ? "damaged" : "eligible") });
   }
+}
+
+/** What reading the logs has found so far. */
+export function setDamage(found) {
+  damaged = new Map(Object.entries(found.damaged));
+  catalog.unchecked = found.unchecked;
+  setStatus(catalog.status);
 }
 
 /** The Workspaces that have memory, whether or not they have a Session. */
@@ -36,9 +50,7 @@ export function setStored(workspaces) {
 function labelled(names) {
   const uses = new Map();
   for (const name of names.values()) uses.set(name, (uses.get(name) ?? 0) + 1);
-  // After a name that runs right to left, the mark keeps the digits from changing sides.
-  const suffixed = (name, id) => `${name}${/[^\0-\u058f]/.test(name) ? "\u200e" : ""} · ${id.slice(-4)}`;
-  const labels = [...names].map(([id, name]) => [id, uses.get(name) > 1 ? suffixed(name, id) : name]);
+  const labels = [...names].map(([id, name]) => [id, isolated(name) + (uses.get(name) > 1 ? ` · ${id.slice(-4)}` : "")]);
   const { compare } = new Intl.Collator();
   return new Map(labels.sort((one, other) => compare(one[1], other[1])));
 }
@@ -57,7 +69,7 @@ export function adviceFor({ source, reason, damage }) {
 }
 
 export const isUpToDate = ({ review, newTurns }) =>
-  newTurns === false && ["committed", "no-change", "declined", "forgotten"].includes(review?.state);
+  newTurns === false && ["committed", "no-change", "declined", "undone", "forgotten"].includes(review?.state);
 
 const TESTS = {
   "": () => true,
@@ -65,20 +77,31 @@ const TESTS = {
   done: isUpToDate,
   waiting: (row) => row.review?.state === "plan-waiting",
   failed: (row) => row.review && ["warn", "bad"].includes(stateOf(row.review).tone),
-  main: (row) => !row.subagent && !row.archived,
+  main: (row) => !row.subagent && !row.automated && !row.archived,
+  automated: (row) => row.automated,
   subagent: (row) => row.subagent,
   archived: (row) => row.archived,
 };
 
+/** A source is found by its name, but not by a part of that: "code" is no search for Claude Code. */
+function searchIn(kind, search) {
+  const title = searchWords(sourceTitle(kind));
+  let query = ` ${searchWords(search).join(" ")} `;
+  for (const name of kind === "host" ? [] : [title.join(" "), title[0], folded(kind)]) query = query.replaceAll(` ${name} `, " ");
+  const words = searchWords(query.replaceAll(` ${folded(kind)}:`, " "));
+  return (row) => words.every((word) => row.text.includes(word));
+}
+
 /** The rows that pass every filter but the status, which the counts are taken over. */
 export function matching({ search, source, workspace, reviewed, kind }) {
-  const words = searchWords(search);
+  const kinds = new Set(catalog.rows.map((row) => row.source));
+  const searches = new Map([...kinds].map((each) => [each, searchIn(each, search)]));
   return catalog.rows.filter(
     (row) =>
       (!source || row.source === source) &&
       (!workspace || row.workspaceId === workspace) &&
       TESTS[reviewed](row) &&
       TESTS[kind](row) &&
-      words.every((word) => row.text.includes(word)),
+      searches.get(row.source)(row),
   );
 }

@@ -1,6 +1,6 @@
 // The one dialog, and its requests. The page stays as it is behind it.
 
-import { banner, button, byId, el, fill, setDisabled, titled } from "./dom.js";
+import { banner, button, byId, el, fill, setDisabled, setText, titled } from "./dom.js";
 import { addNote, atStake } from "./notes.js";
 
 const dialog = byId("dialog");
@@ -29,9 +29,34 @@ export function show({ status, body, actions }) {
   byId("dialog-title").focus();
 }
 
+/** Gives a function that brings back what is shown now, as far as it was scrolled and with its focus. */
+export function bookmark() {
+  const parts = ["dialog-status", "dialog-body", "dialog-actions"].map(byId).map((part) => [part, [...part.childNodes]]);
+  const { activeElement } = document;
+  const { scrollTop } = byId("dialog-body");
+  return () => {
+    for (const [part, children] of parts) fill(part, children);
+    byId("dialog-body").scrollTop = scrollTop;
+    activeElement.focus({ preventScroll: true });
+  };
+}
+
+/** While a model works. Gives the function that takes its progress, which `describe` puts in words. */
+export function showProgress(first, describe) {
+  const words = el("p", first);
+  const bar = el("progress", { ariaLabel: "Progress" });
+  show({ status: el("div.working", words, bar), actions: closeButton("Cancel") });
+  return ({ done, total }) => {
+    setText(words, describe(done, total));
+    if (done) Object.assign(bar, { max: total, value: done });
+  };
+}
+
 export const close = () => dialog.close();
 export const closeButton = (label = "Close") => button(label, close);
 export const showWaiting = (words) => show({ status: el("div.working", el("p", words)), actions: closeButton() });
+export const showFailure = (status) => show({ status, actions: closeButton() });
+export const showUnread = ({ message, code }) => showFailure(banner("bad", "It could not be read.", message, code));
 
 /** An answer that comes after the dialog has closed is dropped. */
 export async function read(signal, request, onAnswer, onFailure) {

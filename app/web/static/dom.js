@@ -47,6 +47,23 @@ export function setOptions(select, options, value) {
   if (select.value !== value) select.value = value;
 }
 
+/** Draws a part anew, and gives the focus back to the button with the same `data-place`, or else to `heir()`. */
+export function redraw(node, children, heir) {
+  const focused = node.contains(document.activeElement) ? document.activeElement : null;
+  fill(node, children);
+  if (!focused) return;
+  const same = [...node.querySelectorAll("[data-place]")].find((each) => each.dataset.place === focused.dataset.place);
+  (same ?? heir()).focus({ preventScroll: true });
+}
+
+/** A button that `redraw` finds again. `name` tells a screen reader what it acts on. */
+export function link(place, label, action, name) {
+  const node = button(label, action, "link");
+  node.dataset.place = place;
+  if (name) node.ariaLabel = `${label} ${name}`;
+  return node;
+}
+
 export const empty = (heading, ...rest) => el("div.empty", el("h2", heading), ...rest);
 
 /** Our own words, in which `this` is code. */
@@ -65,6 +82,12 @@ const RIGHT_TO_LEFT = /[\u0590-\u061b\u061d-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]/;
 /** A title, of at most `length` characters, in its order. Only right-to-left text has a use for direction marks. */
 export function titled(text, length = Infinity) {
   return revealed(text.length > length ? `${startOf(text, length)}…` : text, RIGHT_TO_LEFT.test(text) ? OVERRIDES : DIRECTIONS);
+}
+
+/** A name as plain text, as for a list of choices. Whichever way it runs, it stays in its own place. */
+export function isolated(name) {
+  const text = titled(name).map((piece) => piece.textContent ?? piece).join("");
+  return RIGHT_TO_LEFT.test(text) ? `\u200e\u2068${text.replace(/[\u2066-\u2069]/g, "")}\u2069` : text;
 }
 
 /** Without half a character at its end. */

@@ -1,25 +1,36 @@
-// Adding, editing and removing a record by hand.
+// A person's own changes to a record.
 
 import * as api from "./api.js";
 import { catalog } from "./catalog.js";
 import * as dialog from "./dialog.js";
 import { banner, button, el, revealed } from "./dom.js";
+import { addNote } from "./notes.js";
 import { showEntry } from "./receipt.js";
 
 const TYPES = ["feedback", "project", "reference"];
 const BLANK = { name: "", description: "", type: TYPES[0], content: "" };
-// What was typed and neither saved nor cancelled, so that Esc loses nothing.
+// What was typed and neither saved nor cancelled, so that Esc loses nothing. It is offered, and never put back unasked.
 const drafts = new Map();
+addEventListener("erasing", () => drafts.clear());
 
 const about = (workspaceId) => el("span.theirs", catalog.workspaces.get(workspaceId));
 const field = (label, control, hint) => el("label.field", el("span", label, hint && el("span.quiet", ` ${hint}`)), control);
+const textOf = (found) => (found ? { ...found.record, content: found.record.content.trimEnd() } : { ...BLANK });
+const textView = ({ record }) => el("p.quoted.theirs", revealed(record.content.trimEnd()));
+const keyOf = (workspaceId, found) => `${workspaceId} ${found?.record.name ?? ""}`;
 
 /** Without `found`, a new record. */
 export function openEditor(workspaceId, found) {
-  const key = `${workspaceId} ${found?.record.name ?? ""}`;
-  const signal = dialog.open(found ? `Edit ${found.record.name}` : "Add a record", about(workspaceId));
-  // A draft keeps the version that it began from, so that a change in between is still noticed.
-  const draft = drafts.get(key) ?? { base: found, values: textOf(found) };
+  const left = drafts.get(keyOf(workspaceId, found));
+  const offer = left && banner("dull", "You left a text here unsaved.", "");
+  offer?.append(button("Bring it back", () => edit(workspaceId, left), "link"));
+  edit(workspaceId, { base: found, values: textOf(found) }, offer);
+}
+
+/** A draft keeps the version that it began from as its `base`, so that a change in between is still noticed. */
+function edit(workspaceId, draft, preface) {
+  const key = keyOf(workspaceId, draft.base);
+  const signal = dialog.open(draft.base ? `Edit ${draft.base.record.name}` : "Add a record", about(workspaceId));
   const controls = {
     content: el("textarea", { rows: 7, dir: "auto" }),
     name: el("input", { type: "text", spellcheck: false }),
@@ -33,63 +44,96 @@ export function openEditor(workspaceId, found) {
       drafts.set(key, draft);
     });
   }
-  const optional = found ? "" : "(optional)";
+  const optional = draft.base ? "" : "(optional)";
   const form = el("div.form", field("Text", controls.content), field("Description", controls.description, optional),
-    el("div.pair", !found && field("Name", controls.name, optional), field("Type", controls.type)));
+    el("div.pair", !draft.base && field("Name", controls.name, optional), field("Type", controls.type)));
 
   const finish = (entry) => (entry ? showEntry(entry) : dialog.close());
 
-  /** Also if the dialog has closed while it was being saved. */
-  function dropDraft(entry) {
-    if (drafts.get(key) === draft) drafts.delete(key);
-    return entry;
+  function cancel() {
+    drafts.delete(key);
+    dialog.close();
   }
 
-  function save() {
+  function save(refuseCredentials) {
     const { base, values } = draft;
     const changed = Object.fromEntries(Object.entries(values).filter(([name, value]) => value !== textOf(base)[name]));
     const request = base
-      ? api.editRecord({ workspaceId, name: base.record.name, tag: base.tag, ...changed })
-      : api.addRecord({ workspaceId, content: "", ...changed });
-    dialog.write(signal, request.then(dropDraft), "It was not saved.", finish, refused);
+      ? api.editRecord({ workspaceId, name: base.record.name, tag: base.tag, refuseCredentials, ...changed })
+      : api.addRecord({ workspaceId, content: "", refuseCredentials, ...changed });
+    // These hold also if the dialog has closed meanwhile.
+    request.then(() => drafts.get(key) === draft && drafts.delete(key), ({ code }) => code === "record-not-found" && keepAsNew());
+    dialog.write(signal, request, "It was not saved.", finish, refused);
   }
 
-  function refused(error, status) {
-    const place = el("div");
-    show([status, place]);
-    if (error.code !== "record-changed") return;
-    dialog.read(signal, api.memory(workspaceId, signal), ({ records }) => {
-      const now = records.find((each) => each.record.name === found.record.name);
-      if (!now) return;
-      // Only what the user typed replaces the other change.
-      for (const [name, value] of Object.entries(textOf(now))) {
-        if (draft.values[name] === textOf(draft.base)[name]) draft.values[name] = controls[name].value = value;
-      }
-      draft.base = now;
-      place.append(el("p.quiet", "It now says this. Save again to replace it."), textView(now));
-    }, () => {});
+  /** Its record is gone, and with it the only way back to this draft. */
+  function keepAsNew() {
+    drafts.delete(key);
+    if (draft.values.name.startsWith("hidden-")) draft.values.name = "";
+    draft.base = undefined;
+    drafts.set(keyOf(workspaceId), draft);
   }
 
-  function show(status) {
-    dialog.show({ status, body: form, actions: [button("Cancel", () => finish(dropDraft(null))), button("Save", save, "primary")] });
+  function refused({ code }, status) {
+    if (code === "record-not-found") {
+      edit(workspaceId, draft, banner("warn", "This record was removed meanwhile.", "Save adds your text as a new record."));
+    } else if (code === "holds-credential") {
+      const why = "It would be stored, and given to agents, in clear. Take it out, or name where it is kept.";
+      show(banner("warn", "Not saved yet: this seems to hold a credential.", why), button("Store it in clear", () => save(false), "danger"));
+    } else if (code === "record-changed") {
+      const place = el("div");
+      show([status, place]);
+      dialog.read(signal, api.memory(workspaceId, signal), (memory) => catchUp(memory, place), () => {});
+    } else {
+      show(status);
+    }
+  }
+
+  /** Only what the user typed replaces the other change. */
+  function catchUp({ records }, place) {
+    const now = records.find((each) => each.record.name === draft.base?.record.name);
+    if (!now) return;
+    for (const [name, value] of Object.entries(textOf(now))) {
+      if (draft.values[name] === textOf(draft.base)[name]) draft.values[name] = controls[name].value = value;
+    }
+    draft.base = now;
+    place.append(el("p.quiet", "It now says this. Save again to replace it."), textView(now));
+  }
+
+  function show(status, otherWay) {
+    dialog.show({ status, body: form, actions: [otherWay, button("Cancel", cancel), button("Save", () => save(true), "primary")] });
     controls.content.focus();
   }
 
-  show();
+  show(preface);
 }
-
-const textOf = (found) => (found ? { ...found.record, content: found.record.content.trimEnd() } : { ...BLANK });
-const textView = ({ record }) => el("p.quoted.theirs", revealed(record.content.trimEnd()));
 
 export function askToRemove(workspaceId, found) {
   const { name } = found.record;
   const signal = dialog.open(`Remove ${name}`, about(workspaceId));
-  const refused = (_, status) => dialog.show({ status, actions: dialog.closeButton() });
   const asked = { workspaceId, name, tag: found.tag };
-  const remove = () => dialog.write(signal, api.removeRecord(asked), "It was not removed.", showEntry, refused);
+  const remove = () => dialog.write(signal, api.removeRecord(asked), "It was not removed.", showEntry, (_, status) => dialog.showFailure(status));
   dialog.show({
-    status: banner("info", "Agents will no longer be given this.", "Its text stays in the history, where you can undo the removal."),
+    status: banner("info", "Agents will no longer be given this.", "Its text stays in the history, where you can undo the removal or forget it."),
     body: textView(found),
     actions: [dialog.closeButton("Cancel"), button("Remove", remove, "primary")],
   });
+}
+
+export function askToPromote(workspaceId, found) {
+  const { name } = found.record;
+  const signal = dialog.open(`Make ${name} global`, about(workspaceId));
+  const asked = { workspaceId, name, tag: found.tag };
+  const promote = () => dialog.write(signal, api.promote(asked), "It was not moved.", dialog.close, (_, status) => dialog.showFailure(status));
+  dialog.show({
+    status: banner("info", "Agents in every Workspace will be given this,", "as your own words. It moves to global memory."),
+    body: textView(found),
+    actions: [dialog.closeButton("Cancel"), button("Move to global memory", promote, "primary")],
+  });
+}
+
+export async function togglePin(workspaceId, { record: { name }, pinned }) {
+  const heading = pinned ? "It was not unpinned." : "It was not pinned.";
+  await api.pin({ workspaceId, name, pinned: !pinned }).catch(({ message }) => addNote({ about: name, heading, message }));
+  dispatchEvent(new Event("outdated"));
 }

@@ -3,7 +3,7 @@
 import * as api from "./api.js";
 import { catalog, titleOf } from "./catalog.js";
 import * as dialog from "./dialog.js";
-import { banner, button, el, setDisabled } from "./dom.js";
+import { banner, button, el, setDisabled, titled } from "./dom.js";
 import { counted } from "./words.js";
 
 const EFFECTS = { removed: "Removed", restored: "Put back to an earlier version", later: "Later versions erased too" };
@@ -12,8 +12,7 @@ const EFFECTS = { removed: "Removed", restored: "Put back to an earlier version"
 export function askToForget(target, preface) {
   const workspace = catalog.workspaces.get(target.workspaceId);
   const title = target.all ? "Forget everything" : target.name ? `Forget ${target.name}` : "Forget this Session";
-  const signal = dialog.open(title, el("span.theirs", target.sessionId ? titleOf(target.sessionId) : workspace));
-  const failed = (status) => dialog.show({ status, actions: dialog.closeButton() });
+  const signal = dialog.open(title, el("span.theirs", target.sessionId ? titled(titleOf(target.sessionId), 80) : workspace));
   const done = (forgotten) =>
     dialog.show({
       status: banner("good", "Forgotten.", "The agent's own log, and your backups, are as they were."),
@@ -22,10 +21,14 @@ export function askToForget(target, preface) {
     });
 
   const refused = ({ code, message }, status) =>
-    code === "erasure-changed" ? askToForget(target, banner("warn", "Not forgotten yet.", message)) : failed(status);
+    code === "erasure-changed" ? askToForget(target, banner("warn", "Not forgotten yet.", message)) : dialog.showFailure(status);
 
   function ask(planned) {
-    const erase = () => dialog.write(signal, api.forget({ ...target, tag: planned.tag }), "Forgetting did not finish.", done, refused);
+    function erase() {
+      dispatchEvent(new Event("erasing"));
+      dialog.write(signal, api.forget({ ...target, tag: planned.tag }), "Forgetting did not finish.", done, refused);
+    }
+
     const confirm = button("Forget for good", erase, "danger");
     const consent = el("input", { type: "checkbox", onchange: () => setDisabled(confirm, !consent.checked) });
     setDisabled(confirm, true);
@@ -39,7 +42,7 @@ export function askToForget(target, preface) {
 
   dialog.showWaiting("Finding what would go…");
   dialog.read(signal, api.forget({ ...target, dryRun: true }), ask, (error) =>
-    failed(banner("bad", "Nothing was forgotten.", error.message, error.code)));
+    dialog.showFailure(banner("bad", "Nothing was forgotten.", error.message, error.code)));
 }
 
 function effectsView(forgotten) {

@@ -1,9 +1,10 @@
 // Keeps the list fresh, and shows the view that the address names.
 
 import * as api from "./api.js";
-import { catalog, setRows, setStatus } from "./catalog.js";
+import { catalog, setDamage, setRows, setStatus } from "./catalog.js";
 import { banner, byId, el, empty, fill, prose, setText } from "./dom.js";
 import { showHealth } from "./health.js";
+import { showInbox } from "./inbox.js";
 import { kept } from "./kept.js";
 import { showMemory } from "./memory.js";
 import { showSessions } from "./sessions.js";
@@ -21,6 +22,7 @@ let tookBefore = 0;
 let attempt = new AbortController();
 let showing = new AbortController();
 let troubleShown = null;
+let checking = false;
 
 /** Replaces a listing that is under way: it may be hung, or older than the change that asks. */
 async function refresh() {
@@ -42,7 +44,6 @@ async function refresh() {
     if (!troubleShown?.startsWith("slow")) showTrouble(null);
   } catch (error) {
     if (signal.aborted) return;
-    if (error.code === "unauthorized") catalog.viewer = null;
     failure = error;
     showTrouble(error);
   }
@@ -53,6 +54,7 @@ async function refresh() {
   if (signal.aborted) return;
   clearTimeout(timer);
   showTrouble(failure);
+  if (!failure) checkLogs();
   // An open page takes about a tenth of a slow backend's time. One cold start is not slowness.
   const took = performance.now() - began;
   timer = setTimeout(refreshIfSeen, Math.max(PAUSE, 10 * Math.min(took, tookBefore)));
@@ -66,14 +68,29 @@ async function refreshViewer(signal) {
   if (signal.aborted) return;
   catalog.viewer = viewer;
   byId("to-memory").hidden = !viewer.hasMemory;
+  byId("notes").hidden = false; // Only now is it known that they are this viewer's.
 }
 
 /** After the list, because it tells what that listing passed over. */
 async function refreshStatus(signal) {
-  const status = await api.status(signal).catch((failure) => ({ ...catalog.status, failure }));
-  if (signal.aborted || !catalog.viewer) return;
+  const { mayReview, hasMemory } = catalog.viewer;
+  const asked = Promise.all([api.status(signal), mayReview && hasMemory ? api.waiting(signal) : []]);
+  const status = await asked.then(([answer, plans]) => ({ ...answer, plans }), (failure) => ({ ...catalog.status, failure }));
+  if (signal.aborted) return;
   setStatus(status);
   showHealth();
+  showInbox();
+  if (view === "sessions") showSessions();
+}
+
+/** Beside the refreshes, which would keep cancelling the read of a long log. */
+async function checkLogs() {
+  if (checking || view !== "sessions") return;
+  checking = true;
+  const found = await api.damage().catch(() => null); // The next listing says what has failed.
+  checking = false;
+  if (!found) return;
+  setDamage(found);
   if (view === "sessions") showSessions();
 }
 
@@ -155,6 +172,8 @@ addEventListener("keydown", (event) => {
   event.preventDefault();
   byId(view).querySelector("[type=search]").focus();
 });
+// So that the keyboard's row is not scrolled to behind a notice.
+new ResizeObserver(([{ target }]) => document.documentElement.style.setProperty("--alerts", `${target.offsetHeight}px`)).observe(byId("alerts"));
 history.scrollRestoration = "manual";
 addEventListener("hashchange", show);
 addEventListener("outdated", refresh);

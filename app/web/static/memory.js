@@ -2,14 +2,26 @@
 
 import * as api from "./api.js";
 import { catalog, hasLostSource, setStored } from "./catalog.js";
-import { banner, byId, el, empty, fill, onPress, setOptions } from "./dom.js";
+import { openConversations } from "./conversations.js";
+import { banner, byId, el, empty, fill, link, onPress, redraw, setOptions } from "./dom.js";
 import { openEditor } from "./editor.js";
 import { askToForget } from "./forget.js";
-import { eventView, eventsOf, link, recordView, unreadableView } from "./workspace.js";
+import { askToTidy } from "./tidy.js";
+import { budgetView, eventView, eventsOf, recordView, unreadableView } from "./workspace.js";
 import { age, counted, folded, number, searchWords } from "./words.js";
 
 const STEPS = { records: 200, events: 20 };
 const LIST_PAUSE = 60_000;
+const FILTERS = {
+  "": () => true,
+  given: (found) => found.given !== false,
+  left: (found) => found.given === false || found.noRoom.length > 0,
+  pinned: (found) => found.pinned,
+  stated: (found) => found.kind === "stated",
+  observed: (found) => found.kind === "observed",
+  everywhere: (found) => found.everywhere,
+};
+const filter = byId("memory-filter");
 const select = byId("memory-workspace");
 const search = byId("memory-search");
 const body = byId("memory-body");
@@ -17,6 +29,8 @@ const trouble = byId("memory-trouble");
 let workspaceId = null;
 let memory = null;
 let ranked = [];
+// The date that each record had when it was first shown, so that an edit does not move it.
+const places = new Map();
 let limits = { ...STEPS };
 let drawn = null;
 let listedAt = -Infinity;
@@ -36,7 +50,7 @@ export async function showMemory(wanted, signal) {
 async function listWorkspaces(signal) {
   if (performance.now() < listedAt + LIST_PAUSE) return;
   const listed = await api.workspaces(signal).catch(() => null);
-  if (signal.aborted || !catalog.viewer) return;
+  if (signal.aborted) return;
   if (listed) {
     setStored(listed);
     listedAt = performance.now();
@@ -56,12 +70,17 @@ function choose(id) {
   if (id !== workspaceId) {
     searching.abort();
     [workspaceId, memory, ranked, limits, search.value] = [id, null, [], { ...STEPS }, ""];
+    filter.value = "";
+    places.clear();
     fill(trouble);
     draw("waiting", () => el("div.empty", el("p", "Reading memory…")));
   }
   if (!id) draw("none", () => empty("No Workspaces yet", el("p", "One appears with the first Session that has a working directory.")));
-  byId("memory-add").hidden = !catalog.viewer.mayEdit;
-  byId("memory-global").hidden = !id || id !== catalog.viewer.globalId;
+  const { mayEdit, mayReview, hasModel, hasHistory, globalId } = catalog.viewer;
+  byId("memory-add").hidden = !mayEdit;
+  byId("memory-tidy").hidden = !(mayEdit && mayReview && hasModel) || id === globalId;
+  byId("memory-conversations").hidden = !(mayReview && hasHistory) || id === globalId;
+  byId("memory-global").hidden = !id || id !== globalId;
   showChoices();
 }
 
@@ -69,8 +88,9 @@ async function read(signal) {
   try {
     const answer = await api.memory(workspaceId, signal);
     if (signal.aborted) return;
-    const changed = JSON.stringify(answer.records) !== JSON.stringify(memory?.records);
+    const changed = JSON.stringify([answer.records, answer.globalRecords]) !== JSON.stringify([memory?.records, memory?.globalRecords]);
     memory = answer;
+    for (const found of [...memory.records, ...memory.globalRecords]) if (!places.has(keyOf(found))) places.set(keyOf(found), found.date);
     fill(trouble);
     drawMemory();
     if (changed) rank();
@@ -86,50 +106,58 @@ async function rank() {
   searching.abort();
   searching = new AbortController();
   const { signal } = searching;
-  const names = search.value.trim() ? await api.search(workspaceId, search.value, signal).catch(() => []) : [];
+  const query = search.value.trim();
+  const hits = query ? await api.search({ workspaceId, query }, signal).catch(() => null) : null;
   if (signal.aborted) return;
-  ranked = names;
+  ranked = hits?.names.map((name, index) => keyOf({ scope: hits.scopes[index], record: { name } })) ?? [];
   drawMemory();
 }
 
+const keyOf = ({ scope, record }) => `${scope} ${record.name}`;
+const isNarrowed = () => Boolean(search.value.trim() || filter.value);
+
+/** Agents are given the global records too, so a search or a filter takes them in. */
+const candidates = () => (isNarrowed() ? [...memory.records, ...memory.globalRecords] : memory.records);
+
 function matching() {
   const words = searchWords(search.value);
-  const newest = memory.records.toSorted((one, other) => other.date - one.date);
+  const newest = candidates().filter(FILTERS[filter.value]).sort((one, other) => places.get(keyOf(other)) - places.get(keyOf(one)));
   if (!words.length) return newest;
-  const byName = new Map(newest.map((found) => [found.record.name, found]));
+  const byKey = new Map(newest.map((found) => [keyOf(found), found]));
   const literal = newest.filter(({ record }) => {
     const text = folded(`${record.name}\n${record.description}\n${record.content}`);
     return words.every((word) => text.includes(word));
   });
-  return [...new Set([...ranked.map((name) => byName.get(name)).filter(Boolean), ...literal])];
+  return [...new Set([...ranked.map((key) => byKey.get(key)).filter(Boolean), ...literal])];
 }
 
 function drawMemory() {
-  if (!memory || !catalog.viewer) return;
+  if (!memory) return;
   const events = eventsOf(memory);
   const ages = events.slice(0, limits.events).map((event) => age(event.date));
-  draw(JSON.stringify([memory, ages, search.value, ranked, limits, hasLostSource()]), () => memoryView(matching(), events));
+  draw(JSON.stringify([memory, ages, search.value, filter.value, ranked, limits, hasLostSource()]), () => memoryView(matching(), events));
 }
 
 function draw(key, view) {
   // Behind the dialog the button that opened it must stay, so that focus can go back to it.
   if (key === drawn || byId("dialog").open) return;
   drawn = key;
-  const place = body.contains(document.activeElement) && document.activeElement.dataset.place;
-  fill(body, view());
-  if (!place) return;
-  const same = [...body.querySelectorAll("button")].find((node) => node.dataset.place === place);
-  (same ?? byId("memory-heading")).focus({ preventScroll: true });
+  const items = () => [...body.querySelectorAll(".record, .history li")];
+  const position = items().findIndex((item) => item.contains(document.activeElement));
+  const heir = () => items()[position]?.querySelector("button") ?? byId("memory-heading");
+  const top = scrollY;
+  redraw(body, view(), heir);
+  scrollTo(0, top);
 }
 
 function memoryView(records, events) {
   const { unreadable, history } = memory;
-  const all = counted(memory.records.length, "record");
+  const all = counted(candidates().length, "record");
   const erasable = catalog.viewer.mayForget && (memory.records.length || unreadable.length || history.some((entry) => entry.changes.length));
   return el(
     "div.workspace-view",
-    el("section", unreadableView(memory),
-      el("h2", search.value.trim() ? `${number(records.length)} of ${all}` : all),
+    el("section", unreadableView(memory), budgetView(memory),
+      el("h2", isNarrowed() ? `${number(records.length)} of ${all}` : all),
       records.slice(0, limits.records).map((found) => recordView(workspaceId, found)),
       moreView("records", records), !records.length && nothingView()),
     el("section", el("h2", "History"),
@@ -148,7 +176,7 @@ function moreView(kind, items) {
 }
 
 function nothingView() {
-  if (memory.records.length) return empty("No record matches", el("p", "Try fewer words, or other ones."));
+  if (candidates().length) return empty("No record matches", el("p", "Try fewer words, or other ones."));
   if (memory.unreadable.length) return null;
   if (hasLostSource() && !memory.history.length) {
     return empty("No memory was found", el("p", "A home has been moved or deleted. If the memory was in it, put it back before you add a record."));
@@ -163,6 +191,9 @@ search.addEventListener("input", () => {
   drawMemory();
   rank();
 });
+filter.addEventListener("change", drawMemory);
 byId("dialog").addEventListener("close", drawMemory);
 byId("refresh").addEventListener("click", () => (listedAt = -Infinity));
 onPress(byId("memory-add"), () => openEditor(workspaceId));
+onPress(byId("memory-tidy"), () => askToTidy(workspaceId));
+onPress(byId("memory-conversations"), () => openConversations(workspaceId, search.value));

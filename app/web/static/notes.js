@@ -24,6 +24,7 @@ function noteView(note) {
   const dismiss = button("Dismiss", () => {
     notes = notes.filter((other) => other !== note);
     draw();
+    (byId("notes").querySelector("button") ?? document.querySelector("section:not([hidden]) > h1"))?.focus({ preventScroll: true });
   }, "link");
   const view = banner("bad", note.heading, note.message);
   view.prepend(dismiss, el("span.subject.theirs", titled(note.about)));

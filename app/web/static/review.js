@@ -2,7 +2,7 @@
 
 import * as api from "./api.js";
 import { catalog } from "./catalog.js";
-import { changeViews, heldBackViews } from "./changes.js";
+import { changeViews, heldBackViews, picker } from "./changes.js";
 import * as dialog from "./dialog.js";
 import { banner, button, el, setDisabled, setText } from "./dom.js";
 import { openFor, showReceipt } from "./receipt.js";
@@ -11,27 +11,32 @@ import { CAUSES, counted, mayPass, number, tokens } from "./words.js";
 const APPROVED = { code: "already-approved", message: "It had already been approved, in another tab or by someone else." };
 const PROPOSING_HELPS = ["source-changed", "target-conflict", "stale-plan", "plan-not-found"];
 
-/** `preface` is shown above the plan. */
-export function openReview(sessionId, preface) {
+/** `refused` is the approval that led here: its `error`, and the names that it had `offered` and `picked`. */
+export function openReview(sessionId, refused) {
   const signal = openFor(sessionId);
-  const words = el("p", "Freezing the Session…");
-  const bar = el("progress", { ariaLabel: "Progress" });
-  const request = api.propose(sessionId, signal, ({ done, total }) => {
-    setText(words, `Asking the model: ${number(done)} of ${counted(total, "turn")} done`);
-    if (done) Object.assign(bar, { max: total, value: done });
-  });
-  function proposed(plan) {
-    if (plan.receipt) showReceipt(plan.receipt, signal);
-    else if (plan.unreadable.length) showBlocked(plan);
-    else showPlan(plan, signal, preface);
-  }
+  const onProgress = dialog.showProgress("Freezing the Session…", (done, total) => `Asking the model: ${number(done)} of ${counted(total, "turn")} done`);
   const failed = (error) =>
     dialog.show({
       status: banner("bad", "Nothing was proposed.", error.message, error.cause ?? error.code),
       actions: [dialog.closeButton(), mayPass(error) && button("Try again", () => openReview(sessionId), "primary")],
     });
-  dialog.show({ status: el("div.working", words, bar), actions: dialog.closeButton("Cancel") });
-  dialog.read(signal, request, proposed, failed).then(() => dispatchEvent(new Event("outdated")));
+  const request = api.propose(sessionId, signal, onProgress);
+  dialog.read(signal, request, (plan) => showProposed(plan, signal, refused), failed).then(() => dispatchEvent(new Event("outdated")));
+}
+
+/** Proposing again gives its turns too. Where that cannot be done, or has new turns to pay for, it is shown as stored. */
+export function openWaiting(reviewId, sessionId) {
+  const row = catalog.byId.get(sessionId);
+  if (catalog.viewer.hasModel && row?.status === "eligible" && row.newTurns === false) return openReview(sessionId);
+  const signal = openFor(sessionId);
+  dialog.showWaiting("Reading the plan…");
+  dialog.read(signal, api.waitingPlan(reviewId, signal), (plan) => showProposed(plan, signal), dialog.showUnread);
+}
+
+function showProposed(plan, signal, refused) {
+  if (plan.receipt) showReceipt(plan.receipt, signal);
+  else if (plan.unreadable.length) showBlocked(plan);
+  else showPlan(plan, signal, refused);
 }
 
 const filesView = (names) => el("p.affected", names.map((name) => el("code", `${name}.md`)));
@@ -43,30 +48,26 @@ function showBlocked({ unreadable, changes, turns }) {
   dialog.show({ status, body: changeViews(changes, turns), actions: dialog.closeButton() });
 }
 
-function showPlan(plan, signal, preface) {
-  const picked = new Set(plan.changes.map(({ name }) => name));
+function showPlan(plan, signal, earlier) {
+  const offered = [...plan.changes, ...plan.heldBackChanges].map(({ name }) => name);
+  // What was ticked or unticked before the plan was checked again stays so.
+  const isPicked = (name, index) => (earlier?.offered.includes(name) ? earlier.picked.has(name) : index < plan.changes.length);
+  const picked = new Set(offered.filter(isPicked));
   const isWhole = () => picked.size === plan.changes.length && plan.changes.every(({ name }) => picked.has(name));
-  const pick = ({ name }) => el("label.pick", el("input", {
-    type: "checkbox",
-    checked: picked.has(name),
-    ariaLabel: `Include ${name}`,
-    onchange: ({ target }) => {
-      picked[target.checked ? "add" : "delete"](name);
-      updateApprove();
-    },
-  }), " Include");
-  const body = [...changeViews(plan.changes, plan.turns, plan.changes.length + plan.heldBackChanges.length > 1 ? pick : undefined), ...heldBackViews(plan, pick)];
+  const pick = picker(picked, updateApprove);
+  const body = [...changeViews(plan.changes, plan.turns, offered.length > 1 || !isWhole() ? pick : undefined), ...heldBackViews(plan, pick)];
   const refused = (error, status) => {
+    const proposeAgain = () => openReview(plan.sessionId, { error, offered, picked });
     if (error.receipt) return showReceipt(error.receipt, signal, status);
-    if (error.free) return openReview(plan.sessionId, offeredAgain(error));
+    if (error.free && catalog.viewer.hasModel) return proposeAgain();
     // Without an answer nobody knows whether it landed. Proposing again finds out, at no cost.
     const helps = mayPass(error) || PROPOSING_HELPS.includes(error.code);
     if (error.names) status.append(filesView(error.names));
-    const again = helps && button("Propose again", () => openReview(plan.sessionId), "primary");
+    const again = helps && catalog.viewer.hasModel && button("Propose again", proposeAgain, "primary");
     dialog.show({ status, body, actions: [dialog.closeButton(), again] });
   };
   const decide = (request, failure) =>
-    dialog.write(signal, request, failure, (receipt) => showReceipt({ ...receipt, turns: plan.turns }, signal), refused);
+    dialog.write(signal, request, failure, (receipt) => showReceipt({ ...receipt, turns: plan.turns.length ? plan.turns : undefined }, signal), refused);
 
   const consent = el("input", { type: "checkbox", onchange: updateApprove });
   const approve = button(
@@ -89,7 +90,7 @@ function showPlan(plan, signal, preface) {
   const aside = plan.emptiesWorkspace
     ? el("label.aside", consent, " Delete every record of this Workspace")
     : el("span.aside.quiet", tokens(plan.usage));
-  dialog.show({ status: [preface, status], body, actions: [aside, discard, approve] });
+  dialog.show({ status: [earlier?.error.free && offeredAgain(earlier.error, plan), status], body, actions: [aside, discard, approve] });
 }
 
 async function discarded(plan) {
@@ -98,7 +99,8 @@ async function discarded(plan) {
   return receipt;
 }
 
-function offeredAgain({ code }) {
+function offeredAgain({ code }, { changes }) {
   const what = code === "target-conflict" ? "Memory" : "The Session's log";
-  return banner("warn", "Not written yet.", `${what} changed in the meantime. The plan was checked again, at no cost. Approve it once more.`);
+  const next = changes.length ? "Approve it once more." : "Nothing is left to approve.";
+  return banner("warn", "Not written yet.", `${what} changed in the meantime. The plan was checked again, at no cost. ${next}`);
 }

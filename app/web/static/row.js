@@ -1,12 +1,16 @@
 // One Session in the list. Its elements are made once and updated in place, so focus stays put.
 
-import { adviceFor, catalog, isUpToDate, sourceTitle } from "./catalog.js";
+import { adviceFor, catalog, isUpToDate, ownId, sourceTitle } from "./catalog.js";
 import { button, el, fill, prose, setDisabled, setText, titled } from "./dom.js";
 import { openReceipt } from "./receipt.js";
-import { openReview } from "./review.js";
+import { openReview, openWaiting } from "./review.js";
 import { STATUSES, age, moment, stateOf } from "./words.js";
 
 const UNDAMAGED = { "limit-exceeded": "Too large", "unsupported-format": "Unreadable" };
+const SKIPPED = [
+  ["subagent", "Unattended reviews skip the Sessions of subagents."],
+  ["automated", "A program drove it, so unattended reviews skip it unless they are given --automated."],
+];
 const LONG_TITLE = 140;
 let made = 0;
 
@@ -26,7 +30,7 @@ export function createRow(sessionId) {
   const workspace = el("a.theirs");
   const started = el("span.started");
   const isPlan = () => row.review.state === "plan-waiting";
-  const receipt = button("", () => (isPlan() ? openReview(sessionId) : openReceipt(row.review.reviewId, sessionId)), "link");
+  const receipt = button("", () => (isPlan() ? openWaiting(row.review.reviewId, sessionId) : openReceipt(row.review.reviewId, sessionId)), "link");
   const receiptNote = el("span.note");
   const status = el("span");
   const review = button("Review", () => openReview(sessionId));
@@ -45,7 +49,7 @@ export function createRow(sessionId) {
   );
   node.dataset.session = sessionId;
 
-  function showReview(mayPropose) {
+  function showReview() {
     const latest = catalog.status && row.review; // Until then, the receipt may mislead.
     receipt.hidden = !latest;
     setText(receiptNote, latest ? reviewWords(row) : catalog.status ? "Not reviewed" : "…");
@@ -54,13 +58,13 @@ export function createRow(sessionId) {
     const { label, tone } = stateOf(latest);
     setText(receipt, label);
     receipt.className = `link ${tone}`;
-    setDisabled(receipt, isPlan() ? !mayPropose : !catalog.viewer.hasMemory || latest.state === "unfinished");
+    setDisabled(receipt, isPlan() ? !catalog.viewer.mayReview : !catalog.viewer.hasMemory || latest.state === "unfinished");
   }
 
   /** Only when they change, so that a selection survives. */
   function showTexts() {
     const text = row.title?.trim() ?? "";
-    const advice = adviceFor(row);
+    const advice = adviceFor(row) ?? (row.review?.cause === "content-refused" && catalog.viewer.causes["content-refused"]);
     const key = JSON.stringify([text, unfolded, advice]);
     if (key === written) return;
     written = key;
@@ -82,8 +86,9 @@ export function createRow(sessionId) {
     node.classList.toggle("ineligible", row.status !== "eligible");
     showTexts();
     setText(source, row.source === "host" ? "" : sourceTitle(row.source));
-    setText(id, sessionId.startsWith(`${row.source}:`) ? sessionId.slice(row.source.length + 1) : sessionId);
+    setText(id, ownId(row));
     setText(tags, ["subagent", "automated", "archived"].filter((tag) => row[tag]).join(" · "));
+    tags.title = SKIPPED.filter(([tag]) => row[tag]).map(([, why]) => why).join(" ");
 
     // Without one, the column says what the row is counted as.
     setText(workspace, catalog.workspaces.get(row.workspaceId) ?? (row.reason === "live" ? "None" : label));
@@ -91,7 +96,7 @@ export function createRow(sessionId) {
     else workspace.removeAttribute("href");
     setText(started, age(row.createdAt));
     started.title = `Started ${moment(row.createdAt)}; last written ${moment(row.modifiedAt)}`;
-    showReview(possible && mayReview);
+    showReview();
 
     setText(status, (row.eligible && UNDAMAGED[row.damage]) || label);
     status.className = `pill ${tone}`;

@@ -5,7 +5,7 @@ import { button, byId, el, empty, fill, setOptions, setText } from "./dom.js";
 import { hidesSessions } from "./health.js";
 import { kept } from "./kept.js";
 import { focusFirstRow, showFromTop, showInPlace } from "./list.js";
-import { STATUSES, number } from "./words.js";
+import { STATUSES, counted, number } from "./words.js";
 
 const NO_FILTERS = { search: "", source: "", workspace: "", reviewed: "", kind: "", status: "" };
 const FIELDS = ["search", "source", "workspace", "reviewed", "kind"];
@@ -52,6 +52,7 @@ export function showSessions() {
   if (!catalog.listed) return;
   const { hasMemory, hasModel, mayReview } = catalog.viewer;
   byId("no-model").hidden = hasModel || !hasMemory || !mayReview;
+  setText(byId("unchecked"), catalog.unchecked ? `${counted(catalog.unchecked, "log")} not yet checked for damage` : "");
   show(showInPlace);
 }
 

@@ -41,17 +41,25 @@ export const CAUSES = {
   "in-doubt": "A commit was interrupted, and the store cannot tell whether it landed.",
 };
 
+// The causes that say more than their state.
+const LABELS = { discarded: "Discarded", excluded: "Excluded", "held-back": "Held back", "content-refused": "Set aside" };
+
 /** `failures` are the server's words for each way in which a model fails. */
 export function stateOf({ state, cause }, failures = {}) {
   const [label, tone, meaning] = STATES[state] ?? [state, "dull", ""];
+  if (state === "undone") return { label, tone, meaning };
   const explained = failures[cause] ? `${failures[cause].why} ${failures[cause].remedy}` : CAUSES[cause];
-  return { label: cause === "discarded" ? "Discarded" : label, tone, meaning: (state !== "undone" && explained) || meaning };
+  return { label: LABELS[cause] ?? label, tone, meaning: explained ?? meaning };
 }
+
+export const IN_CLEAR = "`[REDACTED]` is only on this page. The credential is stored, and given to agents, in clear.";
 
 const VERBS = { add: "Added", update: "Edited", delete: "Removed" };
 
 export function entryTitle({ kind, changes: [change] }) {
   if (kind === "forget") return "Erased for good";
+  if (kind === "tidy") return "Tidied";
+  if (change?.replaces) return `Renamed ${change.replaces[0]} to ${change.name}`;
   return change ? `${VERBS[change.action]} ${change.name}` : "An edit";
 }
 
@@ -63,12 +71,15 @@ const PASSING = [
 
 export const mayPass = ({ code, cause }) => PASSING.includes(cause ?? code);
 
-// Letters with a stroke, which Unicode does not take apart.
-const STROKED = { Đ: "D", Ħ: "H", Ł: "L", Ø: "O" };
+// What people type in place of letters with a stroke, which Unicode does not take apart, and of curly quotes.
+const TYPED = { Đ: "D", Ħ: "H", Ł: "L", Ø: "O", "‘": "'", "’": "'", ʼ: "'", "“": '"', "”": '"' };
+// In other scripts a mark makes another letter, or another word.
+const ACCENTS = /(?<=[\p{sc=Latn}\p{sc=Grek}\p{sc=Cyrl}\p{sc=Hebr}\p{sc=Arab}])\p{Mn}+/gu;
 
 /** Without case, accents or invisible marks: İ, I, ı and i are one letter, as are ß and ss. */
 export const folded = (text) =>
-  text.normalize("NFKD").replace(/[\p{Mn}\p{Cf}]/gu, "").toLowerCase().toUpperCase().replace(/[ĐĦŁØ]/g, (letter) => STROKED[letter]);
+  text.normalize("NFKD").replace(/[\p{Cf}\p{Variation_Selector}]/gu, "").replace(ACCENTS, "").normalize("NFC")
+    .toLowerCase().toUpperCase().replace(/[ĐĦŁØ‘’ʼ“”]/g, (letter) => TYPED[letter]);
 
 export const searchWords = (query) => folded(query).split(/\s+/).filter(Boolean);
 

@@ -1,38 +1,65 @@
 // One Workspace's records and history, as elements.
 
-import { catalog, titleOf } from "./catalog.js";
-import { banner, button, el, revealed, titled } from "./dom.js";
-import { askToRemove, openEditor } from "./editor.js";
+import { catalog, sourceTitle, titleOf } from "./catalog.js";
+import { inClearView, observedTag } from "./changes.js";
+import { banner, el, link, revealed, titled } from "./dom.js";
+import { askToPromote, askToRemove, openEditor, togglePin } from "./editor.js";
 import { askToForget } from "./forget.js";
 import { openEntry, openReceipt } from "./receipt.js";
-import { age, counted, day, entryTitle, moment, shortId, stateOf } from "./words.js";
+import { age, counted, day, entryTitle, moment, number, shortId, stateOf } from "./words.js";
 
-/** `place` finds the button again after the view was drawn anew. */
-export function link(place, label, action, name) {
-  const node = button(label, action, "link");
-  node.dataset.place = place;
-  if (name) node.ariaLabel = `${label} ${name}`;
-  return node;
-}
-
-export function recordView(workspaceId, found) {
-  const { record, date } = found;
+/** `shown` is the Workspace on the screen, where a search also finds global records. */
+export function recordView(shown, found) {
+  const { record, date, scope } = found;
   const { name } = record;
-  const { mayEdit, mayForget, globalId } = catalog.viewer;
-  const onPage = workspaceId === globalId && !found.entryId && name.startsWith("global-");
+  const workspaceId = scope === "global" ? catalog.viewer.globalId : shown;
+  const onPage = scope === "global" && !found.entryId && name.startsWith("global-");
   const content = record.content.trimEnd();
-  const actions = !onPage && [
-    mayEdit && link(`edit ${name}`, "Edit", () => openEditor(workspaceId, found), name),
-    mayEdit && link(`remove ${name}`, "Remove", () => askToRemove(workspaceId, found), name),
-    mayForget && link(`forget ${name}`, "Forget", () => askToForget({ workspaceId, name }), name),
-  ];
   return el(
     "article.card.record",
-    el("header", el("h3", name), el("span.tags", record.type), date !== null && el("time.quiet", { title: moment(date) }, day(date))),
+    el("header", el("h3", name), el("span.tags", record.type), workspaceId !== shown && el("span.tags", "global"),
+      found.kind === "observed" && observedTag(), found.pinned && el("span.pill.info", "Pinned"), givenView(found),
+      date !== null && el("time.quiet", { title: moment(date) }, day(date))),
     record.description !== content && el("p.quiet.theirs", revealed(record.description)),
     el("p.content.theirs", revealed(content)),
-    el("footer.quiet", el("span", onPage ? "From GLOBAL.md, and changed in that file" : originView(found)), el("span.actions", actions)),
+    found.masked && inClearView(),
+    found.everywhere && el("p.suggestion", "The model suggests that this holds in every project."),
+    el("footer.quiet", el("span", onPage ? "From GLOBAL.md, and changed in that file" : originView(found), repeatsWords(found)),
+      el("span.actions", !onPage && actionsView(workspaceId, found))),
   );
+}
+
+function actionsView(workspaceId, found) {
+  const { record: { name }, scope } = found;
+  const { mayEdit, mayForget, globalId } = catalog.viewer;
+  const action = (key, label, act) => link(`${key} ${scope} ${name}`, label, () => act(workspaceId, found), name);
+  return [
+    mayEdit && action("edit", "Edit", openEditor),
+    mayEdit && action("pin", found.pinned ? "Unpin" : "Pin", togglePin),
+    mayEdit && globalId && scope !== "global" && action("promote", "Make global", askToPromote),
+    mayEdit && action("remove", "Remove", askToRemove),
+    mayForget && action("forget", "Forget", () => askToForget({ workspaceId, name })),
+  ];
+}
+
+function givenView({ given, noRoom }) {
+  if (given === null) return null;
+  if (!given) return el("span.pill.warn", "Left out at the start");
+  return noRoom.length ? el("span.pill.warn", `Left out for ${noRoom.map(sourceTitle).join(" and ")}`) : el("span.pill.good", "Given at the start");
+}
+
+const repeatsWords = ({ repeats }) => repeats > 0 && `. You have said it again ${counted(repeats, "time")}`;
+
+/** How much of memory fits into what an agent is given, unless all of it does. */
+export function budgetView({ records, globalRecords }) {
+  const all = [...records, ...globalRecords];
+  if (all.every(({ given, noRoom }) => given !== false && !noRoom.length)) return null;
+  const given = all.filter((each) => each.given);
+  const smaller = [...new Set(given.flatMap((each) => each.noRoom))].map((kind) =>
+    `${sourceTitle(kind)} gets ${number(given.filter((each) => !each.noRoom.includes(kind)).length)}. `);
+  const total = counted(all.length, "record") + (globalRecords.length ? `, ${number(globalRecords.length)} of them global` : "");
+  return banner("info", `At the start, agents get ${number(given.length)} of ${total}.`,
+    `${smaller.join("")}They can search for the rest. A pinned record goes first.`);
 }
 
 function originView({ record, entryId, sessionId }) {
@@ -41,6 +68,7 @@ function originView({ record, entryId, sessionId }) {
     const open = () => openReceipt(entryId, sessionId, record.name);
     return ["From ", link(place, shortId(entryId), open), " of ", el("span.theirs", titled(titleOf(sessionId), 80))];
   }
+  if (entryId?.startsWith("tidy-")) return ["Merged in ", link(place, shortId(entryId), () => openEntry(entryId))];
   if (entryId) return ["Written by a person in ", link(place, shortId(entryId), () => openEntry(entryId))];
   return "Written or last edited outside coldsnap";
 }
