@@ -37,6 +37,15 @@ ROUTES = [
     ("POST", "api/memory/remove", {"workspaceId": SHOP, "name": "a"}),
     ("POST", "api/memory/forget", {"workspaceId": SHOP, "all": True}),
     ("GET", "api/status", None),
+    ("GET", "api/damage", None),
+    ("GET", "api/plans", None),
+    ("GET", f"api/reviews/{NO_REVIEW}/plan", None),
+    ("GET", f"api/history?workspaceId={SHOP}&query=a", None),
+    ("GET", f"api/history/turns?workspaceId={SHOP}&sessionId=s1&turn=1", None),
+    ("POST", "api/tidyings", {"workspaceId": SHOP}),
+    ("POST", "api/tidyings/tidy-0/approve", {}),
+    ("POST", "api/memory/pin", {"workspaceId": SHOP, "name": "a", "pinned": True}),
+    ("POST", "api/memory/promote", {"workspaceId": SHOP, "name": "a"}),
     ("GET", "api/workspaces", None),
     ("GET", f"api/memory/search?workspaceId={SHOP}&query=a", None),
     ("GET", f"api/entries/{NO_REVIEW}", None),
@@ -57,7 +66,9 @@ def refusal(reply):
 
 def alike(unseen, missing):
     assert unseen.status_code == missing.status_code == 404
-    assert (unseen.headers, unseen.content) == (missing.headers, missing.content)
+    assert unseen.content == missing.content
+    whoever = {"coldsnap-viewer": ""}  # It says who asked, and nothing of what was asked for.
+    assert dict(unseen.headers) | whoever == dict(missing.headers) | whoever
 
 
 class Client:

@@ -95,7 +95,7 @@ async def test_a_masked_credential_is_neither_found_nor_overwritten_by_its_mask(
     await site.write(record("deploy", f"Use {KEY} here."))
     client = site.client()
     found = await client.get("api/memory/search", params={"workspaceId": SHOP, "query": KEY})
-    assert found.json() == {"names": []}
+    assert found.json()["names"] == []
     [shown] = (await client.memory(SHOP)).json()["records"]
     asked = {"name": "deploy", "tag": shown["tag"]}
     masked = await client.change("edit", **asked, content=shown["record"]["content"] + "More.")

@@ -23,6 +23,7 @@ let attempt = new AbortController();
 let showing = new AbortController();
 let troubleShown = null;
 let checking = false;
+let soundTag = null; // Of the latest list in which every log was found whole.
 
 /** Replaces a listing that is under way: it may be hung, or older than the change that asks. */
 async function refresh() {
@@ -85,11 +86,13 @@ async function refreshStatus(signal) {
 
 /** Beside the refreshes, which would keep cancelling the read of a long log. */
 async function checkLogs() {
-  if (checking || view !== "sessions") return;
+  if (checking || view !== "sessions" || (tag && tag === soundTag)) return;
   checking = true;
+  const listed = tag;
   const found = await api.damage().catch(() => null); // The next listing says what has failed.
   checking = false;
   if (!found) return;
+  if (!found.unchecked && !Object.keys(found.damaged).length) soundTag = listed;
   setDamage(found);
   if (view === "sessions") showSessions();
 }

@@ -1,8 +1,12 @@
 """Ways to drive the page."""
 
 
-def visit(page, site, user="owner", view=""):
+def sign_in(page, user):
     page.context.add_cookies([{"name": "user", "value": user, "domain": "127.0.0.1", "path": "/"}])
+
+
+def visit(page, site, user="owner", view=""):
+    sign_in(page, user)
     if view and page.url.startswith(site.url):  # Or only the fragment would change.
         page.goto("about:blank")
     page.goto(site.url + view)

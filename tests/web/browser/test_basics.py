@@ -74,7 +74,7 @@ def test_a_stale_approval_is_refused(page, expect, served):
     button(dialog, "Propose again").click()
     expect(dialog.locator("ins").last).to_have_text("+Use floats")
     button(dialog, "Discard").click()
-    expect(dialog).to_contain_text("The plan was discarded")
+    expect(dialog).to_contain_text("Declined. Nothing was written")
 
 
 def test_the_token_leaves_the_address_bar_and_survives_a_reload(page, expect, served):

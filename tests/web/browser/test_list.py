@@ -3,11 +3,14 @@
 import json
 import os
 import re
+from concurrent.futures import ThreadPoolExecutor
 
+from coldsnap import workspace_for
+from coldsnap.cli import main
 from coldsnap.consolidation import ModelError, open_service
 from tests.dsh.homes import append
 from tests.web.browser.pages import button, refresh, review, row_of, visit
-from tests.web.servers import said
+from tests.web.servers import command, said
 from tests.web.sites import BLOG_CWD
 
 
@@ -28,8 +31,21 @@ def test_each_source_is_named_and_filtered_and_one_that_fails_says_so(
     site = mount(home.path, claude_home(tmp_path), f"codex:{tmp_path}/absent")
     visit(page, site)
     expect(page.locator(".source")).to_have_text(["Claude Code", "DSH"])
-    expect(page.locator("#health")).to_contain_text("The Codex source is unavailable")
-    expect(page.locator("#health")).to_contain_text("moved or deleted. Put it back")
+    expect(page.get_by_role("alert")).to_contain_text("The Codex source is unavailable")
+    expect(page.get_by_role("alert")).to_contain_text("moved or deleted. Put it back")
+    claude = "11111111-1111-4111-8111-111111111111"
+    for query, found in {
+        "code": [],
+        "dsh": ["mine"],
+        "Claude Code shop": [claude],
+        f"claude-code:{claude}": [claude],
+        "": [claude, "mine"],
+    }.items():
+        page.get_by_label("Search", exact=True).fill(query)
+        expect(page.locator("li .id")).to_have_text(found)
+    page.set_viewport_size({"width": 360, "height": 400})
+    button(row_of(page, "mine"), "Review").scroll_into_view_if_needed()
+    expect(page.get_by_text("The Codex source is unavailable")).to_be_in_viewport()
     page.get_by_label("Source", exact=True).select_option(label="DSH")
     expect(page.locator("li .id")).to_have_text(["mine"])
     assert str(tmp_path) not in page.content()
@@ -50,14 +66,9 @@ def test_logs_that_are_passed_over_are_counted_for_who_may_know(page, expect, mo
     expect(page.locator("#health")).to_be_empty()
 
 
-def test_a_damaged_body_marks_its_row_until_it_is_repaired(page, expect, dialog, mount, home):
+def test_a_damaged_body_marks_its_row_until_it_is_repaired(page, expect, mount, home):
     append(home.write("s1", said("Hello.")), said("Out of order.", 99))
-    visit(page, mount(home.path))
-    review(page, "s1")
-    expect(dialog).to_contain_text("The Session's log is damaged. Restore it")
-    expect(button(dialog, "Try again")).to_have_count(0)
-    page.keyboard.press("Escape")
-    page.reload()
+    visit(page, mount(home.path, reviewer=None))
     row = row_of(page, "s1")
     expect(row.locator(".pill")).to_have_text("Damaged")
     expect(row.locator(".remedy")).to_contain_text("Restore it from a backup")
@@ -149,6 +160,11 @@ def test_titles_are_readable_in_order_and_found(page, expect, host):
         "sharp": "Straße",
         "stroked": "Łódź",
         "swapped": "\u2067one \u202btwo",
+        "curly": "Don\u2019t retry",
+        "key": "かぎ",
+        "oyster": "かき",
+        "not": "ไม่",
+        "wood": "ไม้",
     }
     for session_id, title in titles.items():
         host.do(host.start, session_id, title=title)
@@ -162,6 +178,10 @@ def test_titles_are_readable_in_order_and_found(page, expect, host):
     expect(row_of(page, "flipped").locator(".title")).to_have_text("aU+202Egnp.exe")
     expect(row_of(page, "swapped").locator(".title")).to_have_text("U+2067one U+202Btwo")
     for query, found in {
+        "don't": ["curly"],
+        "かぎ": ["key"],
+        "かき": ["oyster"],
+        "ไม้": ["wood"],
         "lodz": ["stroked"],
         "istanbul": ["dotted"],
         "Cafe\u0301": ["decomposed", "composed"],
@@ -170,6 +190,33 @@ def test_titles_are_readable_in_order_and_found(page, expect, host):
     }.items():
         page.get_by_label("Search").fill(query)
         expect(page.locator("li .id")).to_have_text(found)
+
+
+def test_a_name_that_runs_right_to_left_stays_before_its_suffix(page, expect, host):
+    for number, cwd in enumerate(["/a/חנות", "/b/חנות"]):
+        host.do(host.start, f"s{number}", cwd=cwd)
+    visit(page, host)
+    label = row_of(page, "s0").get_by_role("link")
+    expect(label).to_contain_text("חנות")
+    lefts = label.evaluate(LEFT_OF, ["חנות", "·", label.text_content()[-4:]])
+    assert lefts == sorted(lefts)
+
+
+def test_each_agents_connection_is_shown_with_what_it_has_room_for(page, expect, home, tmp_path):
+    source, file = claude_home(tmp_path), tmp_path / "config.toml"
+    settings = ["--source", source, "--source", str(home.path), "--config", str(file)]
+    home.write("mine")
+    with ThreadPoolExecutor() as thread:  # Playwright has this thread's loop.
+        long = ["memory", "add", "Word. " * 2000, "--cwd", str(tmp_path), *settings]
+        for arguments in ["connect", "claude-code", "--yes", *settings], long:
+            assert thread.submit(main, arguments).result() == 0
+    with command("serve", "--config", file) as server:
+        page.goto(server.url)
+        states = ["Claude Code ConnectedMemory last given: never.", "DSH Not connected"]
+        expect(page.get_by_label("Agents").locator("li")).to_contain_text(states)
+        page.goto(f"{server.base}#memory/{workspace_for(str(tmp_path)).id}")
+        expect(page.locator(".record .pill")).to_have_text("Left out for Claude Code")
+        assert str(tmp_path) not in page.content()
 
 
 def test_a_filter_outlasts_its_workspace_and_the_counts_agree_with_the_column(page, expect, host):

@@ -4,8 +4,11 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
+import pytest
+
 from coldsnap.cli import main
-from tests.consolidation.host import record
+from coldsnap.memory.render import SEARCH_HINT
+from tests.consolidation.host import WORKSPACE, record
 from tests.web.browser.pages import button, record_of, review, row_of, visit
 from tests.web.servers import said
 from tests.web.sites import BLOG_CWD, Gate
@@ -54,6 +57,8 @@ def test_a_record_is_added_edited_removed_brought_back_and_forgotten(page, expec
     dialog.get_by_label("Text").fill("Use spaces.")
     page.keyboard.press("Escape")
     button(page, "Edit tabs").click()
+    expect(dialog.get_by_label("Text")).to_have_value("Use tabs.")
+    button(dialog, "Bring it back").click()
     expect(dialog.get_by_label("Text")).to_have_value("Use spaces.")
     button(dialog, "Save").click()
     button(dialog, "Done").click()
@@ -132,7 +137,10 @@ def test_global_memory_and_each_button_are_for_those_who_may(page, expect, dialo
     visit(page, site, "shopkeeper", view="#" + page.url.partition("#")[2])
     expect(page.locator("#memory-trouble")).to_contain_text("No Workspace has that id.")
     expect(page.locator(".record")).to_have_count(0)
-    for user, offered in {"editor": ["Edit", "Remove"], "reviewer": []}.items():
+    for user, offered in {
+        "editor": ["Edit", "Pin", "Make global", "Remove"],
+        "reviewer": [],
+    }.items():
         visit(page, site, user, view="#memory")
         expect(record_of(page, "tabs")).to_be_visible()
         expect(page.locator("#memory-body button")).to_have_text(offered)
@@ -200,3 +208,77 @@ def test_a_text_that_is_saved_after_esc_is_no_longer_a_draft(page, expect, dialo
     expect(record_of(page, "be-brief")).to_be_visible()
     button(page, "Add a record").click()
     expect(dialog.get_by_label("Text")).to_have_value("")
+    expect(button(dialog, "Bring it back")).to_have_count(0)
+
+
+def test_a_credential_is_stored_only_on_purpose_and_then_said_to_be(page, expect, dialog, host):
+    host.do(host.start, "s1")
+    visit(page, host, view="#memory")
+    button(page, "Add a record").click()
+    dialog.get_by_label("Text").fill(text := "Log in with password: hunter2hunter2")
+    button(dialog, "Save").click()
+    expect(dialog).to_contain_text("Not saved yet: this seems to hold a credential.")
+    assert host.do(host.remembered) == {}
+    button(dialog, "Store it in clear").click()
+    expect(dialog).to_contain_text(warning := "is stored, and given to agents, in clear")
+    button(dialog, "Done").click()
+    expect(page.locator(".record")).to_contain_text(warning)
+    assert [*host.do(host.remembered).values()] == [text]
+
+
+def test_an_edit_outlasts_a_removal_and_a_removed_record_is_forgotten(page, expect, dialog, host):
+    host.do(host.write, record("tabs", "Use tabs."))
+    host.do(host.start, "s1")
+    visit(page, host, view="#memory")
+    button(page, "Edit tabs").click()
+    dialog.get_by_label("Text").fill("Mine.")
+    host.do(host.write)
+    button(dialog, "Save").click()
+    expect(dialog).to_contain_text("This record was removed meanwhile.")
+    button(dialog, "Save").click()
+    button(dialog, "Done").click()
+    assert host.do(host.remembered) == {"tabs": "Mine."}
+
+    button(page, "Remove tabs").click()
+    button(dialog, "Remove").click()
+    button(dialog, "Done").click()
+    button(page, "Removed tabs").click()
+    button(dialog, "Forget tabs").click()
+    forget(dialog)
+    assert "Mine." not in repr(host.do(host.entries))
+
+
+def test_a_change_far_down_keeps_the_place_and_the_focus(page, expect, dialog, host):
+    host.do(host.write, *(record(f"r{n:02}", "Line.\n" * (n % 5 + 1)) for n in range(30)))
+    host.do(host.start, "s1")
+    visit(page, host, view="#memory")
+    button(page, "Edit r20").click()
+    top = record_of(page, "r20").bounding_box()["y"]
+    dialog.get_by_label("Text").fill("Changed.")
+    button(dialog, "Save").click()
+    button(dialog, "Done").click()
+    expect(record_of(page, "r20")).to_contain_text("Changed.")
+    expect(button(page, "Edit r20")).to_be_focused()
+    button(page, "Remove r20").click()
+    button(dialog, "Remove").click()
+    button(dialog, "Done").click()
+    expect(button(page, "Edit r21")).to_be_focused()
+    assert record_of(page, "r21").bounding_box()["y"] == pytest.approx(top, abs=1)
+
+
+def test_each_record_says_whether_agents_get_it_and_a_pin_changes_that(page, expect, mount):
+    site = mount(max_memory_bytes=1200)
+    site.do(site.write, *(record(name, "Word. " * 50) for name in "abcd"))
+    site.do(site.start, "s1")
+
+    def left_out():
+        manager = site.reviewer().manager
+        return site.do(manager.render, WORKSPACE, max_bytes=1200, search_hint=SEARCH_HINT).left_out
+
+    visit(page, site, view="#memory")
+    expect(page.get_by_text("At the start, agents get 2 of 4 records.")).to_be_visible()
+    page.get_by_label("Records to show").select_option(label="Left out at the start")
+    expect(page.locator(".record h3")).to_have_text(sorted(left_out()))
+    button(page, f"Pin {(pinned := left_out()[0])}").click()
+    expect(record_of(page, pinned)).to_have_count(0)
+    expect(page.locator(".record h3")).to_have_text(sorted(left_out()))

@@ -1,14 +1,16 @@
 """The dialog, when something goes wrong or somebody else gets in between."""
 
+import re
+
 import pytest
 
 from coldsnap.consolidation import ModelError
 from coldsnap.web.errors import MODEL_FAILURES
 from tests.consolidation.endpoint import Raw
 from tests.consolidation.host import record
-from tests.web.browser.pages import button, record_of, review, row_of, visit
+from tests.web.browser.pages import button, record_of, refresh, review, row_of, sign_in, visit
 from tests.web.servers import said
-from tests.web.sites import Gate
+from tests.web.sites import BLOG, BLOG_CWD, Gate
 
 
 def test_each_failure_of_the_model_has_its_words_and_no_useless_retry(page, expect, dialog, host):
@@ -20,7 +22,12 @@ def test_each_failure_of_the_model_has_its_words_and_no_useless_retry(page, expe
         review(page, "s1")
         expect(dialog).to_contain_text(" ".join(words).replace("`", ""))
         expect(dialog).not_to_contain_text("its own words")
-        hopeless = cause in ("key-refused", "context-too-small")
+        hopeless = cause in (
+            "key-refused",
+            "context-too-small",
+            "request-refused",
+            "content-refused",
+        )
         expect(button(dialog, "Try again")).to_have_count(0 if hopeless else 1)
         page.keyboard.press("Escape")
 
@@ -172,12 +179,36 @@ def test_leaving_the_page_during_an_approval_says_that_the_outcome_is_unknown(pa
     expect(record_of(page, "tabs")).to_be_visible()
 
 
-def test_after_a_restart_the_dialog_points_to_the_new_address(page, expect, dialog, host):
+def test_after_a_restart_the_page_points_to_the_new_address(page, expect, dialog, host):
     host.do(host.start, "s1", "set tabs=Use tabs;")
     visit(page, host)
     review(page, "s1")
-    expect(button(dialog, "Approve")).to_be_visible()
+    expect(row_of(page, "s1")).to_contain_text("Plan waiting")
     host.mount.app = host.app(authorize=lambda request: None)  # The old token opens nothing.
     button(dialog, "Approve").click()
-    expect(dialog).to_contain_text("Open the whole new address that it printed")
-    expect(page.locator("#dialog-actions button")).to_have_text(["Close"])
+    expect(page.get_by_role("alert")).to_contain_text("Open the whole new address that it printed")
+    expect(dialog).to_have_count(0)
+
+
+@pytest.mark.parametrize("way", ["a 401", "another viewer", "a reload"])
+def test_nothing_of_a_viewer_outlives_their_access(page, expect, dialog, host, way):
+    host.do(host.start, "post", cwd=BLOG_CWD, title="Private plans")
+    host.do(host.start, "cart")
+    visit(page, host)
+    page.get_by_label("Search", exact=True).fill("private")
+    page.get_by_label("Workspace", exact=True).select_option(label="blog")
+    row_of(page, "post").get_by_role("link").click()
+    button(page, "Add a record").click()
+    dialog.get_by_label("Text").fill("A private draft")
+
+    sign_in(page, "nobody" if way == "a 401" else "shopkeeper")
+    page.reload(wait_until="commit") if way == "a reload" else refresh(page)
+    if way == "a 401":
+        expect(page.get_by_text("This page is locked")).to_be_visible()
+        assert not re.search("(?i)private|blog", page.content())
+        sign_in(page, "shopkeeper")
+        refresh(page)
+    expect(page.locator("li .id")).to_have_text(["cart"])
+    expect(page.get_by_label("Search", exact=True)).to_have_value("")
+    held = page.content() + page.url + page.evaluate("JSON.stringify(sessionStorage)")
+    assert not re.search(f"(?i)private|blog|{BLOG}", held)

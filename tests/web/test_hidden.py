@@ -1,0 +1,109 @@
+"""Names that hold a secret, and what the newer routes keep from a viewer."""
+
+import json
+
+import pytest
+
+from coldsnap.history import SessionHistory
+from coldsnap.memory import GLOBAL
+from tests.consolidation.host import record
+from tests.web.sites import BLOG, BLOG_CWD, NO_REVIEW, SHOP, alike, last_line, refusal
+
+pytestmark = pytest.mark.anyio
+
+SECRET = "xk7q9zebra42"
+NAME, TEXT = f"login-{SECRET}", f"Log in with password: {SECRET}"
+
+
+@pytest.fixture
+def anyio_backend():
+    return "trio"
+
+
+async def test_a_name_that_holds_a_secret_is_in_no_reply_and_its_alias_works(site):
+    await site.write(record(NAME, TEXT), record("other", "Log in."))
+    site.start("s1")
+    client, replies = site.client(global_memory=True), []
+
+    async def heard(request):
+        replies.append(reply := await request)
+        return last_line(reply)
+
+    async def shown():
+        return (await heard(client.memory(SHOP)))["records"][0]
+
+    first = await shown()
+    alias = first["record"]["name"]
+    assert alias.startswith("hidden-")
+    search = f"api/memory/search?workspaceId={SHOP}&query="
+    assert (await heard(client.get(search + SECRET)))["names"] == []
+    assert alias in (await heard(client.get(search + "log")))["names"]
+
+    # From here on, only the journal knows what the name was made from.
+    edit = await heard(client.change("edit", name=alias, tag=first["tag"], content="Ask Sam."))
+    assert (await site.remembered())[NAME] == "Ask Sam."
+    await heard(client.change("pin", name=alias, pinned=True))
+    assert (await shown())["pinned"]
+    assert refusal(await client.change("promote", name=alias)) == (409, "hidden-name")
+
+    def about_it(data):
+        return next(each for each in data["records"] if each["name"] != "other")["name"]
+
+    def merge(data):
+        merged = record(about_it(data), "Both.").model_dump()
+        return {"merges": [{"replaces": [about_it(data), "other"], "record": merged}]}
+
+    site.model.script = [merge]
+    plan = (await heard(client.ask("POST", "api/tidyings", {"workspaceId": SHOP})))["plan"]
+    await heard(client.ask("POST", f"api/tidyings/{plan['planId']}/approve", {"only": [alias]}))
+    undo = await heard(client.ask("POST", f"api/entries/{edit['entry']['id']}/undo", {}))
+    assert [each["name"] for each in undo["error"]["conflicts"]] == [alias]
+
+    site.say("s1", f"set {NAME}=Changed;")
+    plan = (await heard(client.propose("s1")))["plan"]
+    await heard(client.get("api/plans"))
+    await heard(client.get(f"api/reviews/{plan['reviewId']}/plan"))
+    assert (await heard(client.discard(plan)))["receipt"]["declined"] == [alias]
+    await heard(client.get(f"api/reviews/{plan['reviewId']}"))
+    await heard(client.change("remove", name=alias))
+    for entry in (await heard(client.memory(SHOP)))["history"]:
+        await heard(client.get(f"api/entries/{entry['id']}"))
+    assert (await heard(client.change("forget", name=alias)))["forgotten"]["entryCount"]
+
+    plan["turns"] = []  # The person said the name there, in a text that nothing gives away.
+    texts = [json.dumps(plan), *(r.text for r in replies if '"turns":[{' not in r.text)]
+    assert [text for text in texts if SECRET in text] == []
+
+
+async def test_plans_conversations_and_damage_stay_within_a_viewers_workspaces(site):
+    site.start("cart", "Redis for carts.")
+    site.start("post", "set a=Redis for posts;", cwd=BLOG_CWD)
+    history = SessionHistory(site.pipeline, site.reviewer().manager)
+    owner = site.client(history=history, global_memory=True)
+    shopkeeper, editor = (type(owner)(owner.app, user) for user in ("shopkeeper", "editor"))
+    plan = await owner.plan("post")
+    await owner.change("add", GLOBAL.id, content="Redis everywhere.")
+    await site.write(record("mine", "Mine."))
+
+    assert (await shopkeeper.get("api/plans")).json() == {"plans": []}
+    for route, unseen, missing in [
+        ("api/reviews/{}/plan", plan["reviewId"], NO_REVIEW),
+        ("api/history?workspaceId={}&query=redis", BLOG, "none"),
+        (f"api/history/turns?workspaceId={SHOP}&turn=1&sessionId={{}}", "post", "none"),
+    ]:
+        alike(*[await shopkeeper.get(route.format(each)) for each in (unseen, missing)])
+        assert refusal(await editor.get(route.format(unseen))) == (403, "forbidden")
+    found = (await shopkeeper.get(f"api/history?workspaceId={SHOP}&query=redis")).json()
+    assert [each["sessionId"] for each in found["turns"]] == ["cart"]
+    assert "Redis" not in (await shopkeeper.memory(SHOP)).text
+    search = f"api/memory/search?workspaceId={SHOP}&query=redis"
+    assert [(await c.get(search)).json()["scopes"] for c in (shopkeeper, owner)] == [[], ["global"]]
+    assert refusal(await shopkeeper.change("promote", name="mine")) == (403, "forbidden")
+    tidying = await shopkeeper.ask("POST", "api/tidyings", {"workspaceId": BLOG})
+    assert refusal(tidying) == (404, "workspace-not-found")
+
+    reads, inspect = [], site.sessions.inspect
+    site.sessions.inspect = lambda session_id: reads.append(session_id) or inspect(session_id)
+    for _ in range(2):
+        assert (await shopkeeper.get("api/damage")).json() == {"damaged": {}, "unchecked": 0}
+    assert reads == ["cart"]
