@@ -304,12 +304,12 @@ class _Interruptible(EventLog):
             yield event
 
 
-def cited_turns(review: Review, frozen: FrozenInput) -> list[Turn]:
+def cited_turns(review: Review, frozen: FrozenInput, learn_from: LearnFrom) -> list[Turn]:
     """Those that the Session still holds, under the seqs that they were cited by.
 
     A turn is found by its texts: after a rewrite of the log, another may stand in its place.
     """
-    conversation = Conversation(read_turns(frozen), frozen.events)
+    conversation = Conversation(read_turns(frozen, learn_from), frozen.events)
     present = conversation.to_send("")
     marks = {mark.from_seq: mark for mark in conversation.marks_in(review.reviewed)}
     citations = {each for change in review.changes for each in change.evidence}

@@ -253,7 +253,8 @@ class Reviewer:
 
     async def cited_turns(self, review_id: str, frozen: FrozenInput) -> list[Turn]:
         """Those behind a review's changes, as far as its frozen Session still holds them."""
-        return await run_blocking(cited_turns, await self._workflow.reviewed(review_id), frozen)
+        review = await self._workflow.reviewed(review_id)
+        return await run_blocking(cited_turns, review, frozen, self._workflow.learn_from)
 
 
 class _IdleSessions:

@@ -1,6 +1,7 @@
 """Who is asking, what is hidden from them, and how the page's own rules say no."""
 
 import hmac
+import re
 import secrets
 from collections.abc import Iterable
 from hashlib import sha256
@@ -10,6 +11,7 @@ from pydantic import StrictBool
 
 from coldsnap.consolidation import Change, Plan, Receipt
 from coldsnap.evidence.redaction import holds_secret, redact
+from coldsnap.evidence.values import Step, Turn
 from coldsnap.journal.history import RecordState
 from coldsnap.memory import Forgotten, Found, LogEntry
 from coldsnap.ports import ColdsnapError, MemoryRecord
@@ -18,6 +20,15 @@ from coldsnap.ports._internal.values import Value
 Reviewed = TypeVar("Reviewed", Plan, Receipt)
 
 _ALIAS_KEY = secrets.token_bytes(32)  # A plain digest could confirm a guess.
+# An absolute path up to its last part, also one whose start was cut off. Not a web address.
+_DIRECTORIES = re.compile(
+    r"""(?: file://
+          | (?<![\w./~]) (?: ~[\w-]* | -[A-Za-z] )? (?=/[^/\s])
+          | \b[A-Za-z]: (?=\\)
+          | \[…\]
+        ) [^\s"'`:;,|&<>()]+ [/\\]""",
+    re.VERBOSE,
+)
 
 
 class Viewer(Value):
@@ -61,6 +72,20 @@ def masked(record: MemoryRecord) -> MemoryRecord:
     """Its text as a Browser sees it. Memory may have been edited by hand, so it is redacted too."""
     update = {"description": redact(record.description), "content": redact(record.content)}
     return record.model_copy(update=update)
+
+
+def without_directories(turns: Iterable[Turn], cwd: str | None) -> tuple[Turn, ...]:
+    """Commands and their errors name the cwd and other places, which a Browser never sees."""
+    own = re.compile(re.escape(cwd.rstrip("/\\")) + r"(?![\w-])") if cwd and cwd != "/" else None
+
+    def shown(text: str) -> str:
+        return _DIRECTORIES.sub("…/", own.sub(".", text) if own else text)
+
+    def step(old: Step) -> Step:
+        texts = {key: shown(value) for key, value in old if isinstance(value, str)}
+        return old.model_copy(update=texts | {"paths": tuple(map(shown, old.paths))})
+
+    return tuple(turn.model_copy(update={"work": tuple(map(step, turn.work))}) for turn in turns)
 
 
 class Aliases:

@@ -13,6 +13,7 @@ from coldsnap.consolidation.standing import DAMAGE, Standing, Standings
 from coldsnap.consolidation.tidy import Merge, TidyPlan
 from coldsnap.evidence.values import Turn
 from coldsnap.journal.changes import deletes_everything
+from coldsnap.journal.review import Review
 from coldsnap.memory import GLOBAL, LogEntry
 from coldsnap.pipeline import Pipeline
 from coldsnap.ports import (
@@ -22,7 +23,8 @@ from coldsnap.ports import (
     ColdsnapError,
     SessionRefused,
 )
-from coldsnap.web.access import Aliases, RequestRefused, Viewer, require
+from coldsnap.runtime.threads import run_blocking
+from coldsnap.web.access import Aliases, RequestRefused, Viewer, require, without_directories
 from coldsnap.web.errors import log
 from coldsnap.web.memory import MemoryService
 
@@ -107,7 +109,8 @@ class SessionService:
             frozen = await self._pipeline.consolidator.prepare(session_id)
         if workspace_id not in (None, frozen.workspace.id):
             raise RequestRefused("not-found")
-        return await self._reviewer.cited_turns(review_id, frozen)
+        turns = await self._reviewer.cited_turns(review_id, frozen)
+        return await run_blocking(without_directories, turns, frozen.header.cwd)
 
     async def propose(
         self, viewer: Viewer, session_id: str, redo: bool, on_progress: Callable[[Progress], None]
@@ -189,7 +192,13 @@ class SessionService:
         """
         plan_id = "plan-" + sha256(f"{plan.review_id} {plan.plan_id}".encode()).hexdigest()[:32]
         self._hold(plan_id, plan)
-        return await self.memory.shown(viewer, plan.model_copy(update={"plan_id": plan_id}))
+        review = await self._reviewer.manager.journal.get(plan.review_id)
+        cwd = review.header.cwd if isinstance(review, Review) else None
+        update = {
+            "plan_id": plan_id,
+            "turns": await run_blocking(without_directories, plan.turns, cwd),
+        }
+        return await self.memory.shown(viewer, plan.model_copy(update=update))
 
     def _hold(self, plan_id: str, plan: Plan | TidyPlan) -> None:
         self._plans.pop(plan_id, None)

@@ -45,7 +45,6 @@ async def catalog(value: Catalog) -> tuple[bytes, str]:
 def plan(value: Plan, unreadable: Sequence[str]) -> bytes:
     fields = value.model_dump(by_alias=True, exclude={*_CHANGES, "receipt"}) | _changes(value)
     fields["receipt"] = _receipt(value.receipt) if value.receipt else None
-    fields["turns"] = list(map(_turn, value.turns))
     return encode({"plan": fields | {"unreadable": unreadable}})
 
 
@@ -81,12 +80,7 @@ def receipt(value: Receipt) -> bytes:
 
 
 def turns(values: Sequence[Turn]) -> bytes:
-    return encode({"turns": list(map(_turn, values))})
-
-
-def _turn(turn: Turn) -> dict[str, object]:
-    # Commands and their errors name directories, which a Browser never sees.
-    return turn.model_dump(by_alias=True, exclude={"work"})
+    return encode({"turns": [each.model_dump(by_alias=True) for each in values]})
 
 
 def workspaces(listed: Sequence[WorkspaceInfo]) -> bytes:

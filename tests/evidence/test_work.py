@@ -23,7 +23,6 @@ from coldsnap.evidence.projection import read_turns
 from coldsnap.evidence.work import TURN_BUDGET
 from coldsnap.journal.marks import Mark, pack, text_digest
 from coldsnap.ports.model import ModelReply
-from coldsnap.web import wire
 from tests.agents.support import CWD, pipeline_over, port
 
 
@@ -265,12 +264,6 @@ def test_a_turn_in_pieces_sends_each_step_once_within_the_budget():
     assert plan["approvedPlan"].endswith("[omitted: the rest]")
     assert sent == list(work_of(events)[0][1:])
     assert max(len(each.model_dump_json().encode()) for each in requests) <= 12 << 10
-
-
-def test_a_browser_gets_no_work():
-    _, plan = reviews_of(host_turn("Go.", [{"run": f"make -C {CWD}"}], "Done."), "work")
-    assert CWD in plan.turns[0].work[0].command
-    assert CWD.encode() not in wire.plan(plan, [])
 
 
 def test_a_persons_paste_keeps_its_ends_and_the_agents_does_not():

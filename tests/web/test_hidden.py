@@ -1,11 +1,10 @@
 """Names that hold a secret, and what the newer routes keep from a viewer."""
 
-import json
-
 import pytest
 
 from coldsnap.history import SessionHistory
 from coldsnap.memory import GLOBAL
+from coldsnap.ports.turns import Work, turn_events
 from tests.consolidation.host import record
 from tests.web.sites import BLOG, BLOG_CWD, NO_REVIEW, SHOP, alike, last_line, refusal
 
@@ -21,7 +20,7 @@ def anyio_backend():
 
 
 async def test_a_name_that_holds_a_secret_is_in_no_reply_and_its_alias_works(site):
-    await site.write(record(NAME, TEXT), record("other", "Log in."))
+    await site.write(record(NAME, TEXT, description="The gate"), record("other", "Log in."))
     site.start("s1")
     client, replies = site.client(global_memory=True), []
 
@@ -50,7 +49,7 @@ async def test_a_name_that_holds_a_secret_is_in_no_reply_and_its_alias_works(sit
         return next(each for each in data["records"] if each["name"] != "other")["name"]
 
     def merge(data):
-        merged = record(about_it(data), "Both.").model_dump()
+        merged = record(about_it(data), "Both.", description="Both").model_dump()
         return {"merges": [{"replaces": [about_it(data), "other"], "record": merged}]}
 
     site.model.script = [merge]
@@ -59,7 +58,7 @@ async def test_a_name_that_holds_a_secret_is_in_no_reply_and_its_alias_works(sit
     undo = await heard(client.ask("POST", f"api/entries/{edit['entry']['id']}/undo", {}))
     assert [each["name"] for each in undo["error"]["conflicts"]] == [alias]
 
-    site.say("s1", f"set {NAME}=Changed;")
+    site.say("s1", order := f"drop {NAME};")
     plan = (await heard(client.propose("s1")))["plan"]
     await heard(client.get("api/plans"))
     await heard(client.get(f"api/reviews/{plan['reviewId']}/plan"))
@@ -70,9 +69,29 @@ async def test_a_name_that_holds_a_secret_is_in_no_reply_and_its_alias_works(sit
         await heard(client.get(f"api/entries/{entry['id']}"))
     assert (await heard(client.change("forget", name=alias)))["forgotten"]["entryCount"]
 
-    plan["turns"] = []  # The person said the name there, in a text that nothing gives away.
-    texts = [json.dumps(plan), *(r.text for r in replies if '"turns":[{' not in r.text)]
-    assert [text for text in texts if SECRET in text] == []
+    # Less the turn in which the person said the name, where nothing gives it away.
+    assert [each.url.path for each in replies if SECRET in each.text.replace(order, "")] == []
+
+
+async def test_a_turns_work_names_no_directory(site):
+    cwd = "/srv/my shop"
+    said = {
+        f"cd '{cwd}' && make -I/opt/lib/include": "cd '.' && make …/include",
+        f"python {cwd}/src/a.py ~/notes/b.md": "python ./src/a.py …/b.md",
+        "PATH=bin:/home/ann/bin run file:///home/ann/c": "PATH=bin:…/bin run …/c",
+        r"run C:\Users\ann\d.txt": "run …/d.txt",
+        "run https://a.test/b/c s/a/b/ src/e.py": "run https://a.test/b/c s/a/b/ src/e.py",
+    }
+    failure = Work(command="make", exit_code=1, output=f'File "{cwd}/f.py", in /usr/lib/g.py')
+    tools = [("shell", True, Work(command=each)) for each in said] + [("shell", False, failure)]
+    site.start("s1", cwd=cwd)
+    site.sessions.append("s1", turn_events(user="set a=B;", tools=tools))
+    client = site.client(reviewer=site.reviewer(learn_from="work"))
+    await client.approve(plan := await client.plan("s1"))
+    later = (await client.get(f"api/reviews/{plan['reviewId']}/turns")).json()
+    for [turn] in plan["turns"], later["turns"]:
+        assert [step["command"] for step in turn["work"]] == [*said.values(), "make"]
+        assert turn["work"][-1]["output"] == 'File "./f.py", in …/g.py'
 
 
 async def test_plans_conversations_and_damage_stay_within_a_viewers_workspaces(site):

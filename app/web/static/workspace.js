@@ -56,9 +56,9 @@ export function budgetView({ records, globalRecords }) {
   if (all.every(({ given, noRoom }) => given !== false && !noRoom.length)) return null;
   const given = all.filter((each) => each.given);
   const smaller = [...new Set(given.flatMap((each) => each.noRoom))].map((kind) =>
-    `${sourceTitle(kind)} gets ${number(given.filter((each) => !each.noRoom.includes(kind)).length)}. `);
+    `${sourceTitle(kind)} has room for ${number(given.filter((each) => !each.noRoom.includes(kind)).length)}. `);
   const total = counted(all.length, "record") + (globalRecords.length ? `, ${number(globalRecords.length)} of them global` : "");
-  return banner("info", `At the start, agents get ${number(given.length)} of ${total}.`,
+  return banner("info", `At the start, agents get ${given.length === all.length ? "all" : `${number(given.length)} of`} ${total}.`,
     `${smaller.join("")}They can search for the rest. A pinned record goes first.`);
 }
 

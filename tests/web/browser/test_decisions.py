@@ -108,6 +108,9 @@ def test_an_observation_shows_its_work_and_a_suggestion_goes_global(page, expect
     expect(dialog.get_by_label("Work").last.locator("li")).to_have_text(steps)
     button(dialog, "Approve").click()
     button(dialog, "Done").click()
+    button(row_of(page, "s1"), "Committed").click()
+    expect(dialog.get_by_label("Work").last.locator("li")).to_have_text(steps)
+    button(dialog, "Done").click()
 
     row_of(page, "s1").get_by_role("link").click()
     shown = page.get_by_label("Records to show")
