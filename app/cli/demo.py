@@ -152,7 +152,8 @@ class RuleModel:
     """No language model: keeps what the user says, if it is a rule, a decision or a link.
 
     A sentence that shares two keywords with a record replaces it, or, if it starts with
-    "Forget", deletes it. Each answer takes `seconds`, which leaves time to cancel.
+    "Forget", deletes it. Tidying merges records with the same keywords. Each answer takes
+    `seconds`, which leaves time to cancel.
     """
 
     def __init__(self, seconds: float = 0) -> None:
@@ -161,6 +162,8 @@ class RuleModel:
     async def complete(self, request: ModelRequest) -> ModelReply:
         await anyio.sleep(self.seconds)
         data = json.loads(request.data)
+        if "turns" not in data:
+            return ModelReply(arguments=json.dumps({"merges": _merges_of(data["records"])}))
         stored = {record["name"]: record["content"] for record in data["workspaceRecords"]}
         changes: dict[str, dict[str, Any]] = {}
         for turn in data["turns"]:
@@ -187,6 +190,20 @@ def _change_for(sentence: str, stored: Mapping[str, str]) -> tuple[str, dict[str
     description = f"About {name.replace('-', ' ')}"
     record = {"name": name, "description": description, "type": kind, "content": sentence}
     return name, {"action": "put", "record": record}
+
+
+def _merges_of(records: list[dict[str, str]]) -> list[dict[str, Any]]:
+    alike: dict[frozenset[str], list[dict[str, str]]] = {}
+    for record in records:
+        alike.setdefault(frozenset(_keywords(record["content"])), []).append(record)
+    return [
+        {
+            "replaces": [each["name"] for each in same],
+            "record": {key: same[0][key] for key in ("name", "description", "type", "content")},
+        }
+        for words, same in alike.items()
+        if words and len(same) > 1
+    ]
 
 
 def _keywords(text: str) -> list[str]:

@@ -210,7 +210,7 @@ class MemoryService:
             (await manager.read(workspace)).records,
             await self._global_records(viewer, workspace),
         )
-        records = []
+        records: list[Found] = []
         for owner, found in (workspace.id, own), (GLOBAL.id, common):
             if found:
                 aliases = await self._aliases_of(owner, [each.record for each in found])

@@ -194,10 +194,8 @@ class SessionService:
         self._hold(plan_id, plan)
         review = await self._reviewer.manager.journal.get(plan.review_id)
         cwd = review.header.cwd if isinstance(review, Review) else None
-        update = {
-            "plan_id": plan_id,
-            "turns": await run_blocking(without_directories, plan.turns, cwd),
-        }
+        turns = await run_blocking(without_directories, plan.turns, cwd)
+        update = {"plan_id": plan_id, "turns": turns}
         return await self.memory.shown(viewer, plan.model_copy(update=update))
 
     def _hold(self, plan_id: str, plan: Plan | TidyPlan) -> None:

@@ -5,6 +5,7 @@ import pytest
 
 from coldsnap import open_pipeline
 from coldsnap.cli.demo import LIVE, RuleModel, open_demo_host
+from tests.consolidation.host import WORKSPACE, record
 
 
 @pytest.mark.trio
@@ -35,3 +36,12 @@ async def test_the_rules_work_from_the_evidence(site):
     assert await site.remembered() == {"water-ferns-weekly": "Never water ferns in winter."}
     site.start("s3", "What time is it? Always! Forget it.")
     assert (await site.review("s3")).state == "no-change"
+
+
+@pytest.mark.anyio
+async def test_the_rules_merge_what_is_said_twice(site):
+    site.model = RuleModel()
+    await site.write(record("a", "Use tabs."), record("b", "use TABS"), record("c", "Use cents."))
+    tidier = site.reviewer().tidier
+    await tidier.commit(await tidier.propose(WORKSPACE))
+    assert await site.remembered() == {"a": "Use tabs.", "c": "Use cents."}

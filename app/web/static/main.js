@@ -13,7 +13,7 @@ const PAUSE = 5000;
 const PATIENCE = 15_000;
 const MOST_PATIENCE = 240_000;
 const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
-const scrolled = { sessions: 0, memory: 0, ...kept("scroll", noteScroll) };
+const scrolled = { sessions: null, memory: null, ...kept("scroll", noteScroll) };
 let view = null;
 let tag = null;
 let timer;
@@ -131,10 +131,15 @@ function place() {
   }
 }
 
+/** Where a view's scroll position is counted from. What stands above the list comes later, and changes. */
+const originOf = (name) => (name === "sessions" ? byId("tools").offsetTop : 0);
+
 function noteScroll() {
-  if (view) scrolled[view] = scrollY;
+  if (view) scrolled[view] = scrollY ? scrollY - originOf(view) : null;
   return scrolled;
 }
+
+const restoreScroll = () => scrollTo(0, scrolled[view] === null ? 0 : scrolled[view] + originOf(view));
 
 async function show() {
   showing.abort();
@@ -158,11 +163,11 @@ async function show() {
   document.title = `${byId(`to-${name}`).textContent} · coldsnap`;
   if (left && left !== name) {
     byId(`${name}-heading`).focus({ preventScroll: true });
-    scrollTo(0, scrolled[name]);
+    restoreScroll();
   }
   if (name === "memory") await showMemory(id, signal);
   else showSessions();
-  if (!left && !signal.aborted && !scrollY) scrollTo(0, scrolled[name]); // Only now is there content.
+  if (!left && !signal.aborted && !scrollY) restoreScroll(); // Only now is there content.
 }
 
 byId("refresh").addEventListener("click", () => {

@@ -22,12 +22,7 @@ def test_each_failure_of_the_model_has_its_words_and_no_useless_retry(page, expe
         review(page, "s1")
         expect(dialog).to_contain_text(" ".join(words).replace("`", ""))
         expect(dialog).not_to_contain_text("its own words")
-        hopeless = cause in (
-            "key-refused",
-            "context-too-small",
-            "request-refused",
-            "content-refused",
-        )
+        hopeless = cause == "context-too-small" or cause.endswith("-refused")
         expect(button(dialog, "Try again")).to_have_count(0 if hopeless else 1)
         page.keyboard.press("Escape")
 

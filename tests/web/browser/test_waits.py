@@ -17,7 +17,10 @@ window.fetch = (url, options) => ((window.polls += url === "api/sessions"), send
 
 def test_a_reload_keeps_the_filters_the_page_and_the_scroll_position(page, expect, host):
     host.do(lambda: [host.start(f"s{n}", title=f"Task {n}") for n in range(250)])
+    host.do(host.say, "s0", "set tabs=Use tabs;")
+    host.do(host.reviewer().propose, "s0")  # The inbox comes after the list, and above it.
     visit(page, host)
+    expect(page.get_by_label("Waiting plans")).to_be_visible()
     page.get_by_label("Search").fill("task")
     page.get_by_label("Workspace", exact=True).select_option(label="shop")
     page.get_by_label("Kind").select_option("main")
@@ -26,6 +29,7 @@ def test_a_reload_keeps_the_filters_the_page_and_the_scroll_position(page, expec
     row_of(page, "s90").scroll_into_view_if_needed()
     top = row_of(page, "s90").bounding_box()["y"]
     page.reload()
+    expect(page.get_by_label("Waiting plans")).to_be_visible()
     expect(page.locator("#range")).to_have_text("101\u2013200 of 250")
     expect(row_of(page, "s90")).to_be_in_viewport()
     assert row_of(page, "s90").bounding_box()["y"] == pytest.approx(top, abs=1)
