@@ -29,11 +29,12 @@ async def test_every_route_refuses_a_stranger(site):
     assert not site.model.requests
 
 
-async def test_every_write_needs_the_right_to_review(site):
+async def test_every_write_plan_and_conversation_needs_a_right(site):
     site.start("s1", "set tabs=Use tabs;")
     reader = site.client("reader")
     for method, path, body in ROUTES:
-        assert ((await reader.ask(method, path, body)).status_code == 403) == (method == "POST")
+        needs_a_right = method == "POST" or "plan" in path or "history" in path
+        assert ((await reader.ask(method, path, body)).status_code == 403) == needs_a_right
     plan = await Client(reader.app, "owner").plan("s1")
     assert refusal(await reader.approve(plan)) == (403, "forbidden")
 

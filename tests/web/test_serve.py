@@ -162,6 +162,7 @@ def test_no_reply_holds_what_is_for_the_host_alone(home, run, tmp_path):
     raw = [{"type": "debug/dump", "data": {"text": "raw-event-text"}}]
     log = home.write("s1", said("set tabs=Use tabs;") + numbered(raw, 4), cwd=cwd)
     home.write("relative", cwd="confidential/relative")
+    home.write("unwanted", said("set cents=Use cents;"), cwd=cwd)
     home.write("failing", said("Hello."), cwd=cwd)
     home.write("damaged", said("Hello.") + said("raw-event-text", 99), cwd=cwd)
     forbidden = {"confidential", "raw-event-text", "turn/start", str(tmp_path), workspace.key}
@@ -183,16 +184,19 @@ def test_no_reply_holds_what_is_for_the_host_alone(home, run, tmp_path):
             return last_line(client.post(f"api/{path}", json=body))
 
         def look():
-            for path in "/", "api/viewer", "api/sessions", "api/status", "api/workspaces":
+            for path in "/", "api/viewer", "api/sessions", "api/status", "api/damage":
                 client.get(path)
-            for path in "api/memory", "api/memory/search":
+            for path in "api/workspaces", "api/memory", "api/memory/search", "api/history":
                 client.get(path, params={"workspaceId": workspace.id, "query": "tabs"})
 
         note_revisions()
         stale = post("plans", sessionId="s1")["plan"]
         append(log, said("More.", 5))
         post(f"plans/{stale['planId']}/approve")
-        post(f"plans/{post('plans', sessionId='s1')['plan']['planId']}/discard")
+        unwanted = post("plans", sessionId="unwanted")["plan"]
+        for path in "api/plans", f"api/reviews/{unwanted['reviewId']}/plan":
+            assert client.get(path).status_code == 200
+        post(f"plans/{unwanted['planId']}/discard")
         plan = post("plans", sessionId="s1")["plan"]
         post(f"plans/{plan['planId']}/approve")
         note_revisions()
@@ -219,7 +223,7 @@ def test_no_reply_holds_what_is_for_the_host_alone(home, run, tmp_path):
     seen = "\n".join(f"{reply.headers.multi_items()}\n{reply.text}" for reply in replies)
     assert [value for value in forbidden if value in seen] == []
     for outcome in (
-        *("committed", "undone", "discarded", "source-changed", "provider-failed"),
+        *("committed", "undone", "declined", "source-changed", "provider-failed"),
         *("workspace-unavailable", "corrupt-session", "not-found", "backend-error"),
         *("unreadable-record", "record-exists", "record-not-found", "forgotten"),
     ):
