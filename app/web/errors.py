@@ -107,7 +107,6 @@ _FIXED: Mapping[str, tuple[int, str]] = {
     "reviewer-missing": (409, "This Host offers the list alone, without memory or reviews."),
     "history-missing": (409, "This Host offers no search of conversations."),
     "holds-credential": (409, "The text seems to hold a credential. Nothing was written."),
-    "hidden-name": (409, "Its name holds a secret. First use `coldsnap memory rename`."),
     "stale-plan": (409, "The plan was discarded or replaced by a newer one. Propose again."),
     "source-changed": (
         409,

@@ -298,8 +298,7 @@ class MemoryService:
     async def promote(self, viewer: Viewer, workspace_id: str, name: str, tag: str | None) -> None:
         require(viewer.may_edit and self.sees(viewer, GLOBAL.id))
         manager, workspace = await self.open(viewer, workspace_id)
-        if await self._stored(viewer, workspace_id, name) != name:
-            raise RequestRefused("hidden-name")  # Global memory would not know to hide it.
+        name = await self._stored(viewer, workspace_id, name)
         if tag is not None:
             await run_blocking(_require_editable, (await manager.get(workspace, name)).record, tag)
         async with self.changing(viewer, GLOBAL.id), self.changing(viewer, workspace_id):
@@ -394,6 +393,9 @@ class MemoryService:
         if name is not None:
             name = aliases[0].stored(name)
             forget = partial(manager.forget_record, workspace, name)
+            if workspace_id == GLOBAL.id:  # It also goes from where it was promoted.
+                homes = (await forget(dry_run=True)).workspaces
+                aliases += [await self.aliases(viewer, each.id) for each in homes]
         elif session_id is not None:
             reviews = await self._own.journal.read(reviews_of, session_id)
             if not any(each.workspace.id == workspace_id for each in reviews):

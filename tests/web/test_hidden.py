@@ -43,7 +43,6 @@ async def test_a_name_that_holds_a_secret_is_in_no_reply_and_its_alias_works(sit
     assert (await site.remembered())[NAME] == "Ask Sam."
     await heard(client.change("pin", name=alias, pinned=True))
     assert (await shown())["pinned"]
-    assert refusal(await client.change("promote", name=alias)) == (409, "hidden-name")
 
     def about_it(data):
         return next(each for each in data["records"] if each["name"] != "other")["name"]
@@ -71,6 +70,19 @@ async def test_a_name_that_holds_a_secret_is_in_no_reply_and_its_alias_works(sit
 
     # Less the turn in which the person said the name, where nothing gives it away.
     assert [each.url.path for each in replies if SECRET in each.text.replace(order, "")] == []
+
+
+async def test_such_a_name_stays_hidden_in_global_memory(site):
+    await site.write(record(NAME, TEXT, description="The gate"))
+    site.start("s1")
+    client = site.client(global_memory=True)
+    [own] = (await client.memory(SHOP)).json()["records"]
+    await client.change("edit", name=own["record"]["name"], tag=own["tag"], content="Ask Sam.")
+    await client.change("promote", name=own["record"]["name"])
+    replies = [await client.memory(each) for each in (SHOP, GLOBAL.id)]
+    [moved] = replies[1].json()["records"]
+    replies.append(await client.change("forget", GLOBAL.id, name=moved["record"]["name"]))
+    assert [(each.status_code, SECRET in each.text) for each in replies] == [(200, False)] * 3
 
 
 async def test_a_turns_work_names_no_directory(site):
