@@ -102,6 +102,17 @@ def why_locks_may_be_hidden(root: str) -> str | None:
     return None
 
 
+def why_processes_may_be_hidden(root: str) -> str | None:
+    """Why a process that cannot be seen from here could have a Session under `root` open."""
+    if sys.platform == "linux":
+        try:
+            if os.readlink("/proc/self/ns/pid") != _INITIAL_PID_NAMESPACE:
+                return "this process is in a container, which hides the processes outside"
+        except (FileNotFoundError, PermissionError):
+            return "/proc cannot be read"
+    return None if is_local(root) else "the Sessions may be on a mount that other machines use"
+
+
 def is_local(root: str) -> bool:
     """Whether `root` is known to lie on a file system that only this kernel uses."""
     mount = mount_of(root)

@@ -1,0 +1,106 @@
+"""Liveness where an agent gives no sign of an open Session, or its sign cannot be read."""
+
+import os
+import time
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+from typing import NamedTuple
+
+from coldsnap.adapters.homes.rows import row_of
+from coldsnap.system.files import xdg_folder
+from coldsnap.system.lock_table import why_processes_may_be_hidden
+from coldsnap.system.process_table import RunningProgram, running_programs
+
+_QUIET_HOURS = 3
+# An agent writes its last rows after it has run the hook.
+_CLOSING_SECONDS = 10
+
+
+class Candidate(NamedTuple):
+    """A Session that may be open."""
+
+    session_id: str
+    written: float
+    """When it was last written or opened, in epoch seconds."""
+    cwd: str | None = None
+    """Only a process in or below this folder can hold it. None if any can."""
+
+
+class PossibleHolders:
+    """A Session is live while a process of its agent could hold it.
+
+    That ends when its hook reports the end, or it has been quiet for hours. Where processes may be
+    out of sight, it is also live for `quiet_for` seconds after a write. All of it blocks.
+
+    Args:
+        programs: The lower-case names of the agent's program, script or npm package, without
+            an extension.
+    """
+
+    def __init__(self, programs: Collection[str], home: str, *, quiet_for: float) -> None:
+        self._programs = programs
+        self._home = home
+        self._quiet_for = quiet_for
+        self._longest = max(quiet_for, _QUIET_HOURS * 3600)
+
+    def live(self, candidates: Iterable[Candidate], *, hidden: bool = False) -> set[str]:
+        """With `hidden`, the caller knows of a holder that may be out of sight."""
+        now, reported = time.time(), _reports()
+        recent = [
+            (each, quiet)
+            for each in candidates
+            if (active := _last_active(each, reported)) is not None
+            and (quiet := now - active) < self._longest
+        ]
+        if not recent:
+            return set()
+        hidden = hidden or why_processes_may_be_hidden(self._home) is not None
+        running = running_programs(self._programs)
+        return {
+            each.session_id
+            for each, quiet in recent
+            if (hidden and self._quiet_for and quiet < self._quiet_for)
+            or any(_could_hold(process, each) for process in running)
+        }
+
+    def describe(self, agent: str) -> str:
+        """The rule, and what it sees now, for `coldsnap doctor`. It follows "a Session"."""
+        count = len(running_programs(self._programs))
+        text = (
+            f"counts as live while a process of {agent} could hold it ({count or 'none'} running), "
+            f"until its hook reports the end or it has been quiet for {self._longest / 3600:g} "
+            "hours."
+        )
+        if hidden := why_processes_may_be_hidden(self._home):
+            text += (
+                f" Because {hidden}, it is also live for {self._quiet_for:g} seconds after its "
+                "last write (--quiet-for)."
+            )
+        return text
+
+
+def _reports() -> dict[str, Path]:
+    """The files in which hooks say what became of a Session, by their names."""
+    state = Path(xdg_folder("XDG_STATE_HOME", "~/.local/state"))
+    return {path.name: path for path in state.glob("*/sessions/*")}
+
+
+def _last_active(session: Candidate, reported: dict[str, Path]) -> float | None:
+    """None if it has ended. Its hook also reports a resume, which may write nothing."""
+    if reported:
+        name = sha256(session.session_id.encode(errors="surrogatepass")).hexdigest()[:32]
+        if path := reported.get(name):
+            with suppress(OSError):
+                ended = (row_of(path.read_bytes()) or {}).get("ended_at")
+                if isinstance(ended, int) and session.written < ended / 1000 + _CLOSING_SECONDS:
+                    return None
+                return max(session.written, path.stat().st_mtime)
+    return session.written
+
+
+def _could_hold(process: RunningProgram, session: Candidate) -> bool:
+    if process.cwd is None or session.cwd is None:
+        return True
+    return Path(os.path.realpath(process.cwd)).is_relative_to(os.path.realpath(session.cwd))
