@@ -1,1 +1,1 @@
-"""What asks the operating system directly: files, their stamps, locks and forks. Internal."""
+"""All that differs between Linux, macOS and Windows: files, locks, processes. Internal."""

@@ -13,7 +13,8 @@ _preparations: dict[object, Callable[[], None]] = {}
 
 def withhold(owner: object, descriptor: int) -> None:
     """Children that are forked from now on do not get this open file."""
-    _withheld[owner] = descriptor, os.fstat(descriptor)
+    if hasattr(os, "fork"):
+        _withheld[owner] = descriptor, os.fstat(descriptor)
 
 
 def call_before(owner: object, prepare: Callable[[], None]) -> None:

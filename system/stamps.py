@@ -1,13 +1,24 @@
 """Telling that a file has changed, without reading it."""
 
 import os
+import sys
 import time
 from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
 
 import msgspec
 
+from coldsnap.system.files import patiently
+
 Content = TypeVar("Content")
+
+# A stamp is made only from what this gives, for a path or a descriptor.
+if sys.platform == "win32":
+    from coldsnap.system import windows
+
+    stat_of = windows.stat
+else:
+    stat_of = os.stat
 
 # Longer than a tick of the kernel's clock; and than that of a file system that counts seconds.
 _TICK_NS = 50 * 10**6
@@ -41,9 +52,27 @@ def is_settled(status: os.stat_result, now_ns: int) -> bool:
 
 def file_stamp(path: str) -> Stamp | None:
     try:
-        return stamp_of(os.stat(path))
+        return stamp_of(stat_of(path))
     except OSError:
         return None
+
+
+def statuses_in(
+    folder: str | os.PathLike[str], wanted: Callable[[str], bool]
+) -> dict[str, os.stat_result]:
+    """By name, with no link followed. Raises FileNotFoundError if one goes meanwhile."""
+    if sys.platform == "win32":  # What a listing says of a file may be out of date.
+        paths = {name: os.path.join(folder, name) for name in os.listdir(folder) if wanted(name)}
+        return {
+            name: os.lstat(path) if os.path.islink(path) else patiently(stat_of, path)
+            for name, path in paths.items()
+        }
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)  # No path is walked for each.
+    try:
+        with os.scandir(descriptor) as entries:
+            return {e.name: e.stat(follow_symlinks=False) for e in entries if wanted(e.name)}
+    finally:
+        os.close(descriptor)
 
 
 def revision_of(*statuses: os.stat_result) -> str:
@@ -65,7 +94,7 @@ class StampCache(Generic[Content]):
 
     def get(self, path: str) -> Content:
         # Before the reading: a write in between then shows as a change, never as agreement.
-        status = os.stat(path)
+        status = stat_of(path)
         stamp, known = stamp_of(status), self._known.get(path)
         if known is None or known[0] != stamp:
             known = self._known[path] = (stamp, self._read(path, status))
@@ -91,7 +120,7 @@ class FolderCache(Generic[Content]):
     def get(self, folder: str) -> Content:
         if not self._local:
             return self._read(folder)
-        now, status = time.time_ns(), os.stat(folder)
+        now, status = time.time_ns(), stat_of(folder)
         stamp, known = stamp_of(status), self._known.get(folder)
         if known is not None and known[0] == stamp:
             return known[1]

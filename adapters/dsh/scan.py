@@ -19,7 +19,7 @@ from coldsnap.ports._internal import jsontext
 from coldsnap.ports._internal.text import well_formed
 from coldsnap.ports._internal.values import bulk_builder
 from coldsnap.system.files import open_regular, read_start
-from coldsnap.system.stamps import Stamp, file_stamp, is_settled, revision_of, stamp_of
+from coldsnap.system.stamps import Stamp, file_stamp, is_settled, revision_of, stamp_of, stat_of
 
 _CACHEABLE_ID = re.compile(r"[A-Za-z0-9_-]+")
 _MAX_BYTES = 16 << 20
@@ -99,7 +99,7 @@ class Labels:
 
 def _read_cache(path: str) -> tuple[Stamp | None, bytes]:
     try:
-        status = os.stat(path)
+        status = stat_of(path)
         return stamp_of(status), read_start(path, status, min(status.st_size, _MAX_BYTES))
     except OSError:
         return None, b""
@@ -184,7 +184,7 @@ class Scan:
         if known is not None and not self._is_unchanged(known):
             known = None
         try:
-            status = os.stat(folder)
+            status = stat_of(folder)
             if known is not None and stamp_of(status) == known.folder_stamp:
                 self.logs.append(known)
                 return
@@ -220,7 +220,7 @@ class Scan:
         if version not in layout.READABLE_VERSIONS:
             raise UnsupportedFormat(f"it has format v{version}, which is unsupported")
         # Before the header: a write in between then shows as drift, never as agreement.
-        status = os.stat(path)
+        status = stat_of(path)
         header = self._header(path, status, version)
         _, project, name = folder.replace(os.sep, "/").rsplit("/", 2)
         if name != layout.session_folder(header.id):

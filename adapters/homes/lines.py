@@ -17,7 +17,7 @@ import zstandard
 from coldsnap.ports import BackendError, CorruptSession, Limits
 from coldsnap.ports.limits import LimitName, limit_exceeded
 from coldsnap.system.files import open_regular
-from coldsnap.system.stamps import stamp_of
+from coldsnap.system.stamps import stamp_of, stat_of
 
 _READ_SIZE = 256 << 10
 _PEEK_SIZE = 32 << 10
@@ -43,7 +43,7 @@ class LogChanged(BackendError):
 def open_log(path: str) -> Iterator[tuple[BinaryIO, os.stat_result]]:
     """Raises LogChanged if the file is written to meanwhile, which can look like damage."""
     with open_regular(path) as file:
-        status = os.fstat(file.fileno())
+        status = stat_of(file.fileno())
         try:
             yield file, status
         except CorruptSession:
@@ -53,7 +53,7 @@ def open_log(path: str) -> Iterator[tuple[BinaryIO, os.stat_result]]:
 
 
 def _require_unchanged(file: BinaryIO, before: os.stat_result) -> None:
-    if stamp_of(os.fstat(file.fileno())) != stamp_of(before):
+    if stamp_of(stat_of(file.fileno())) != stamp_of(before):
         raise LogChanged("it changed while it was read")
 
 

@@ -11,13 +11,19 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from coldsnap.adapters.markdown.layout import BACKUP_SUFFIX, STAGE_INFIX, Layout, is_key, walk
+from coldsnap.adapters.markdown.layout import (
+    BACKUP_SUFFIX,
+    DISPLACED_SUFFIX,
+    STAGE_INFIX,
+    Layout,
+    is_key,
+    walk,
+)
+from coldsnap.adapters.markdown.note import CommitNote, read_note
 from coldsnap.adapters.markdown.reading import Contents, read_workspace
-from coldsnap.adapters.markdown.recovery import DRAINING_SUFFIX, read_note, stage_for
 from coldsnap.ports.errors import BackendError, LimitExceeded
 from coldsnap.ports.limits import Limits
 from coldsnap.ports.sources import Problem
-from coldsnap.system import syscalls
 from coldsnap.system.files import create_file, make_folders
 
 # More than a usual commit writes, its review included.
@@ -25,12 +31,12 @@ _ROOM = 128 << 10
 
 
 def check_workspace(layout: Layout, key: str) -> None:
-    """Raises OSError or BackendError."""
+    """Raises OSError."""
     make_folders(layout.scratch)
     make_folders(layout.workspaces)
-    folder = (layout.workspaces / key).resolve()
-    _require_access(folder.parent)
-    rehearse(stage_for(layout, folder).parent, folder)
+    folder = layout.workspaces / key
+    require_access(folder if folder.exists() else layout.workspaces)
+    _rehearse(layout.stage_for(folder).path.parent)
 
 
 def check_root(layout: Layout) -> None:
@@ -39,37 +45,20 @@ def check_root(layout: Layout) -> None:
     nearest = next(
         place for place in (layout.workspaces, *layout.workspaces.parents) if place.exists()
     )
-    _require_access(nearest)
+    require_access(nearest)
     if shutil.disk_usage(nearest).free < _ROOM:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-    if ours and os.name == "posix":
-        rehearse(ours[0], layout.workspaces / "*")
+    if ours:
+        _rehearse(ours[0])
 
 
-def rehearse(place: Path, folder: Path) -> None:
-    """Do in `place` what a commit to `folder` does, and leave nothing."""
+def _rehearse(place: Path) -> None:
+    """Write in `place` as much as a commit does, and leave nothing."""
     with tempfile.TemporaryDirectory(prefix=".coldsnap-", dir=place) as name:
-        one, other = Path(name, "one"), Path(name, "other")
-        one.mkdir()
-        other.mkdir()
-        create_file(one / "room", os.urandom(_ROOM))  # Zeros would be compressed away.
-        require_exchange(one, other, folder)
+        create_file(Path(name, "room"), os.urandom(_ROOM))  # Zeros would be compressed away.
 
 
-def require_exchange(one: Path, other: Path, folder: Path) -> None:
-    try:
-        syscalls.exchange(one, other)
-    except OSError as error:
-        if error.errno not in syscalls.NO_EXCHANGE:
-            raise
-        raise BackendError(
-            f"nothing was committed: the file system of {folder} cannot exchange two folders "
-            f"atomically ({error.strerror}). Move {folder.parent} to a local disk and leave a "
-            "symbolic link in its place, or name another folder or a SQL store with --memory"
-        ) from error
-
-
-def _require_access(folder: Path) -> None:
+def require_access(folder: Path) -> None:
     if folder.exists() and not os.access(folder, os.W_OK | os.X_OK):
         raise PermissionError(errno.EACCES, "it is read-only", str(folder))
 
@@ -87,8 +76,8 @@ def find_problems(layout: Layout, limits: Limits) -> list[Problem]:
             problems.append(_unreadable_folder(folder, error))
     try:
         check_root(layout)
-    except (OSError, BackendError) as error:
-        cause = f"no commit can land here: {getattr(error, 'strerror', None) or error}"
+    except OSError as error:
+        cause = f"no commit can land here: {error.strerror or error}"
         remedy = "Make room or allow writing, or name another place with --memory."
         problems.append(_problem(layout.root, cause, remedy))
     return problems
@@ -115,7 +104,7 @@ def _in_workspaces(layout: Layout, limits: Limits) -> Iterator[Problem]:
     for path in _children(layout.workspaces):
         home = path.with_name(path.name.removesuffix(BACKUP_SUFFIX) or path.name)
         if is_key(path.name):
-            yield from _unreadable_records(path, limits)
+            yield from _unreadable_records(layout, path, limits)
         elif is_key(home.name) and os.path.lexists(home):
             yield _problem(
                 path,
@@ -129,7 +118,7 @@ def _in_workspaces(layout: Layout, limits: Limits) -> Iterator[Problem]:
                 "only copy; the plugin's next write deletes it",
                 f"Rename it to {home.name}. The next commit by coldsnap does that too.",
             )
-            yield from _unreadable_records(home, limits)
+            yield from _unreadable_records(layout, home, limits)
         elif ".stage-" in path.name and STAGE_INFIX not in path.name:
             yield _problem(
                 path,
@@ -144,9 +133,9 @@ def _in_workspaces(layout: Layout, limits: Limits) -> Iterator[Problem]:
             )
 
 
-def _unreadable_records(home: Path, limits: Limits) -> Iterator[Problem]:
+def _unreadable_records(layout: Layout, home: Path, limits: Limits) -> Iterator[Problem]:
     try:
-        contents = read_workspace(home, limits)
+        contents = read_workspace(layout, home.name, limits)
     except OSError as error:
         yield _unreadable_folder(home, error)
         return
@@ -164,7 +153,7 @@ def skipped_in(contents: Contents, home: Path) -> Iterator[Problem]:
 
 
 def _in_scratch(layout: Layout) -> Iterator[Problem]:
-    for remains in layout.scratch.glob(f"*{DRAINING_SUFFIX}-*"):
+    for remains in layout.scratch.glob(f"*{DISPLACED_SUFFIX}-*"):
         yield _problem(
             remains,
             "a commit had no permission to clear this part of an old Workspace folder",
@@ -175,11 +164,11 @@ def _in_scratch(layout: Layout) -> Iterator[Problem]:
     except BackendError as error:
         yield _problem(layout.note, "no commit can start while this note is here", str(error))
         return
-    if note and note.was_published(layout):
+    if isinstance(note, CommitNote) or (note and note.was_published(layout)):
         yield _problem(
             layout.note,
-            f"a commit to {note.key} was published but is not finished; an edit that you saved "
-            "at that moment is safe, but not visible yet",
+            f"a commit to {note.key} was made but is not finished; other programs may see only "
+            "part of it, and an edit that you saved at that moment is safe, but may not show yet",
             "Leave it: the next commit finishes it.",
         )
 

@@ -1,64 +1,65 @@
 """The commit protocol. All of it runs in one worker thread, under the root's lock.
 
-1. Settle the note of a writer that died, then compare the revision.
-2. Build the next folder as a stage, and leave a durable note that names it.
-3. Compare the revision again, and exchange the stage with the Workspace's folder.
-4. Settle our own note: enter the token in the ledger, and look through the displaced folder.
+1. Finish the commit of a writer that died, then compare the revision.
+2. Write the new files into a stage, and compare the revision again.
+3. Write the note, which holds every change. That is the commit: nothing is ever taken back.
+4. For each file, move the old one into the stage, and the new one into its place.
+5. Write the index, enter the token in the ledger, and delete the note and the stage.
 
-The exchange is the commit. A writer that fails or dies at any point is finished by step 4,
-whoever runs it, and nothing is ever exchanged back. If the lock is held, a call raises Busy.
+Anybody can repeat steps 4 and 5. They overwrite nothing, so a hand edit always wins, as if it had
+been saved just after the commit. If the lock is held, a call raises Busy.
 """
 
-import errno
+import os
 import re
 import stat
+import time
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from anyio.from_thread import check_cancelled
 
-from coldsnap.adapters.markdown.checks import require_exchange
+from coldsnap.adapters.markdown.checks import require_access
 from coldsnap.adapters.markdown.layout import (
     BACKUP_SUFFIX,
+    DISPLACED_SUFFIX,
     INDEX,
     Layout,
+    Stage,
+    keep,
     make_writable,
+    matches,
     remove_tree,
     stamp_bytes,
+    stamp_content,
     status_of,
     walk,
 )
-from coldsnap.adapters.markdown.reading import Contents, read_folder, read_workspace
-from coldsnap.adapters.markdown.recovery import (
-    DRAINING_SUFFIX,
-    CommitNote,
-    Displaced,
-    is_generated_index,
-    portable,
-    read_note,
-    stage_for,
-    write_note,
-)
-from coldsnap.adapters.markdown.rendering import render_index
-from coldsnap.adapters.markdown.staging import (
-    build_stage,
-    changed_files,
-    require_staged,
-    require_unmoved,
-)
+from coldsnap.adapters.markdown.note import CommitNote, read_note, write_note
+from coldsnap.adapters.markdown.old_commits import ExchangeNote
+from coldsnap.adapters.markdown.reading import Contents, published, read_workspace, with_changes
+from coldsnap.adapters.markdown.rendering import is_generated_index, render_index
+from coldsnap.adapters.markdown.staging import build_stage, changed_files, require_unmoved
 from coldsnap.ports.errors import BackendError, TargetConflict
 from coldsnap.ports.limits import Limits
 from coldsnap.ports.memory import MemoryRecord
 from coldsnap.system.file_lock import hold_lock
 from coldsnap.system.files import (
     create_file,
+    is_open_for_writing,
     make_folders,
     open_regular,
+    patiently,
     remove_file,
-    save_file,
+    rename_new,
+    replace_file,
     sync,
+    unlink,
 )
+from coldsnap.system.spelling import literal
+
+_PATIENCE = 0.5  # Seconds in all for writers to close the files that the commit replaced.
 
 # As editors name them: `api.md~`, `.api.md.swp`, `#api.md#`.
 _FILE_NAME = re.compile(r"[.#]*(.+?)\.md\b", re.IGNORECASE)
@@ -75,47 +76,57 @@ def commit(
     sources: Mapping[str, str],
     earlier: Contents | None,
 ) -> Contents:
-    home = layout.workspaces / key
     with hold_lock(layout.lock):
-        _settle(layout, limits, after_crash=True)
-        old = read_workspace(home, limits, earlier)
+        _recover(layout, limits)
+        old = read_workspace(layout, key, limits, earlier)
         require_unmoved(old, expected, wanted)
-        if not (files := changed_files(old, wanted, sources, limits)):
+        files = changed_files(old, wanted, sources, limits)
+        if not files and (
+            old.folder is None
+            or matches(old.folder / INDEX, stamp_bytes(render_index(wanted.values())))
+        ):
             _enter_in_ledger(layout, key, token)
             return old
-        folder = _claim_folder(home, old)
-        stage, first = stage_for(layout, folder), old.folder is None
-        with _settled_afterwards(layout, stage, limits):
-            if first:
-                _require_exchange(stage, folder)
-            carried = build_stage(stage, None if first else folder, files)
-            new = read_folder(stage, limits, old)
-            replaced = {name: file.data for name, file in old.records.items() if name in files}
-            note = CommitNote(
-                key=key,
-                token=token,
-                folder=portable(layout, folder),
-                stage=portable(layout, stage),
-                first=first,
-                stage_inode=stage.stat().st_ino,
-                scratch_inode=layout.scratch.stat().st_ino,
-                before=carried | _stamps(replaced),
-                after=carried | _stamps(files),
-            )
-            write_note(layout, note)
-            require_unmoved(read_workspace(home, limits, new), expected, wanted)
-            require_staged(new, wanted)
+        new, folder = with_changes(old, files, limits), _claim_folder(layout.workspaces / key, old)
+        stage = layout.stage_for(folder)
+        place = stage.path.relative_to(layout.root) if stage.path == layout.stage else stage.path
+        before = {name: stamp_bytes(old.records[name].data) for name in files.keys() & old.records}
+        after = {name: None if data is None else data.decode() for name, data in files.items()}
+        note = CommitNote(
+            format=2, key=key, token=token, stage=str(place), before=before, after=after
+        )
+        noted = False
+        try:
+            remove_tree(stage.path)
+            build_stage(stage, files)
+            require_unmoved(read_workspace(layout, key, limits, old), expected, wanted)
             check_cancelled()
-            _publish(stage, folder, first=first)
+            if old.folder and not folder.is_dir():
+                raise TargetConflict("the Workspace's folder went during the commit")
+            make_folders(folder)
+            write_note(layout, note)
+            noted = True
+            _finish(layout, note, limits, new)
+        except BaseException as error:
+            if not (noted or status_of(layout.note)):
+                with suppress(OSError):  # The first error matters more.
+                    remove_tree(stage.path)
+            elif isinstance(error, OSError):
+                raise BackendError(f"the commit is visible, but not finished: {error}") from error
+            raise
         return new
 
 
 def scrub(layout: Layout, key: str, names: Collection[str] | None, limits: Limits) -> list[str]:
     with hold_lock(layout.lock):
-        _settle(layout, limits, after_crash=True)
+        _recover(layout, limits)
+        if (folder := layout.workspaces / key).is_dir():
+            remove_tree(layout.stage_for(folder).path)
         deleted = delete_copies(layout, key, names, limits)
-        if deleted and (folder := layout.workspaces / key).is_dir():
-            _refresh_index(folder, stage_for(layout, folder.resolve()), limits)
+        if deleted and is_generated_index(folder / INDEX):
+            _write_index(layout, key, limits)
+            sync(folder)
+            remove_tree(layout.stage_for(folder).path)
         return deleted
 
 
@@ -123,75 +134,99 @@ def landed(layout: Layout, key: str, token: str, limits: Limits) -> bool:
     entry = layout.ledger_entry(key, token)
     if status_of(layout.scratch):
         with hold_lock(layout.lock):
-            _settle(layout, limits, after_crash=True)
+            _recover(layout, limits)
     return status_of(entry) is not None
 
 
-@contextmanager
-def _settled_afterwards(layout: Layout, stage: Path, limits: Limits) -> Iterator[None]:
-    remove_tree(stage)
-    try:
-        yield
-    except BaseException:
-        with suppress(OSError):  # The next writer tries again; the first error matters more.
-            _settle(layout, limits, after_crash=False)
-            remove_tree(stage)
-        raise
-    try:
-        _settle(layout, limits, after_crash=False)
-    except OSError as error:
-        raise BackendError(f"the commit is visible, but may not be on disk yet: {error}") from error
-
-
-def _stamps(files: Mapping[str, bytes | None]) -> dict[str, str]:
-    return {name: stamp_bytes(data) for name, data in files.items() if data is not None}
-
-
 def _claim_folder(home: Path, contents: Contents) -> Path:
-    """The real folder to replace, so that a link to it stays a link."""
     make_folders(home.parent)
     if contents.folder and contents.folder != home:  # The plugin died between its two renames.
-        _publish(contents.folder, home, first=True)
+        try:
+            patiently(os.rename, contents.folder, home)
+        except OSError as error:
+            if published(home) == contents.folder:
+                raise
+            raise TargetConflict("the Workspace's folder came back during the commit") from error
         sync(home.parent)
-    return home.resolve()
+    require_access(home)  # After the note, that would hold up every other commit.
+    return home
 
 
-def _publish(source: Path, folder: Path, *, first: bool) -> None:
-    try:
-        if first:
-            source.rename(folder)
-        else:
-            require_exchange(source, folder, folder)
-    except OSError as error:
-        if error.errno in (errno.ENOENT, errno.EEXIST, errno.ENOTEMPTY):
-            raise TargetConflict("the Workspace's folder came or went during the commit") from error
-        raise
-
-
-def _require_exchange(stage: Path, folder: Path) -> None:
-    """A first commit needs no exchange, but must not begin a Workspace that can never change."""
-    for path in (stage, stage / "one", stage / "other"):
-        path.mkdir(mode=0o700)
-    require_exchange(stage / "one", stage / "other", folder)
-    remove_tree(stage)
-
-
-def _settle(layout: Layout, limits: Limits, *, after_crash: bool) -> None:
-    """Finish or discard the commit that the note describes."""
-    if note := read_note(layout):
-        folder, stage = layout.root / note.folder, layout.root / note.stage
-        displaced = Displaced(layout, note)
-        if note.was_published(layout):
-            for parent in (folder.parent, stage.parent):
-                with suppress(FileNotFoundError):  # The user may have deleted it since.
-                    sync(parent)
+def _recover(layout: Layout, limits: Limits) -> None:
+    note = read_note(layout)
+    if isinstance(note, CommitNote):
+        _finish(layout, note, limits, None)
+    elif isinstance(note, ExchangeNote):
+        if was_published := note.was_published(layout):
             _enter_in_ledger(layout, note.key, note.token)
-            displaced.dissolve(after_crash=after_crash)
+            note.clear_displaced(layout)
         remove_file(layout.note)  # Before the stage, whose absence it would take for publication.
-        remove_tree(stage)
-        if displaced.found_edits:
-            _refresh_index(folder, stage, limits)
+        if was_published:
+            _write_index(layout, note.key, limits)
+        remove_tree(layout.root / note.stage)
     remove_tree(layout.stage)
+
+
+def _finish(layout: Layout, note: CommitNote, limits: Limits, earlier: Contents | None) -> None:
+    stage, folder = Stage(layout.root / note.stage), published(layout.workspaces / note.key)
+    if folder:  # Or else the user has deleted it since.
+        if not status_of(stage.new):  # Somebody has tidied it away.
+            build_stage(stage, note.files())
+        make_folders(stage.old)
+        # Deletions last, so that another program that looks meanwhile misses nothing.
+        for name in sorted(note.after, key=lambda name: note.after[name] is None):
+            if status_of(stage.new / name):
+                _change_file(literal(folder) / name, stage, note)
+        _write_index(layout, note.key, limits, earlier)
+        sync(folder)
+    _enter_in_ledger(layout, note.key, note.token)
+    _clear_old_files(layout, note, stage, folder)
+    with open(os.open(layout.last_commit, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+        file.write(os.urandom(8).hex().encode())
+    remove_file(layout.note)
+    remove_tree(stage.path)
+
+
+def _change_file(live: Path, stage: Stage, note: CommitNote) -> None:
+    new, old, stamp = stage.new / live.name, stage.old / live.name, note.before.get(live.name)
+    if stamp and not status_of(old) and matches(live, stamp):
+        with suppress(FileNotFoundError):
+            patiently(os.rename, live, old)  # Not replaced: an edit in this instant would be lost.
+    with suppress(FileExistsError):  # A hand edit came first.
+        if matches(old, stamp):
+            if note.after[live.name] is not None:
+                rename_new(new, live)
+        elif status_of(old):
+            rename_new(old, live)
+    new.unlink(missing_ok=True)
+
+
+def _clear_old_files(layout: Layout, note: CommitNote, stage: Stage, folder: Path | None) -> None:
+    """One that was edited, or still may be, is kept."""
+    deadline = time.monotonic() + _PATIENCE
+    for name, stamp in note.before.items():
+        if status_of(old := stage.old / name):
+            while (in_use := is_open_for_writing(old)) and time.monotonic() < deadline:
+                time.sleep(0.002)
+            live = stamp_content(literal(folder) / name) if folder else None
+            if not in_use and (matches(old, stamp) or matches(old, live)):
+                unlink(old)
+            else:
+                keep(layout, note.key, old, name)
+
+
+def _write_index(layout: Layout, key: str, limits: Limits, earlier: Contents | None = None) -> None:
+    """Of the records that are there by now. It cannot be cancelled."""
+    contents = read_workspace(layout, key, limits, earlier, checkpoint=lambda: None)
+    if contents.folder:
+        index, data = contents.folder / INDEX, render_index(contents.generation().records)
+        make_folders(stage := layout.stage_for(contents.folder).path)  # A place that gets swept.
+
+        def is_ours() -> bool:
+            return is_generated_index(index) or not status_of(index)
+
+        while not replace_file(index, data, temporary=stage / INDEX, only_if=is_ours):
+            keep(layout, key, index, INDEX)
 
 
 def _enter_in_ledger(layout: Layout, key: str, token: str | None) -> None:
@@ -200,12 +235,6 @@ def _enter_in_ledger(layout: Layout, key: str, token: str | None) -> None:
         with suppress(FileExistsError):
             create_file(entry, b"")
         sync(entry.parent)
-
-
-def _refresh_index(folder: Path, stage: Path, limits: Limits) -> None:
-    if is_generated_index(folder / INDEX):
-        index = render_index(read_workspace(folder, limits).generation().records)
-        save_file(folder / INDEX, index, temporary=stage)  # A name that gets swept.
 
 
 def delete_copies(
@@ -218,7 +247,7 @@ def delete_copies(
         return bool(found) if names is None else not found.isdisjoint(names)
 
     home = layout.workspaces / key
-    contents = read_workspace(home, limits)
+    contents = read_workspace(layout, key, limits)
     live = {contents.folder / name for name in (INDEX, *contents.records) if contents.folder}
     own = [
         home,
@@ -226,8 +255,8 @@ def delete_copies(
         *layout.workspaces.glob(f"{key}.stage-*"),
         *layout.workspaces.glob(key + BACKUP_SUFFIX),
     ]
-    # What a commit could not clear, which no longer says whose it was.
-    remains = list(layout.scratch.glob(f"*{DRAINING_SUFFIX}-*"))
+    # What an earlier release could not clear, which no longer says whose it was.
+    remains = list(layout.scratch.glob(f"*{DISPLACED_SUFFIX}-*"))
     doomed = [
         path
         for folder in own + remains
@@ -237,7 +266,7 @@ def delete_copies(
     ]
     for path in doomed:
         make_writable(path.parent)
-        remove_file(path)
+        remove_file(literal(path.parent) / path.name)
     remove_file(layout.note.with_suffix(".tmp"))
     return list(map(str, doomed))
 
@@ -251,7 +280,7 @@ def _files_in(folder: Path) -> Iterator[Path]:
 def _names_of(path: Path) -> set[str]:
     """The records that a file is a copy of, by its name and by its frontmatter."""
     names = {found[1].lower()} if (found := _FILE_NAME.match(path.name)) else set()
-    with suppress(OSError), open_regular(path) as file:
+    with suppress(OSError), open_regular(literal(path.parent) / path.name) as file:
         if stated := _STATED_NAME.match(file.read(4096)):
             names.add(stated[1].decode())
     return names

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,17 +13,18 @@ from pathlib import Path
 
 from coldsnap.ports.errors import WorkspaceUnavailable
 from coldsnap.ports.memory import Workspace
-from coldsnap.system.files import open_regular
+from coldsnap.system.files import make_folders, open_regular, share_a_mount, sync, unlink
+from coldsnap.system.spelling import literal
 
 INDEX = "MEMORY.md"
 BACKUP_SUFFIX = ".backup"
 STAGE_INFIX = ".stage-coldsnap-"
+DISPLACED_SUFFIX = "-displaced"
 LONGEST_FILE_NAME = 255
 
 _KEY = re.compile(r"[a-z0-9]+(?:-[a-z0-9]+)*")
 
-FOLDER = "folder"
-"""The stamp of a folder. Any other entry is stamped by its content or by its inode."""
+_JUNCTION = 0xA0000003  # A link to a folder, which Windows shows as a folder.
 
 
 def is_key(name: str) -> bool:
@@ -39,6 +41,23 @@ def checked_key(workspace: Workspace) -> str:
     if not is_key(key):
         raise WorkspaceUnavailable(f"{key!r} is not a Workspace key: get one from resolve()")
     return key
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A commit's folder, on the same disk as its Workspace."""
+
+    path: Path
+
+    @property
+    def new(self) -> Path:
+        """A file for each change that is still to be made. That of a deletion is empty."""
+        return literal(self.path) / "new"
+
+    @property
+    def old(self) -> Path:
+        """The files that were taken out of the Workspace."""
+        return literal(self.path) / "old"
 
 
 @dataclass(frozen=True)
@@ -79,6 +98,21 @@ class Layout:
     def stage(self) -> Path:
         return self.scratch / "stage"
 
+    def stage_for(self, folder: Path) -> Stage:
+        """Beside the real folder if a link takes it to another disk; inside it if it is a mount."""
+        real = folder.resolve()
+        near = real if real.is_dir() else real.parent
+        if share_a_mount(self.scratch, near):
+            return Stage(self.stage)
+        owner = sha256(os.fsencode(self.root.resolve())).hexdigest()[:8]  # Each root has its lock.
+        place = real.parent if share_a_mount(real.parent, near) else real
+        return Stage(place / f"{real.name[:40]}{STAGE_INFIX}{owner}")
+
+    @property
+    def last_commit(self) -> Path:
+        """Gets new random bytes as each commit ends, so that a reader can tell that one went by."""
+        return self.root / "coldsnap" / "last-commit"
+
     @property
     def kept(self) -> Path:
         """Hand edits that could not be put back into their Workspace."""
@@ -99,7 +133,7 @@ def status_of(path: Path | str) -> os.stat_result | None:
 
 def walk(top: Path) -> Iterator[tuple[str, os.stat_result]]:
     """Each entry's path relative to `top`, a folder before what it holds."""
-    pending = [""]
+    pending, top = [""], literal(top)
     while pending:
         prefix = pending.pop()
         try:
@@ -107,9 +141,10 @@ def walk(top: Path) -> Iterator[tuple[str, os.stat_result]]:
         except (FileNotFoundError, NotADirectoryError):
             continue
         for name in names:
-            if status := status_of(f"{top}/{prefix}{name}"):  # A Path costs more than the call.
+            if status := status_of(top / prefix / name):
                 yield prefix + name, status
-                if stat.S_ISDIR(status.st_mode):
+                is_link = getattr(status, "st_reparse_tag", 0) == _JUNCTION
+                if stat.S_ISDIR(status.st_mode) and not is_link:
                     pending.append(f"{prefix}{name}/")
 
 
@@ -118,16 +153,33 @@ def remove_tree(top: Path) -> None:
     if top.is_symlink() or not top.is_dir():
         top.unlink(missing_ok=True)
         return
-    folders = [top]
+    folders = [top := literal(top)]
     make_writable(top)
     for name, status in walk(top):
         if stat.S_ISDIR(status.st_mode):
             make_writable(top / name)
             folders.append(top / name)
         else:
-            (top / name).unlink()
+            unlink(top / name)
     for folder in reversed(folders):
         folder.rmdir()
+
+
+def keep(layout: Layout, key: str, source: Path, name: str) -> None:
+    """Move somebody's writing to where `doctor` reports it."""
+    import shutil  # These are slow to import, and rarely needed.
+    import tempfile
+
+    make_folders(parent := layout.kept / key)
+    moment = time.strftime("%Y%m%dT%H%M%SZ-", time.gmtime())
+    target = literal(Path(tempfile.mkdtemp(prefix=moment, dir=parent))) / name
+    sync(parent)
+    make_folders(target.parent)
+    shutil.move(source, target)
+    if stat.S_ISREG(target.lstat().st_mode):
+        with suppress(PermissionError):
+            sync(target)
+    sync(target.parent)
 
 
 def make_writable(folder: Path) -> None:
@@ -158,10 +210,13 @@ def stamp_content(path: Path) -> str | None:
 
 
 def matches(path: Path, stamp: str | None) -> bool:
-    """Whether the entry is as it was stamped. A stamp of None stands for no entry."""
+    """Whether the entry is as it was stamped. A stamp of None stands for no entry.
+
+    Only releases before 0.3 stamped folders and inodes.
+    """
     status = status_of(path)
     if status is None or stamp is None:
         return status is None and stamp is None
     if stat.S_ISDIR(status.st_mode):
-        return stamp == FOLDER
+        return stamp == "folder"
     return stamp == (stamp_inode(status) if stamp.startswith("inode:") else stamp_content(path))

@@ -17,8 +17,8 @@ from coldsnap.journal.sqlite import SqliteJournal
 from coldsnap.journal.tables import CONSEQUENCE
 from coldsnap.ports.errors import JournalDamaged
 from coldsnap.runtime.backoff import Busy
-from coldsnap.system.files import create_file, open_regular, remove_file, sync
-from coldsnap.system.stamps import Stamp, stamp_of
+from coldsnap.system.files import create_file, open_regular, patiently, remove_file, sync
+from coldsnap.system.stamps import Stamp, stamp_of, statuses_in
 
 _NOTICE = b"Reviews are in journal.sqlite. This file keeps coldsnap 0.2 and older out.\n"
 
@@ -46,18 +46,9 @@ class OldReviews:
         return known[1]
 
     def shut_out_writers(self) -> None:
-        from coldsnap.system import syscalls
-
         if self._in_use.is_dir() and not self._retired.is_dir():
             remove_file(self._retired)
-            create_file(self._retired, _NOTICE)
-            try:  # With no moment between, in which a running 0.2 would find no reviews.
-                syscalls.exchange(self._in_use, self._retired)
-            except OSError as error:
-                if error.errno not in syscalls.NO_EXCHANGE:
-                    raise
-                remove_file(self._retired)
-                self._in_use.rename(self._retired)
+            patiently(os.rename, self._in_use, self._retired)
         if not self._in_use.is_file():
             self.require_unused()
             shutil.rmtree(self._in_use, ignore_errors=True)
@@ -88,8 +79,8 @@ class OldReviews:
                 raise Busy
             return {}
         try:
-            with os.scandir(folder) as files:
-                return {f.path: stamp_of(f.stat()) for f in files if f.name.endswith(".jsonl")}
+            files = statuses_in(folder, lambda name: name.endswith(".jsonl"))
+            return {str(folder / name): stamp_of(status) for name, status in files.items()}
         except (FileNotFoundError, NotADirectoryError):
             raise Busy from None
 

@@ -1,11 +1,12 @@
 """One whole generation of a Workspace, read without a lock. Runs in a worker thread."""
 
 import errno
+import io
 import os
 import stat
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
@@ -14,13 +15,14 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from anyio.from_thread import check_cancelled
 
-from coldsnap.adapters.markdown.layout import BACKUP_SUFFIX, INDEX
+from coldsnap.adapters.markdown.layout import BACKUP_SUFFIX, INDEX, Layout
 from coldsnap.ports._internal.text import end_with_one_newline, length_prefix
-from coldsnap.ports.errors import LimitExceeded, UnreadableRecord
+from coldsnap.ports.errors import BackendError, LimitExceeded, UnreadableRecord
 from coldsnap.ports.limits import Limits, limit_exceeded
 from coldsnap.ports.memory import Generation, is_record_name
-from coldsnap.system.files import open_regular, read_start
-from coldsnap.system.stamps import Stamp, is_settled, stamp_of
+from coldsnap.system.files import open_regular, read_file, read_start
+from coldsnap.system.spelling import literal
+from coldsnap.system.stamps import Stamp, is_settled, stamp_of, statuses_in
 
 if TYPE_CHECKING:
     from coldsnap.adapters.markdown.records import RecordFile
@@ -66,18 +68,71 @@ class Contents:
         return Generation(revision=self.revision, records=tuple(records))
 
 
-def read_workspace(home: Path, limits: Limits, earlier: Contents | None = None) -> Contents:
-    """Read the Workspace whose folder is `home`, again if it was published meanwhile."""
-    while folder := _published(home):
-        check_cancelled()
+def read_workspace(
+    layout: Layout,
+    key: str,
+    limits: Limits,
+    earlier: Contents | None = None,
+    checkpoint: Callable[[], None] = check_cancelled,
+) -> Contents:
+    """With all of a commit that is under way. Reads again if one began or ended meanwhile."""
+    home = layout.workspaces / key
+    while folder := published(home):
+        checkpoint()
+        last, note = _bytes_of(layout.last_commit), _bytes_of(layout.note)
         with suppress(FileNotFoundError), _pinned(folder) as identity:
-            contents = read_folder(folder, limits, earlier)
-            if _published(home) == folder and os.path.samestat(identity, folder.stat()):
-                return contents
+            # First: what is not due by now stays as the folder has it.
+            due = _due_in(layout, folder) if note else {}
+            earlier = read_folder(folder, limits, earlier, checkpoint)
+            if (
+                (_bytes_of(layout.note), _bytes_of(layout.last_commit)) == (note, last)
+                and published(home) == folder
+                and os.path.samestat(identity, folder.stat())
+            ):
+                return with_changes(earlier, due, limits) if due else earlier
     return Contents(None)
 
 
-def _published(home: Path) -> Path | None:
+def _bytes_of(path: Path) -> bytes | None:
+    with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+        return read_file(path)
+    return None
+
+
+def _due_in(layout: Layout, folder: Path) -> Mapping[str, bytes | None]:
+    from coldsnap.adapters.markdown.note import CommitNote, read_note
+
+    with suppress(BackendError):  # It stops commits, and `doctor` reports it.
+        if isinstance(note := read_note(layout), CommitNote):
+            theirs = published(layout.workspaces / note.key)
+            if theirs and theirs.samefile(folder):  # Two keys can be links to one folder.
+                return note.due(layout, literal(folder))
+    return {}
+
+
+def with_changes(contents: Contents, files: Mapping[str, bytes | None], limits: Limits) -> Contents:
+    """As it is once these files are written, or deleted for None."""
+    from coldsnap.adapters.markdown.records import parse_record  # Imports yaml.
+
+    changed = Contents(
+        contents.folder,
+        records={name: each for name, each in contents.records.items() if name not in files},
+        unreadable={name: each for name, each in contents.unreadable.items() if name not in files},
+        stamps={name: each for name, each in contents.stamps.items() if name not in files},
+    )
+    for name, data in files.items():
+        try:
+            if data is not None:
+                within = read_within(io.BytesIO(data), limits)
+                changed.records[name] = parse_record(name.removesuffix(".md"), within, limits)
+        except LimitExceeded as error:  # Its writer had higher limits.
+            changed.unreadable[name] = error
+    changed.records = dict(sorted(changed.records.items()))
+    changed.revision = revision_of((name, file.text) for name, file in changed.records.items())
+    return changed
+
+
+def published(home: Path) -> Path | None:
     """Between the plugin's two renames, or after its crash there, the backup is the Workspace."""
     backup = home.with_name(home.name + BACKUP_SUFFIX)
     for folder in (home, backup) * 2:  # Twice: the plugin can rename between two looks.
@@ -109,12 +164,15 @@ def _pinned(folder: Path) -> Iterator[os.stat_result]:
         os.close(descriptor)
 
 
-def read_folder(folder: Path, limits: Limits, earlier: Contents | None = None) -> Contents:
+def read_folder(
+    folder: Path, limits: Limits, earlier: Contents | None, checkpoint: Callable[[], None]
+) -> Contents:
     """Each file is looked at, but read only if its stamp, and parsed only if its bytes, are new.
 
     Raises FileNotFoundError if a file goes while the folder is being read.
     """
-    began, statuses = time.time_ns(), _statuses(folder)
+    began, place = time.time_ns(), literal(folder)
+    statuses = statuses_in(place, _may_be_record)
     stamps = dict(zip(statuses, map(stamp_of, statuses.values()), strict=True))
     if earlier and (earlier.folder, earlier.stamps) == (folder, stamps) and earlier.is_stamped:
         return earlier
@@ -125,8 +183,8 @@ def read_folder(folder: Path, limits: Limits, earlier: Contents | None = None) -
             if known and earlier.stamps.get(name) == stamp:
                 contents.records[name], contents.stamps[name] = known, stamp
                 continue
-            check_cancelled()
-            contents.records[name] = _read_record(f"{folder}{os.sep}{name}", status, known, limits)
+            checkpoint()
+            contents.records[name] = _read_record(f"{place}{os.sep}{name}", status, known, limits)
             if is_settled(status, began):
                 contents.stamps[name] = stamp
         except (UnreadableRecord, LimitExceeded) as error:
@@ -141,17 +199,8 @@ def read_folder(folder: Path, limits: Limits, earlier: Contents | None = None) -
     return contents
 
 
-def _statuses(folder: Path) -> dict[str, os.stat_result]:
-    """Of what may be a record, by name. Through a descriptor, no path is walked for each."""
-    with ExitStack() as stack:
-        place: Path | int = folder
-        if hasattr(os, "O_DIRECTORY"):
-            stack.callback(os.close, place := os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
-        return {
-            name: entry.stat(follow_symlinks=False)
-            for entry in stack.enter_context(os.scandir(place))
-            if (name := entry.name)[-3:].lower() == ".md" and name != INDEX
-        }
+def _may_be_record(name: str) -> bool:
+    return name[-3:].lower() == ".md" and name != INDEX
 
 
 def _read_record(
@@ -169,7 +218,6 @@ def _read_record(
             "its file name must be groups of a-z and 0-9 joined by single hyphens, "
             "other than 'memory', and then '.md'"
         )
-    # A commit's hard links change the stamp of every file, though not its bytes.
     size = status.st_size
     if known and size == len(known.data) and read_start(path, status, size + 1) == known.data:
         return known

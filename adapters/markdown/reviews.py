@@ -9,7 +9,7 @@ import os
 import re
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -28,7 +28,15 @@ from coldsnap.ports.sources import Problem
 from coldsnap.runtime.backoff import Busy, retry_while_busy
 from coldsnap.runtime.threads import run_blocking
 from coldsnap.system.file_lock import FileLock, hold_lock
-from coldsnap.system.files import create_file, make_folders, remove_file, replace_file, sync
+from coldsnap.system.files import (
+    create_file,
+    make_folders,
+    patiently,
+    read_file,
+    remove_file,
+    replace_file,
+    sync,
+)
 
 Result = TypeVar("Result")
 
@@ -101,8 +109,7 @@ class MarkdownReviews:
     async def _locked(self, name: str, *, wait: bool) -> AsyncIterator[bool]:
         if not _LOCK_NAME.fullmatch(name):
             raise ValueError(f"{name!r} is not a lock's name")
-        path = self._folder / "locks" / name
-        lock = FileLock(path)
+        lock = FileLock(self._folder / "locks" / name)
 
         def acquire() -> bool:
             if not self._path.exists():  # An earlier release has other locks, so shut it out now.
@@ -113,17 +120,9 @@ class MarkdownReviews:
             return held
 
         try:
-            if not await self._run("lock", acquire, timeout=None):
-                yield False
-                return
-            try:
-                yield True
-            finally:
-                # Not in a thread: no cancellation may come between this and the release.
-                with suppress(OSError):
-                    path.unlink()
+            yield await self._run("lock", acquire, timeout=None)
         finally:
-            lock.release()
+            lock.release(delete=True)  # Not in a thread, which a cancellation could forestall.
 
     def _read(self, work: Callable[[Transaction], Result]) -> Result:
         stamp = self._read_stamp()  # First, since it is written last.
@@ -178,7 +177,7 @@ class MarkdownReviews:
             remove_file(leftover)
         make_folders(self._folder)
         create_file(temporary, self._old.view().as_file(_FORMAT))
-        temporary.rename(self._path)
+        patiently(os.rename, temporary, self._path)
         sync(self._folder)
 
     def _require_never_made(self, stamp: JournalStamp | None) -> None:
@@ -192,7 +191,7 @@ class MarkdownReviews:
 
     def _read_stamp(self) -> JournalStamp | None:
         try:
-            found = _STAMP.fullmatch(self._stamp.read_bytes())
+            found = _STAMP.fullmatch(read_file(self._stamp))
         except (FileNotFoundError, NotADirectoryError):
             return None
         if not found:

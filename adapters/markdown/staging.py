@@ -1,33 +1,21 @@
-"""What a commit may change, and building the next generation's folder out of readers' sight."""
+"""What a commit may change, and writing its files out of readers' sight."""
 
-import errno
 import os
-import shutil
-import stat
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from anyio.from_thread import check_cancelled
 from pydantic import ValidationError
 
-from coldsnap.adapters.markdown.layout import (
-    FOLDER,
-    INDEX,
-    LONGEST_FILE_NAME,
-    matches,
-    stamp_bytes,
-    stamp_content,
-    stamp_inode,
-    walk,
-)
+from coldsnap.adapters.markdown.layout import LONGEST_FILE_NAME, Stage, remove_tree, status_of
 from coldsnap.adapters.markdown.reading import Contents
 from coldsnap.adapters.markdown.records import first_fault, parse_record
-from coldsnap.adapters.markdown.rendering import render_index, render_record
+from coldsnap.adapters.markdown.rendering import render_record
 from coldsnap.ports.errors import BackendError, TargetConflict, UnreadableRecord
 from coldsnap.ports.limits import Limits
 from coldsnap.ports.memory import MemoryRecord
-from coldsnap.system.files import create_file, sync
+from coldsnap.system.files import create_file, make_folders, patiently, sync
+from coldsnap.system.spelling import literal
 
 
 def checked_records(records: Sequence[MemoryRecord]) -> dict[str, MemoryRecord]:
@@ -56,17 +44,15 @@ def require_unmoved(contents: Contents, expected: str, wanted: Mapping[str, Memo
             f"the Workspace is at revision {contents.revision}, not the expected {expected}"
         )
     for name, fault in contents.unreadable.items():
-        if name in wanted:
+        # Where file names ignore case, `API.md` takes the place of `api.md`.
+        twin = name.lower() in wanted and name.lower() not in contents.records
+        if name in wanted or (
+            twin and status_of(literal(contents.folder or Path()) / name.lower())
+        ):
             raise UnreadableRecord(
                 f"{contents.folder}/{name} cannot be read, so it is not overwritten: {fault}. "
                 "Repair, rename or delete it"
             )
-
-
-def require_staged(staged: Contents, wanted: Mapping[str, MemoryRecord]) -> None:
-    """An editor can take a file away and put it back between two comparisons of the revision."""
-    if {name: file.record for name, file in staged.records.items()} != wanted:
-        raise TargetConflict("a record was being saved by hand during the commit")
 
 
 def changed_files(
@@ -75,7 +61,7 @@ def changed_files(
     sources: Mapping[str, str],
     limits: Limits,
 ) -> dict[str, bytes | None]:
-    """The bytes to write by file name, None to delete. Empty if the folder is already right.
+    """The bytes to write by file name, None to delete.
 
     A record named in `sources` starts from that text, or afresh for "", and not from its file.
     """
@@ -89,9 +75,6 @@ def changed_files(
                 files[name] = data
         elif old is None or old.record != record:
             files[name] = render_record(record, old, limits)
-    index = render_index(wanted.values())
-    if files or (contents.folder and not matches(contents.folder / INDEX, stamp_bytes(index))):
-        files[INDEX] = index
     return files
 
 
@@ -100,70 +83,15 @@ def _from_source(record: MemoryRecord, source: bytes, limits: Limits) -> bytes:
     return source if start and start.record == record else render_record(record, start, limits)
 
 
-def build_stage(stage: Path, old: Path | None, files: Mapping[str, bytes | None]) -> dict[str, str]:
-    """Make `stage` a durable likeness of `old` in which `files` are written, or absent for None.
-
-    Returns the stamps of all that was taken over from `old`.
-    """
-    stage.mkdir(mode=0o700)
-    stamps = _mirror(old, stage, files) if old else {}
+def build_stage(stage: Stage, files: Mapping[str, bytes | None]) -> None:
+    """Write the new files durably. `stage.new` appears with all of them, or not at all."""
+    partial = stage.new.with_suffix(".tmp")
+    remove_tree(partial)
+    make_folders(stage.path)
+    partial.mkdir(mode=0o700)
     for name, data in files.items():
         check_cancelled()
-        if data is not None:
-            try:
-                create_file(stage / name, data)
-            except FileExistsError:
-                raise UnreadableRecord(
-                    f"{name} would overwrite a file in {old} whose name differs only in case; "
-                    "rename that file"
-                ) from None
-    for name in [*reversed([name for name in stamps if stamps[name] == FOLDER]), ""]:
-        if old:
-            _copy_attributes(old / name, stage / name)
-        sync(stage / name)
-    sync(stage.parent)
-    return stamps
-
-
-def _mirror(old: Path, stage: Path, left_out: Mapping[str, object]) -> dict[str, str]:
-    stamps: dict[str, str] = {}
-    device = old.stat().st_dev
-    for name, status in walk(old):
-        check_cancelled()
-        if name.partition("/")[0] in left_out:
-            continue
-        if stat.S_ISDIR(status.st_mode):
-            if status.st_dev != device:
-                raise OSError(errno.EXDEV, "a mount point cannot be carried over", str(old / name))
-            (stage / name).mkdir(mode=0o700)
-            stamps[name] = FOLDER
-        else:
-            with suppress(FileNotFoundError):  # An editor's temporary file, gone already.
-                stamps[name] = _take_over(f"{old}/{name}", f"{stage}/{name}")
-    return stamps
-
-
-def _take_over(source: str, target: str) -> str:
-    """A hard link keeps bytes, mode and times, and a write through an open descriptor too."""
-    try:
-        os.link(source, target, follow_symlinks=False)
-    except FileNotFoundError:
-        raise
-    except OSError:  # Somebody else's file, or a file system without hard links.
-        mode = os.lstat(source).st_mode
-        if not stat.S_ISREG(mode) and not stat.S_ISLNK(mode):
-            raise
-        shutil.copy2(source, target, follow_symlinks=False)
-        if stat.S_ISREG(mode):
-            sync(Path(target))
-        if stamp := stamp_content(Path(target)):
-            return stamp
-    return stamp_inode(os.lstat(target))
-
-
-def _copy_attributes(source: Path, target: Path) -> None:
-    with suppress(FileNotFoundError, PermissionError):
-        status = source.stat()
-        shutil.copystat(source, target)
-        os.utime(target)  # Or a tool that watches the folder's mtime would miss the commit.
-        os.chown(target, status.st_uid, status.st_gid)
+        create_file(partial / name, data or b"")
+    sync(partial)
+    patiently(os.rename, partial, stage.new)
+    sync(stage.path)

@@ -23,6 +23,7 @@ from coldsnap.ports.sources import Problem
 from coldsnap.runtime.backoff import retry_while_busy
 from coldsnap.runtime.threads import run_blocking
 from coldsnap.system.files import open_regular
+from coldsnap.system.spelling import literal
 
 Result = TypeVar("Result")
 
@@ -69,7 +70,7 @@ class MarkdownMemory:
 
         Nothing has changed after TargetConflict (the revision moved), UnreadableRecord (a name
         belongs to a file that cannot be read) or LimitExceeded. Cancellation ends the wait for
-        the lock and the staging; once the folders are exchanged, the commit finishes first.
+        the lock and the staging; once its note is written, the commit finishes first.
         """
         return await self._commit(workspace, records, expected, None, {})
 
@@ -174,10 +175,10 @@ class MarkdownMemory:
         self, workspace: Workspace, names: Collection[str]
     ) -> Mapping[str, int]:
         """When each file was last saved, or at the latest removed, in epoch milliseconds."""
-        home = self._layout.workspaces / checked_key(workspace)
+        home = literal(self._layout.workspaces / checked_key(workspace))
 
         def work() -> dict[str, int]:
-            found = {name: status_of(f"{home}/{name}.md") for name in names}
+            found = {name: status_of(f"{home}{os.sep}{name}.md") for name in names}
             if absent := [name for name, status in found.items() if status is None]:
                 # One that the index still lists went after the last commit.
                 with suppress(OSError), open_regular(home / INDEX) as file:
@@ -188,9 +189,8 @@ class MarkdownMemory:
         return await self._run("read", work)
 
     async def check_commit(self, workspace: Workspace) -> None:
-        """Raise BackendError if the disk is full or read-only, or cannot exchange two folders."""
+        """Raise BackendError if the disk is full or read-only."""
         key = checked_key(workspace)
-        _require_posix()
 
         def work() -> None:
             from coldsnap.adapters.markdown.checks import check_workspace
@@ -218,7 +218,6 @@ class MarkdownMemory:
         sources: Mapping[str, str],
     ) -> Generation:
         key, given = checked_key(workspace), tuple(records)
-        _require_posix()
 
         def check() -> dict[str, MemoryRecord]:
             from coldsnap.adapters.markdown.staging import checked_records
@@ -237,8 +236,8 @@ class MarkdownMemory:
         return await self._run("write", work)
 
     def _contents(self, key: str) -> Contents:
-        home = self._layout.workspaces / key
-        return self._keep(key, read_workspace(home, self._limits, self._earlier.get(key)))
+        earlier = self._earlier.get(key)
+        return self._keep(key, read_workspace(self._layout, key, self._limits, earlier))
 
     def _keep(self, key: str, contents: Contents) -> Contents:
         with self._guard:
@@ -253,8 +252,3 @@ class MarkdownMemory:
             return await retry_while_busy(lambda: run_blocking(work), longest_pause=0.02)
         except OSError as error:
             raise BackendError(f"cannot {verb} the memory in {self.root}: {error}") from error
-
-
-def _require_posix() -> None:
-    if os.name != "posix":
-        raise BackendError("a commit to Markdown memory needs Linux or macOS; use a SQL store")

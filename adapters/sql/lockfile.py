@@ -1,11 +1,6 @@
-"""Claim locks on one machine: each claim locks one byte of an empty file beside the database.
-
-The locks belong to an open file description. Unlike classic record locks, they survive when
-other code in the process opens and closes the file, and two stores in a process see each other's.
-"""
+"""Claim locks on one machine: each claim locks one byte of an empty file beside the database."""
 
 import os
-import struct
 import sys
 import threading
 from collections.abc import Collection
@@ -18,29 +13,8 @@ from coldsnap.adapters.sql.engine import Claim, SqlConnection
 from coldsnap.ports.errors import BackendError
 from coldsnap.runtime.threads import run_blocking
 from coldsnap.system import forks
+from coldsnap.system.file_lock import is_byte_locked, lock_byte, unlock_byte
 from coldsnap.system.files import open_regular
-
-_NO_LOCKS = "liveness on SQLite needs Linux or macOS; use PostgreSQL here"
-
-
-def _lock_call(descriptor: int, offset: int, *, ask: bool = False, unlock: bool = False) -> bool:
-    """Lock, unlock or ask about one byte. When asked, says whether it is locked."""
-    if sys.platform not in ("linux", "darwin"):
-        raise BackendError(_NO_LOCKS)
-    try:
-        import fcntl
-    except ImportError:
-        raise BackendError(_NO_LOCKS) from None
-
-    kind = fcntl.F_UNLCK if unlock else fcntl.F_WRLCK
-    if sys.platform == "darwin":
-        command = 92 if ask else 90  # F_OFD_GETLK and F_OFD_SETLK, which older builds lack.
-        layout, fields, kind_at = "qqihh", (offset, 1, 0, kind, os.SEEK_SET), 3
-    else:
-        command = fcntl.F_OFD_GETLK if ask else fcntl.F_OFD_SETLK
-        layout, fields, kind_at = "hhqqi0q", (kind, os.SEEK_SET, offset, 1, 0), 0
-    answer = fcntl.fcntl(descriptor, command, struct.pack(layout, *fields))
-    return bool(struct.unpack(layout, answer)[kind_at] != fcntl.F_UNLCK)
 
 
 class LockFile:
@@ -66,7 +40,7 @@ class LockFile:
         if not claims:
             return set()
         with suppress(FileNotFoundError), open_regular(self._path) as file:
-            return {c for c in claims if _lock_call(file.fileno(), c.lock_number, ask=True)}
+            return {c for c in claims if is_byte_locked(file.fileno(), c.lock_number)}
         return set()
 
     def owns(self, claim: Claim) -> bool:
@@ -85,7 +59,7 @@ class LockFile:
             if self._closed:
                 raise BackendError("the store is closed: its open_store() block has ended")
             try:
-                _lock_call(self._open(), token)
+                lock_byte(self._open(), token)
             except OSError as error:
                 raise BackendError(f"cannot lock {self._path}: {error}") from error
 
@@ -93,8 +67,8 @@ class LockFile:
         with self._guard:
             if self._descriptor is not None:
                 try:
-                    _lock_call(self._descriptor, token, unlock=True)
-                except (OSError, BackendError):
+                    unlock_byte(self._descriptor, token)
+                except OSError:
                     self._release_all()
 
     def _open(self) -> int:
@@ -108,9 +82,10 @@ class LockFile:
         self._descriptor = descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, mode)
         forks.withhold(self, descriptor)
         # Whoever may use the database may use this, as SQLite arranges for its own side files.
-        with suppress(OSError):
-            os.fchmod(descriptor, mode)
-            os.fchown(descriptor, database.st_uid, database.st_gid)
+        if sys.platform != "win32":
+            with suppress(OSError):
+                os.fchmod(descriptor, mode)
+                os.fchown(descriptor, database.st_uid, database.st_gid)
         return descriptor
 
     def _release_all(self) -> None:

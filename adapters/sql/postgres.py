@@ -284,7 +284,7 @@ class PostgresConnection:
                 return
         with (
             suppress(psycopg.Error, OSError),
-            socket.socket(fileno=os.dup(self._driver.fileno())) as duplicate,
+            socket.socket(fileno=socket.dup(self._driver.fileno())) as duplicate,
         ):
             duplicate.shutdown(socket.SHUT_RDWR)
 

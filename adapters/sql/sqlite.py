@@ -187,7 +187,7 @@ class SqliteConnection:
         self.execute(f"DELETE FROM {table}")
 
     def require_room(self) -> None:
-        if shutil.disk_usage(self._path).free < _ROOM:
+        if shutil.disk_usage(os.path.dirname(self._path)).free < _ROOM:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def drop_old_bytes(self) -> None:

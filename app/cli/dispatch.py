@@ -6,7 +6,6 @@ gives its flags, and the docstring ends its help. Only the chosen command is imp
 
 import gc
 import inspect
-import io
 import os
 import re
 import sys
@@ -26,6 +25,7 @@ from coldsnap.cli.options import Refused, SourceOptions, directory
 from coldsnap.cli.sessions import AmbiguousPrefix
 from coldsnap.ports import BackendError, ColdsnapError, SessionRefused
 from coldsnap.sources import as_url
+from coldsnap.system.terminal import prepare_streams
 
 _COMMANDS = {
     "init": ("init:run", "Choose the agents and the model, and offer to connect them."),
@@ -72,8 +72,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if sys.stdout is None:
         print("coldsnap: stdout is closed", file=sys.stderr)
         return output.FAILED
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    prepare_streams()
     try:
         status = _run(arguments)
         sys.stdout.flush()

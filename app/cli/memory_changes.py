@@ -1,7 +1,6 @@
 """`undo`, and the subcommands of `memory` that change it."""
 
 import os
-import shlex
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Iterator
@@ -44,6 +43,7 @@ from coldsnap.ports import (
 from coldsnap.ports.limits import limit_exceeded
 from coldsnap.ports.memory import RecordType
 from coldsnap.runtime.threads import run_blocking
+from coldsnap.system.terminal import DEFAULT_EDITOR, quote
 
 _TYPES = click.Choice(get_args(RecordType))
 
@@ -124,7 +124,7 @@ async def _edited(record: MemoryRecord, limits: Limits) -> AsyncIterator[MemoryR
     try:
         await file.write_bytes(before)
         # Through a shell, as Git runs it: the variable may hold arguments.
-        line = f"{command} {shlex.quote(name)}"
+        line = f"{command} {quote(name)}"
         ended = await anyio.run_process(line, stdout=None, stderr=None, check=False)
         if ended.returncode:
             raise EditorFailed(f"{command} ended with status {ended.returncode}; nothing changed")
@@ -150,7 +150,7 @@ def _editor() -> str:
     if command := os.environ.get("VISUAL") or os.environ.get("EDITOR"):
         return command
     if sys.stdin and sys.stdin.isatty():
-        return "vi"
+        return DEFAULT_EDITOR
     raise UsageError("there is no editor to open: set $EDITOR, or pass --text")
 
 

@@ -13,10 +13,9 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Protocol, TextIO
 
-import anyio
-
 from coldsnap.ports._internal import jsontext
 from coldsnap.ports._internal.text import UNPRINTABLE, printable
+from coldsnap.system.terminal import read_line
 
 DONE, FAILED, WRONG_USAGE, REFUSED = 0, 1, 2, 3
 
@@ -50,9 +49,8 @@ async def ask(question: str) -> str | None:
     """One line from the terminal, or None if the input has ended."""
     sys.stdout.flush()
     print(printable(question), end=" ", file=sys.stderr, flush=True)
-    await anyio.wait_readable(sys.stdin.fileno())  # Not input(), which Ctrl-C could not end.
-    line = os.read(sys.stdin.fileno(), 4096)
-    return os.fsdecode(line).strip() if line else None
+    line = await read_line()
+    return line and line.strip()
 
 
 async def confirm(question: str) -> bool:

@@ -11,8 +11,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import anyio
-
 from coldsnap.cli import output
 from coldsnap.cli.connect import examine
 from coldsnap.cli.model import HOW_TO_NAME_A_MODEL, model_from, reviewer_from
@@ -25,6 +23,7 @@ from coldsnap.pipeline import Pipeline
 from coldsnap.ports import MissingExtra, Workspace
 from coldsnap.runtime.threads import run_blocking
 from coldsnap.sources import Location
+from coldsnap.system.terminal import catch_signals
 from coldsnap.web import create_app
 from coldsnap.web.overview import AgentConnection, Agents
 
@@ -106,13 +105,13 @@ async def show_page(
         pipeline, authorize=server.authorize, reviewer=reviewer, global_memory=True, **options
     )
     notes = output.logging_to(_Notes(), "coldsnap.web")
-    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals, notes:
+    with catch_signals(signal.SIGINT, signal.SIGTERM) as signalled, notes:
         output.say(server.url)
         sys.stdout.flush()
         output.note("Open that address in a browser. Its token grants access. Ctrl-C stops.")
         if hint:
             output.note(hint)
-        await server.serve(app, until=lambda: anext(signals))
+        await server.serve(app, until=signalled)
 
 
 class _Notes(logging.Handler):

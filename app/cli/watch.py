@@ -24,6 +24,7 @@ from coldsnap.reasons import CAUSES
 from coldsnap.runtime.guard import PortGuard
 from coldsnap.runtime.tasks import open_tasks
 from coldsnap.runtime.telemetry import logger
+from coldsnap.system.terminal import catch_signals
 from coldsnap.wiring import Connection
 
 _FILES = PortGuard("update the instruction files", ColdsnapError)
@@ -38,10 +39,10 @@ async def run(options: WatchOptions) -> int:
         _PrintableFormatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S%z")
     )
     log = output.logging_to(handler, "coldsnap", logging.INFO)
-    with log, anyio.open_signal_receiver(signal.SIGTERM) as signals:
+    with log, catch_signals(signal.SIGTERM) as signalled:
         async with open_tasks() as tasks:
             tasks.start_soon(_watch, options, model)
-            await anext(signals)
+            await signalled()
             tasks.cancel_scope.cancel()
     return output.DONE
 

@@ -36,7 +36,9 @@ class Loopback:
     def __init__(self, port: int) -> None:
         self._socket = socket.socket()
         try:
-            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            # On Windows, SO_REUSEADDR would share the port with whoever else binds it.
+            reuse = getattr(socket, "SO_EXCLUSIVEADDRUSE", socket.SO_REUSEADDR)
+            self._socket.setsockopt(socket.SOL_SOCKET, reuse, 1)
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self._socket.bind((_ADDRESS, port))
             self._socket.listen()

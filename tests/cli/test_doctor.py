@@ -7,7 +7,6 @@ import anyio
 import pytest
 
 from coldsnap.adapters.sql import open_store
-from coldsnap.system import syscalls
 from tests.cli.replies import CONFIRMS
 from tests.consolidation.endpoint import Raw
 from tests.consolidation.sites import Site
@@ -80,11 +79,11 @@ def test_a_value_that_only_another_command_reads_is_checked(site, config_file):
 
 
 def test_a_store_where_no_commit_can_land_is_named(site, monkeypatch):
-    def refuse(one, other):
-        raise OSError(errno.EINVAL, "Invalid argument")
+    def refuse(_):
+        raise OSError(errno.ENOSPC, "No space left")
 
     (site.home.path / "memory").mkdir(exist_ok=True)
-    monkeypatch.setattr(syscalls, "exchange", refuse)
+    monkeypatch.setattr("os.fsync", refuse)
     [problem] = site.run("doctor", "--json").json["problems"]
     assert "no commit can land" in problem["cause"]
 

@@ -158,22 +158,14 @@ async def test_a_session_that_exhausts_memory_fails_alone(host, monkeypatch, ste
     assert [(each.reason, each.failed) for each in batch.skipped] == [("limit-exceeded", True)]
 
 
-@pytest.mark.parametrize(
-    ("call", "number", "words"),
-    [
-        ("coldsnap.system.syscalls.exchange", errno.EINVAL, "cannot exchange"),
-        ("os.fsync", errno.ENOSPC, "No space"),
-    ],
-)
-async def test_a_memory_that_cannot_be_written_is_found_first(
-    host, tmp_path, monkeypatch, call, number, words
-):
+async def test_a_memory_that_cannot_be_written_is_found_first(host, tmp_path, monkeypatch):
     def refuse(*_):
-        raise OSError(number, "No space left" if number == errno.ENOSPC else "Invalid")
+        raise OSError(errno.ENOSPC, words)
 
+    words = "No space left"
     host.memory = MarkdownMemory(tmp_path)
     host.start("s", "set a=1;")
-    monkeypatch.setattr(call, refuse)
+    monkeypatch.setattr("os.fsync", refuse)
     with pytest.raises(BackendError, match=words):
         await host.review("s")
     assert host.model.requests == []

@@ -11,7 +11,7 @@ from coldsnap.system.file_lock import FileLock
 from tests.markdown.support import (
     WORKSPACE,
     Site,
-    around_the_exchange,
+    around_the_note,
     before_each_step,
     record,
     text,
@@ -43,17 +43,17 @@ def commit_and_die(root, records, step, edited=False):
     def act(number, name, _):
         if number == step:
             die()
-        if edited and name == "exchange" and not (root / "edited").exists():
+        if edited and name == "write_note" and not (root / "edited").exists():
             edit()
 
     with before_each_step(act):
         site.commit_once(records, revision, "token")
 
 
-def die_at_the_exchange(root, records, after, edited=False):
+def die_at_the_note(root, records, after, edited=False):
     site = Site(root)
     before = (lambda: edited and edit_by_hand(site)) if after else die
-    with around_the_exchange(before, die):
+    with around_the_note(before, die):
         site.commit_once(records, site.read().revision, "token")
 
 

@@ -7,9 +7,8 @@ from unittest import mock
 
 import anyio
 
-from coldsnap.adapters.markdown import MarkdownMemory
+from coldsnap.adapters.markdown import MarkdownMemory, commit
 from coldsnap.ports import MemoryRecord, workspace_for
-from coldsnap.system import syscalls
 
 WORKSPACE = workspace_for("/srv/demo/My_App")
 EMPTY = "sha256:e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
@@ -27,7 +26,7 @@ def text(name, content="Use v2.", description="API rules"):
 def tree(top):
     """The bytes of each regular file, by relative path."""
     files = (path for path in top.rglob("*") if path.is_file() and not path.is_symlink())
-    return {str(path.relative_to(top)): path.read_bytes() for path in files}
+    return {path.relative_to(top).as_posix(): path.read_bytes() for path in files}
 
 
 class Site:
@@ -47,7 +46,7 @@ class Site:
 
     def save(self, name, data):
         """As most editors do: a new file takes the old one's name."""
-        (temporary := self.root / "unsaved").write_text(data)
+        (temporary := self.root / "unsaved").write_bytes(data.encode())
         temporary.replace(self.folder / name)
 
     async def replace(self, *records):
@@ -99,24 +98,22 @@ def before_each_step(act):
 
     calls = ("open", "fsync", "link", "mkdir", "rename", "replace", "rmdir", "unlink")
     with ExitStack() as patches:
-        for owner, name in [*((os, name) for name in calls), (syscalls, "exchange")]:
+        for owner, name in [*((os, name) for name in calls), (commit, "write_note")]:
             patches.enter_context(mock.patch.object(owner, name, wrap(name, getattr(owner, name))))
         yield
 
 
 @contextmanager
-def around_the_exchange(before, after=lambda: None):
-    """Acts in the last instant before the folders are exchanged, and the first one after."""
-    real, pending = syscalls.exchange, [True]
+def around_the_note(before, after=lambda: None):
+    """Acts in the last instant before the commit is made, and the first one after."""
+    real, pending = commit.write_note, [True]
 
-    def exchange(first, second):
-        if not pending:
-            return real(first, second)
+    def write_note(*arguments):
         pending.clear()
         before()
-        real(first, second)
-        return after()
+        real(*arguments)
+        after()
 
-    with mock.patch.object(syscalls, "exchange", exchange):
+    with mock.patch.object(commit, "write_note", write_note):
         yield
     assert not pending

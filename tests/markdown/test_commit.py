@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from coldsnap.ports import BackendError, LimitExceeded, TargetConflict, UnreadableRecord
-from coldsnap.system import syscalls
 from tests.markdown import children
 from tests.markdown.support import EMPTY, WORKSPACE, Site, before_each_step, record, text, tree
 
@@ -192,37 +191,38 @@ def test_a_commit_restores_the_plugins_only_copy(site):
     assert not site.backup.exists()
 
 
-@pytest.mark.parametrize("first", [False, True])
-def test_without_an_atomic_exchange_nothing_is_committed(site, monkeypatch, first):
-    old = site.read() if first else site.commit(record("old"))
-    monkeypatch.setattr(syscalls, "exchange", failing(errno.EINVAL))
-    with pytest.raises(BackendError, match=r"cannot exchange two folders.*--memory"):
-        site.commit_once([record("new")], old.revision, "token")
-    assert (site.leftovers(), site.read(), site.landed("token")) == ([], old, False)
-
-
-def test_a_libc_without_the_wrapper_can_exchange(site, monkeypatch):
-    if not hasattr(syscalls._libc, "renameat2"):
-        pytest.skip("every other test already goes this way")
-    site.commit(record("old"))
-    monkeypatch.setattr(syscalls, "_libc", type("Musl", (), {"syscall": syscalls._libc.syscall}))
-    site.commit(record("new"))
-    assert site.read().records == (record("new"),)
-
-
-def test_all_is_synced_before_the_exchange_and_the_exchange_before_success(site):
+def test_the_note_is_synced_before_a_record_changes_and_the_folder_before_success(site):
     site.commit(record("old"))
     steps = []
 
     def log(_, name, arguments):
-        steps.append(os.fstat(arguments[0]).st_ino if name == "fsync" else name)
+        if name == "fsync":
+            steps.append(os.fstat(arguments[0]).st_ino)
+        else:
+            steps.append((name, Path(str(arguments[0])).name))
 
     with before_each_step(log):
         site.commit(record("new"))
-    exchange = steps.index("exchange")
-    staged = [site.folder, *site.folder.iterdir(), site.root / "coldsnap" / "commit"]
-    assert {path.stat().st_ino for path in staged} <= set(steps[:exchange])
-    assert steps[exchange + 1] == site.folder.parent.stat().st_ino
+    noted, changed = steps.index(("replace", "note.tmp")), steps.index(("link", "new.md"))
+    assert (site.folder / "new.md").stat().st_ino in steps[:noted]
+    assert (site.root / "coldsnap/commit").stat().st_ino in steps[noted:changed]
+    last = steps.index(("rename", "old.md"))
+    assert site.folder.stat().st_ino in steps[last : steps.index(("unlink", "note.json"))]
+
+
+def test_a_commit_leaves_the_folder_and_the_other_records_in_place(site):
+    site.commit(record("same"), record("old"))
+    before = site.folder.stat().st_ino, (site.folder / "same.md").stat().st_ctime_ns
+    site.commit(record("same"), record("new"))
+    assert (site.folder.stat().st_ino, (site.folder / "same.md").stat().st_ctime_ns) == before
+
+
+def test_a_name_that_windows_gives_to_a_device_works(site):
+    names = [record(name) for name in ("aux", "com1", "con", "nul")]
+    assert site.commit(*names).records == Site(site.root).read().records == tuple(names)
+    site.commit(record("con", "Changed."))
+    assert Site(site.root).read().records == (record("con", "Changed."),)
+    assert (site.leftovers(), site.problems()) == ([], [])
 
 
 def test_a_full_disk_at_any_step_leaves_a_whole_generation_and_a_true_ledger(site):

@@ -1,14 +1,15 @@
 import asyncio
 import multiprocessing
 import threading
-from itertools import count
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count, groupby
 
 import anyio
 import pytest
 
 from coldsnap.system.file_lock import FileLock
 from tests.markdown import children
-from tests.markdown.support import WORKSPACE, Site, around_the_exchange, before_each_step, record
+from tests.markdown.support import WORKSPACE, Site, around_the_note, before_each_step, record
 
 
 def test_eight_processes_adding_records_lose_none(site, start):
@@ -40,6 +41,15 @@ def test_a_reader_never_sees_a_mix_or_a_gap(site, start):
         seen.add(content)
     assert writer.exitcode == 0
     assert len(seen) > 1
+
+
+def test_a_reader_sees_one_whole_generation_at_each_step_of_a_commit(site):
+    old = site.commit(record("a"), record("b"), record("c")).records
+    new, seen = (record("a", "New."), record("b", "New."), record("d")), []
+    with ThreadPoolExecutor(1) as reader:
+        with before_each_step(lambda *_: seen.append(reader.submit(site.read).result().records)):
+            site.commit(*new)
+    assert [records for records, _ in groupby(seen)] == [old, new]
 
 
 @pytest.mark.parametrize("fork", [False, True])
@@ -117,6 +127,6 @@ def test_a_native_cancellation_waits_for_the_commit_to_end(site):
             await task
         assert site.leftovers() == []
 
-    with around_the_exchange(lambda: (arrived.set(), go_on.wait())):
+    with around_the_note(lambda: (arrived.set(), go_on.wait())):
         asyncio.run(main())
     assert site.read().records == (record("new"),)

@@ -1,14 +1,17 @@
 """Real processes, ended by SIGKILL."""
 
+import json
 import shutil
 import signal
 from itertools import count
 
+import anyio
 import pytest
 
+from coldsnap.adapters.markdown.layout import stamp_bytes
 from coldsnap.ports import BackendError, TargetConflict, UnsupportedFormat
 from tests.markdown import children
-from tests.markdown.support import Site, record, text, tree
+from tests.markdown.support import WORKSPACE, Site, record, text, tree
 
 OLD = (record("deleted"), record("same"), record("updated"))
 NEW = (record("added"), record("same"), record("updated", "By coldsnap."))
@@ -70,34 +73,42 @@ def test_a_last_moment_edit_outlasts_a_kill_at_each_later_step(tmp_path, killed)
     assert checked > 20
 
 
-def test_the_next_commit_brings_a_stranded_edit_back_and_does_not_overwrite_it(site, killed):
-    assert killed(children.die_at_the_exchange, fill(site).root, NEW, True, True)
-    before = tree(site.root)
+def test_an_edit_of_a_file_that_a_killed_commit_had_yet_to_change_wins(site, killed):
+    assert killed(children.die_at_the_note, fill(site).root, NEW, True)
+    stale, before = site.read(), tree(site.root)
     [problem] = site.problems()
-    assert "not finished" in problem.cause
-    stale = site.read()
+    assert ("not finished" in problem.cause, stale.records) == (True, NEW)
     assert tree(site.root) == before
+    children.edit_by_hand(site)
+    assert site.read().records == EDITED
     with pytest.raises(TargetConflict):
         site.commit_once([], stale.revision, "next")
-    assert site.read().records == EDITED
+    assert (site.read().records, site.leftovers()) == (EDITED, [])
 
 
-def test_a_stranded_edit_outlasts_the_deletion_of_its_workspace(site, killed):
-    assert killed(children.die_at_the_exchange, fill(site).root, NEW, True, True)
-    shutil.rmtree(site.folder)
-    assert site.landed("token")
-    assert not site.folder.exists()
-    assert [b"By hand." in data for data in site.kept()] == [True] * 3
-
-
-def test_a_recovery_that_is_killed_does_not_make_a_commit_land(tmp_path, killed):
+def test_a_kill_at_any_step_leaves_no_copy_that_forgetting_misses(tmp_path, killed):
     for step in count(1):
         site = fill(Site(tmp_path / str(step)))
-        assert killed(children.die_at_the_exchange, site.root, NEW, False)
+        if not killed(children.commit_and_die, site.root, NEW, step):
+            break
+        site.commit()
+        anyio.run(site.store.scrub, WORKSPACE, None)
+        left = b"".join(tree(site.root).values())
+        assert (b"By coldsnap" in left, b"Use v2" in left) == (False, False)
+    assert step > 30
+
+
+@pytest.mark.parametrize("made", [False, True])
+def test_a_recovery_that_is_killed_changes_no_outcome(tmp_path, killed, made):
+    for step in count(1):
+        site = fill(Site(tmp_path / str(step)))
+        assert killed(children.die_at_the_note, site.root, NEW, made)
         if not killed(children.recover_and_die, site.root, step):
             break
-        assert (site.landed("token"), site.read().records, site.leftovers()) == (False, OLD, [])
-    assert step > 8
+        assert site.read().records == (NEW if made else OLD)
+        assert (site.landed("token"), site.leftovers()) == (made, [])
+        assert site.read().records == (NEW if made else OLD)
+    assert step > 5
 
 
 def plugin_publishes_the_same_records(site):
@@ -127,7 +138,7 @@ def root_is_restored_from_a_copy(site):
     ],
 )
 def test_the_ledger_is_exact_whatever_happens_after_the_crash(site, killed, published, meanwhile):
-    assert killed(children.die_at_the_exchange, fill(site).root, NEW, published)
+    assert killed(children.die_at_the_note, fill(site).root, NEW, published)
     meanwhile(site)
     before = site.read()
     assert site.landed("token") == published
@@ -137,15 +148,41 @@ def test_the_ledger_is_exact_whatever_happens_after_the_crash(site, killed, publ
     assert site.landed("token") == published
 
 
-def test_tidying_the_displaced_folder_destroys_no_record(site, killed):
-    assert killed(children.die_at_the_exchange, fill(site).root, NEW, True)
-    (site.root / "coldsnap/commit/stage/same.md").unlink()
+@pytest.mark.parametrize("suffix", ["", "-displaced"])
+def test_edits_that_an_earlier_release_stranded_come_back_or_are_kept(site, suffix):
+    def stamps(records):
+        texts = {f"{each.name}.md": text(each.name, each.content.rstrip()) for each in records}
+        return {name: stamp_bytes(each.encode()) for name, each in texts.items()}
+
+    scratch = site.root / "coldsnap/commit"
+    children.edit_by_hand(fill(site))
+    scratch.mkdir(parents=True)
+    site.folder.rename(scratch / f"stage{suffix}")
+    for new in NEW:
+        site.write(f"{new.name}.md", text(new.name, new.content.rstrip()))
+    site.write("notes/old.txt", "mine")
+    site.write("same.md", text("same", "By hand, later."))
+    note = {
+        "format": 1,
+        "key": WORKSPACE.key,
+        "token": "token",
+        "folder": f"workspaces/{WORKSPACE.key}",
+        "stage": "coldsnap/commit/stage",
+        "first": False,
+        "stage_inode": site.folder.stat().st_ino,
+        "scratch_inode": scratch.stat().st_ino,
+        "before": stamps(OLD),
+        "after": stamps(NEW),
+    }
+    (scratch / "note.json").write_text(json.dumps(note))
     assert site.landed("token")
-    assert site.kept() == [text("same").encode()]
+    assert site.read().records == (EDITED[0], record("same", "By hand, later."), EDITED[2])
+    assert (site.folder / "notes/new.txt").read_text() == "By hand."
+    assert (site.kept(), site.leftovers()) == ([text("same", "By hand.").encode()], [])
 
 
 @pytest.mark.parametrize(
-    ("note", "error"), [('{"format": 2}', UnsupportedFormat), ("[", BackendError)]
+    ("note", "error"), [('{"format": 3}', UnsupportedFormat), ("[", BackendError)]
 )
 def test_a_note_that_cannot_be_read_stops_commits_and_not_reads(site, note, error):
     generation = site.commit(*OLD)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from coldsnap.ports import TargetConflict, UnreadableRecord
-from tests.markdown.support import around_the_exchange, before_each_step, record, text, tree
+from tests.markdown.support import around_the_note, before_each_step, record, text, tree
 
 OLD = (record("deleted"), record("same"), record("updated"))
 NEW = (record("added"), record("same"), record("updated", "By coldsnap."))
@@ -64,7 +64,7 @@ def test_an_edit_during_the_staging_is_a_conflict(site):
     site.commit(*OLD)
 
     def edit(_, name, __):
-        if name == "link":
+        if name == "mkdir":
             site.write("updated.md", by_hand("updated"))
 
     with before_each_step(edit), pytest.raises(TargetConflict):
@@ -74,7 +74,7 @@ def test_an_edit_during_the_staging_is_a_conflict(site):
 def test_a_draft_begun_during_the_staging_is_not_overwritten(site):
     site.commit(*OLD)
     with (
-        before_each_step(lambda _, name, __: name == "link" and site.write("added.md", "draft")),
+        before_each_step(lambda _, name, __: name == "mkdir" and site.write("added.md", "draft")),
         pytest.raises(UnreadableRecord),
     ):
         site.commit(*NEW)
@@ -82,22 +82,22 @@ def test_a_draft_begun_during_the_staging_is_not_overwritten(site):
 
 
 def test_a_record_that_an_editor_puts_back_unchanged_is_never_missing(site):
-    old = site.commit(*OLD)
+    site.commit(*OLD)
 
     def save_as_vim_does(_, name, arguments):
         if name == "mkdir" and arguments[0].name == "stage":
             (site.folder / "same.md").rename(site.folder / "same.md~")
-        elif name == "replace":
+        elif name == "rename" and arguments[0].name == "new.tmp":
             site.write("same.md", text("same"))
 
-    with before_each_step(save_as_vim_does), pytest.raises(TargetConflict):
+    with before_each_step(save_as_vim_does):
         site.commit(*NEW)
-    assert site.read() == old
+    assert site.read().records == NEW
 
 
 def test_a_last_moment_record_enters_the_index(site):
     site.commit(*OLD)
-    with around_the_exchange(lambda: site.write("other.md", by_hand("other"))):
+    with around_the_note(lambda: site.write("other.md", by_hand("other"))):
         site.commit(*NEW)
     assert b"[other](other.md)" in (site.folder / "MEMORY.md").read_bytes()
 
@@ -107,23 +107,28 @@ def test_last_moment_deletions_and_renames_hold(site):
     site.write("notes/deep/old.txt", "old")
 
     def tidy():
-        (site.folder / "same.md").unlink()
+        (site.folder / "updated.md").unlink()
         (site.folder / "notes").rename(site.folder / "archive")
 
-    with around_the_exchange(tidy):
+    with around_the_note(tidy):
         site.commit(*NEW)
-    assert set(tree(site.folder)) == {"MEMORY.md", "added.md", "updated.md", "archive/deep/old.txt"}
+    assert set(tree(site.folder)) == {"MEMORY.md", "added.md", "same.md", "archive/deep/old.txt"}
     assert not (site.folder / "notes").exists()
     assert (site.kept(), site.leftovers()) == ([], [])
 
 
-@pytest.mark.parametrize("name", ["same.md", "updated.md", "other.md"])
-def test_of_two_edits_around_the_exchange_the_first_is_kept_and_reported(site, name):
+def test_of_two_edits_around_the_move_of_a_file_the_first_is_kept_and_reported(site):
     site.commit(*OLD)
-    first, second = by_hand(name), text(Path(name).stem, "By hand, later.")
-    with around_the_exchange(lambda: site.save(name, first), lambda: site.write(name, second)):
+    first, second = by_hand("updated"), text("updated", "By hand, later.")
+    edits = [first, second]
+
+    def edit(_, name, arguments):
+        if edits and name in ("rename", "link") and arguments[0].name == "updated.md":
+            site.save("updated.md", edits.pop(0))
+
+    with before_each_step(edit):
         site.commit(*NEW)
-    assert (site.folder / name).read_text() == second
+    assert (site.folder / "updated.md").read_text() == second
     [problem] = site.problems()
     assert Path(problem.path).read_text() == first
 
@@ -155,17 +160,14 @@ def test_a_last_moment_publication_by_the_plugin_is_merged(site):
         site.write("other.md", text("other"))
         shutil.rmtree(site.backup)
 
-    with around_the_exchange(publish):
+    with around_the_note(publish):
         site.commit(*NEW)
     assert set(site.read().records) == {*NEW, record("other")}
     assert site.problems() == []
 
 
-def test_a_folder_that_goes_at_the_last_moment_is_a_conflict(site):
+def test_a_commit_follows_a_folder_that_the_plugin_renames_at_the_last_moment(site):
     site.commit(*OLD)
-    with (
-        pytest.raises(TargetConflict),
-        around_the_exchange(lambda: site.folder.rename(site.backup)),
-    ):
+    with around_the_note(lambda: site.folder.rename(site.backup)):
         site.commit(*NEW)
-    assert (site.read().records, site.leftovers()) == (OLD, [])
+    assert (site.read().records, site.leftovers()) == (NEW, [])

@@ -201,7 +201,7 @@ def test_the_plugins_leftovers_are_reported_and_not_read(site):
 
 @pytest.mark.parametrize("commits", [1, 2])
 def test_a_read_that_a_commit_overtakes_starts_again(site, monkeypatch, commits):
-    """After two commits the folder would have its old inode number again, were it not held."""
+    """Each commit has begun and ended between two looks at its note."""
     site.commit(record("a", "old"), record("b", "old"))
     real = reading._read_record
 

@@ -1,0 +1,74 @@
+"""One spelling for a folder, where the system accepts several. It blocks."""
+
+import os
+import re
+import sys
+import unicodedata
+from contextlib import suppress
+from pathlib import Path
+
+from coldsnap.ports._internal.paths import normal_cwd
+
+_LITERAL = "\\\\?\\"
+_F_GETPATH, _MAXPATHLEN = 50, 1024
+
+
+def has_many_spellings() -> bool:
+    return sys.platform in ("win32", "darwin")
+
+
+def true_spelling(path: str) -> str:
+    """Without links, and in the case that the disk has. On Linux, only made normal."""
+    path = normal_cwd(path)
+    if sys.platform == "win32":
+        with suppress(OSError):
+            path = os.path.realpath(path)
+        path = _plain(path)
+        return path[:1].upper() + path[1:]
+    if sys.platform == "darwin":
+        return unicodedata.normalize("NFC", _as_macos_has_it(Path(os.path.realpath(path))))
+    return path
+
+
+def usual_spellings(true: str) -> list[str]:
+    """Those that agents and shells are known to make of a true spelling, after that itself."""
+    if sys.platform == "win32":
+        spellings = [true, true[:1].lower() + true[1:], str(literal(Path(true))), true.lower()]
+    else:
+        short = re.sub(r"^/private(?=/(tmp|var|etc)(/|$))", "", true)
+        spellings = [true, short, *(unicodedata.normalize("NFD", each) for each in (true, short))]
+    return list(dict.fromkeys(spellings))
+
+
+def folded(name: str) -> str:
+    """The same for all spellings of one name, and on some disks for different names too."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def literal(folder: Path) -> Path:
+    """A path below which Windows takes any name as it is: `con.md`, or a very long one."""
+    if sys.platform == "win32":
+        path = _plain(os.path.abspath(folder))
+        return Path(_LITERAL + (f"UNC{path[1:]}" if path.startswith("\\\\") else path))
+    return folder
+
+
+def _plain(path: str) -> str:
+    if path.upper().startswith(f"{_LITERAL}UNC\\"):
+        return path.replace(path[:7], "\\", 1)
+    return path.removeprefix(_LITERAL) if path[5:6] == ":" else path
+
+
+def _as_macos_has_it(path: Path) -> str:
+    assert sys.platform != "win32"
+    import fcntl
+
+    for folder in path, *path.parents:
+        with suppress(OSError):
+            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                known = fcntl.fcntl(descriptor, _F_GETPATH, bytes(_MAXPATHLEN)).partition(b"\0")[0]
+            finally:
+                os.close(descriptor)
+            return str(Path(os.fsdecode(known), path.relative_to(folder)))
+    return str(path)
