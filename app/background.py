@@ -96,7 +96,7 @@ def _files_behind(memory: str, workspace: Workspace) -> list[str]:
 
     layout = Layout(Path(memory))
     folders = [layout.workspaces / each.key for each in (workspace, GLOBAL)]
-    return [*map(str, [*folders, layout.global_page, layout.journal_stamp])]
+    return [*map(str, [*folders, layout.note, layout.global_page, layout.journal_stamp])]
 
 
 class Run:

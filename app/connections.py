@@ -5,6 +5,7 @@ have another HOME. It holds no conversation, and no memory: renderings lie besid
 """
 
 import os
+import stat
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -16,13 +17,15 @@ from typing import TypeVar
 import msgspec
 
 from coldsnap.adapters.homes.connector import HOOK_MODULE, Connector
+from coldsnap.adapters.homes.holders import REPORTS, report_name
 from coldsnap.memory.git import main_checkout
 from coldsnap.runtime.clock import now
 from coldsnap.sources import KINDS
 from coldsnap.system.file_lock import FileLock
-from coldsnap.system.files import RENDERED, make_folders, replace_file, state_folder
+from coldsnap.system.files import RENDERED, make_folders, read_file, replace_file, state_folder
 from coldsnap.system.processes import python_module, start_detached
-from coldsnap.system.stamps import is_settled, stamp_of
+from coldsnap.system.spelling import literal
+from coldsnap.system.stamps import is_settled, stamp_of, stat_of, statuses_in
 
 Stored = TypeVar("Stored")
 
@@ -108,9 +111,10 @@ def stamp_of_files(paths: Iterable[str]) -> str | None:
     began, statuses = time.time_ns(), {}
     for path in paths:
         with suppress(FileNotFoundError, NotADirectoryError):
-            statuses[path] = os.stat(path)
-            with os.scandir(path) as entries:
-                statuses |= {each.path: each.stat(follow_symlinks=False) for each in entries}
+            statuses[path] = stat_of(path)
+            if stat.S_ISDIR(statuses[path].st_mode):
+                files = statuses_in(literal(Path(path)), lambda _: True)
+                statuses |= {os.path.join(path, name): each for name, each in files.items()}
     if not all(is_settled(status, began) for status in statuses.values()):
         return None
     return digest(repr([(path, stamp_of(statuses[path])) for path in sorted(statuses)]))
@@ -161,13 +165,13 @@ class Connections:
         return is_new
 
     def report_of(self, session_id: str) -> SessionReport | None:
-        return _load(self.folder / "sessions" / digest(session_id), SessionReport)
+        return _load(self.folder / REPORTS / report_name(session_id), SessionReport)
 
     def save_report(self, session_id: str, report: SessionReport) -> None:
-        _save(self.folder / "sessions" / digest(session_id), report)
+        _save(self.folder / REPORTS / report_name(session_id), report)
 
     def drop_old_reports(self) -> None:
-        for path in self.folder.glob("sessions/*"):
+        for path in self.folder.glob(f"{REPORTS}/*"):
             with suppress(FileNotFoundError):
                 if time.time() - path.stat().st_mtime > _SESSIONS_KEPT_SECONDS:
                     path.unlink()
@@ -234,7 +238,7 @@ class Connections:
 
 def _load(path: Path, kind: type[Stored]) -> Stored | None:
     try:
-        return msgspec.json.decode(path.read_bytes(), type=kind)
+        return msgspec.json.decode(read_file(path), type=kind)
     except (FileNotFoundError, msgspec.DecodeError):
         return None
 

@@ -1,17 +1,18 @@
 """Writes logs as Claude Code and Codex do, for the benchmarks and the tests."""
 
-import fcntl
 import json
 import os
 import re
+import sys
 import time
 import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
+import psutil
 import zstandard
 
 Row = dict[str, Any]
@@ -20,6 +21,28 @@ Row = dict[str, Any]
 def timestamp(moment: datetime | None = None) -> str:
     moment = (moment or datetime.now(UTC)).astimezone(UTC)
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def lock_whole(file: IO[str]) -> None:
+    """Exclusive, tried once, and held until the file is closed."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 2**31 - 1)
+    else:
+        import fcntl
+
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def _own_start() -> str:
+    """As Claude Code states when its process began."""
+    if sys.platform == "linux":
+        return Path("/proc/self/stat").read_text().rpartition(")")[2].split()[19]
+    began = psutil.Process().create_time()
+    if sys.platform == "win32":
+        return str(int((began + 11644473600) * 10**7))
+    return time.asctime(time.gmtime(began))
 
 
 def _append(path: Path, rows: list[Row]) -> None:
@@ -105,8 +128,7 @@ class ClaudeCodeLog:
     @contextmanager
     def hold(home: Path, id: str, **fields: Any) -> Iterator[Path]:
         """Lists this process as having the Session open."""
-        started = Path("/proc/self/stat").read_text().rpartition(")")[2].split()[19]
-        entry = {"pid": os.getpid(), "sessionId": id, "procStart": started} | fields
+        entry = {"pid": os.getpid(), "sessionId": id, "procStart": _own_start()} | fields
         # A real process holds one Session. This one may hold several, so each needs another name.
         path = home / "sessions" / f"{uuid.uuid4().int % 10**12}.json"
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -236,9 +258,11 @@ class CodexLog:
     def hold(home: Path, id: str) -> Iterator[Path]:
         (folder := home / "thread-writer-locks").mkdir(parents=True, exist_ok=True)
         with (path := folder / f"{id}.lock").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            lock_whole(lock)
             try:
                 yield path
             finally:
+                if sys.platform == "win32":
+                    lock.close()
                 with suppress(FileNotFoundError):
                     path.unlink()

@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from shlex import quote
 
 import anyio
 
@@ -22,6 +21,7 @@ from coldsnap.ports import ColdsnapError, Workspace
 from coldsnap.ports.reviews import Transaction
 from coldsnap.ports.sources import Problem
 from coldsnap.runtime.threads import run_blocking
+from coldsnap.system.processes import quote
 
 
 def block_at(

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from coldsnap.ports._internal.paths import folded, has_many_spellings, is_within
+
 _WORK_TREE = re.compile(r'^\s*worktree\s*=\s*"?(.+?)"?\s*$', re.MULTILINE | re.IGNORECASE)
 _URL = re.compile(r'^\s*url\s*=\s*"?(.+?)"?\s*$', re.MULTILINE | re.IGNORECASE)
 _AROUND_A_NAME = re.compile(r"^(?:[\w+]+://)?(?:[^/@]*@)?|(?:\.git)?/*$")
@@ -19,15 +21,22 @@ def main_checkout(cwd: str, known: Mapping[str, str]) -> tuple[str, dict[str, st
     real, home = Path(os.path.realpath(cwd)), home_folder()
     for folder in real, *real.parents:
         # A repository of dotfiles must not make one project of all that lies below it.
-        if folder != real and home.is_relative_to(folder):
+        if folder != real and is_within(home, folder):
             break
         if _git_folder(folder):
             main = str(_main_of(folder))
             return main, {str(folder): main} | ({} if str(real) == cwd else {cwd: main})
-        if str(folder) in known and not home.is_relative_to(known[str(folder)]):
-            return known[str(folder)], {}
+        if (main := _known_main(str(folder), known)) and not is_within(home, main):
+            return main, {}
     earlier = cwd if os.path.exists(cwd) else known.get(cwd, cwd)
-    return (cwd if home.is_relative_to(earlier) else earlier), {}
+    return (cwd if is_within(home, earlier) else earlier), {}
+
+
+def _known_main(checkout: str, known: Mapping[str, str]) -> str:
+    if checkout in known or not has_many_spellings():
+        return known.get(checkout, "")
+    name = folded(checkout)
+    return next((main for at, main in known.items() if folded(at) == name), "")
 
 
 def home_folder() -> Path:

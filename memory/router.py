@@ -2,21 +2,29 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import anyio
 
 from coldsnap.journal import queries
-from coldsnap.journal.kinds import Checkout
+from coldsnap.journal.kinds import Checkout, Place
 from coldsnap.journal.store import Journal
 from coldsnap.journal.tables import CHECKOUTS, PLACES
 from coldsnap.memory.git import checkouts_of, main_checkout, worktrees_of
-from coldsnap.ports._internal.paths import normal_cwd
+from coldsnap.ports._internal.paths import folded, has_many_spellings, normal_cwd
 from coldsnap.ports.errors import ColdsnapError, JournalDamaged
-from coldsnap.ports.memory import CommitCheck, Generation, MemoryRecord, MemoryStore, Workspace
+from coldsnap.ports.memory import (
+    CommitCheck,
+    Generation,
+    MemoryRecord,
+    MemoryStore,
+    Workspace,
+    WorkspaceListing,
+)
 from coldsnap.ports.reviews import ReviewStore, Transaction
 from coldsnap.runtime.threads import run_blocking
+from coldsnap.system.spelling import true_spelling, usual_spellings
 
 # The seconds for which one reading of the moves serves. A move waits this long for all to see it.
 LEASE = 0.25
@@ -25,12 +33,14 @@ LEASE = 0.25
 class _Routes(NamedTuple):
     moved: dict[str, Workspace]  # By Workspace id, where its memory went.
     checkouts: dict[str, str]  # By a checkout's directory, that of the main one.
+    places: dict[str, Place]  # By Workspace id. Only where a folder has many spellings.
 
 
 class WorkspaceRouter:
     """A `MemoryStore` over `store`, with all of its methods, whose `resolve` follows moves.
 
-    With `by="git"`, a cwd first resolves to its repository's main checkout.
+    With `by="git"`, a cwd first resolves to its repository's main checkout. On macOS and Windows,
+    all spellings of a folder lead to the one that has memory, or else to the disk's own.
     """
 
     def __init__(
@@ -46,7 +56,8 @@ class WorkspaceRouter:
         self.by = by
         self.has_surveyed = False  # Whether it was given the cwds of all Sessions.
         self._journal = Journal(reviews)
-        self._routes, self._read_at, self._reading = _Routes({}, {}), -math.inf, anyio.Lock()
+        self._routes, self._read_at, self._reading = _Routes({}, {}, {}), -math.inf, anyio.Lock()
+        self._keys, self._listed_at = frozenset[str](), -math.inf
         self._checkouts: dict[str, str] = {}  # Seen, but not stored yet.
         self._directories: dict[str, str] = {}  # By Workspace id, likewise.
         # From Python 3.12, a check for an optional protocol does not ask `__getattr__`.
@@ -69,13 +80,40 @@ class WorkspaceRouter:
 
     async def directory_of(self, cwd: str) -> str:
         """The main checkout if Workspaces are by Git and there is one, else `cwd`."""
-        if self.by != "git" or not os.path.isabs(cwd) or "\0" in cwd:
+        if not os.path.isabs(cwd) or "\0" in cwd:
             return cwd
+        directory = await self._checkout_of(cwd) if self.by == "git" else cwd
+        return await self._spelling_of(directory) if has_many_spellings() else directory
+
+    async def _checkout_of(self, cwd: str) -> str:
         stored = (await self._current()).checkouts
         known = stored | self._checkouts
         main, seen = await run_blocking(main_checkout, normal_cwd(cwd), known)
         self._checkouts.update({at: to for at, to in seen.items() if stored.get(at) != to})
         return main
+
+    async def _spelling_of(self, directory: str) -> str:
+        """One that is in use keeps its Workspace, and so what was stored and forgotten there."""
+        places = (await self._current()).places
+        if (await self.store.resolve(directory)).id in places:
+            return directory
+        spellings = await run_blocking(_spellings, directory, places.values())
+        workspaces = {each: await self.store.resolve(each) for each in (directory, *spellings)}
+        known = {each: places[w.id] for each, w in workspaces.items() if w.id in places}
+        for each, place in known.items():
+            if place.forgotten_until is not None:
+                return each
+        for each, workspace in workspaces.items():
+            if each in known or await self._was_written(workspace):
+                return each
+        return spellings[0]
+
+    async def _was_written(self, workspace: Workspace) -> bool:
+        if not isinstance(self.store, WorkspaceListing):
+            return bool((await self.store.read(workspace)).records)
+        if self._listed_at <= (now := anyio.current_time()) - LEASE:
+            self._keys, self._listed_at = frozenset(await self.store.workspace_keys()), now
+        return workspace.key in self._keys
 
     async def checkouts(self) -> dict[str, str]:
         """By directory, the main checkout of each that was ever seen."""
@@ -85,9 +123,10 @@ class WorkspaceRouter:
         """Whether it is gone, and neither its checkout nor any memory of it is known."""
         if self.by != "git" or await run_blocking(os.path.isdir, cwd):
             return False
-        if await self.directory_of(cwd) != normal_cwd(cwd):
+        if await self._checkout_of(cwd) != normal_cwd(cwd):
             return False
-        return await self._journal.read(PLACES.get, (await self.store.resolve(cwd)).id) is None
+        workspace = await self.store.resolve(await self.directory_of(cwd))
+        return await self._journal.read(PLACES.get, workspace.id) is None
 
     async def adopt(self, cwd: str, repository: str) -> None:
         """Resolve a removed worktree to the known checkout of its repository, if there is one."""
@@ -151,7 +190,25 @@ class WorkspaceRouter:
 
 def _routes(sql: Transaction) -> _Routes:
     moved = {p.workspace.id: p.moved_to for p in PLACES.where(sql, moved=True) if p.moved_to}
-    return _Routes(moved, {each.directory: each.main for each in CHECKOUTS.where(sql)})
+    checkouts = {each.directory: each.main for each in CHECKOUTS.where(sql)}
+    places = {p.workspace.id: p for p in PLACES.where(sql)} if has_many_spellings() else {}
+    return _Routes(moved, checkouts, places)
+
+
+def _spellings(directory: str, places: Iterable[Place]) -> list[str]:
+    """The true one first, then the usual ones, and those that the journal has met."""
+    true, exists = true_spelling(directory), os.path.isdir(directory)
+    names = {folded(os.path.basename(each)) for each in (normal_cwd(directory), true)}
+    met = sorted(p.directory for p in places if p.directory)
+    # The disk no longer knows the case of a folder that is gone.
+    same = [
+        each
+        for each in met
+        if folded(os.path.basename(normal_cwd(each))) in names
+        and (other := true_spelling(each))
+        and (other == true if exists else folded(other) == folded(true))
+    ]
+    return [*usual_spellings(true), *same]
 
 
 def _store_checkouts(sql: Transaction, checkouts: dict[str, str]) -> None:

@@ -1,18 +1,30 @@
 """Seeing an agent's locks without touching them.
 
 An agent tries its `flock` once, so even a shared lock taken for an instant can make a user's
-resume fail. The kernel's table shows who holds what, and reading it takes no lock of theirs.
+resume fail. Linux has a table of who holds what, and macOS answers for one file. On Windows a
+locked file refuses to be read. None of these takes a lock.
 """
 
 import os
 import re
+import struct
 import sys
+from contextlib import suppress
 from typing import NamedTuple
+
+from coldsnap.system.files import open_regular
+
+if sys.platform == "win32":
+    from coldsnap.system import windows
+else:
+    import fcntl
 
 _TABLE = "/proc/locks"
 _MOUNTS = "/proc/self/mountinfo"
+_ON_THE_STARTUP_DISK = "/private/var"
 _INITIAL_PID_NAMESPACE = "pid:[4026531836]"
 _PAGE = 4096
+_BSD_FLOCK = "qqihh"  # Start, length, pid, kind, whence.
 # A holder's line. A waiter's has "->" before the kind.
 _HELD = re.compile(rb"^\d+: FLOCK +\S+ +\S+ +\S+ +([0-9a-f]+:[0-9a-f]+:\d+) ", re.MULTILINE)
 # File systems that a process under another kernel may have mounted too.
@@ -50,8 +62,33 @@ class HeldLocks(NamedTuple):
         return mount is None or mount.kind == "overlay" or mount.device in devices
 
 
-def held_locks() -> HeldLocks | None:
-    """Every flock held throughout this call, and perhaps others. None if there is no table."""
+class AskedLocks:
+    """Where there is no table, each file is asked."""
+
+    def holds(self, path: str) -> bool:
+        """Whether this file is locked. Raises OSError if that cannot be told."""
+        try:
+            return _is_locked(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+
+
+if sys.platform == "win32":
+    _is_locked = windows.refuses_reading
+else:
+
+    def _is_locked(path: str) -> bool:
+        """BSD kernels keep `flock` and record locks together, so this question finds either."""
+        question = struct.pack(_BSD_FLOCK, 0, 0, 0, fcntl.F_WRLCK, os.SEEK_SET)
+        with open_regular(path) as file:
+            answer = fcntl.fcntl(file.fileno(), fcntl.F_GETLK, question)
+        return bool(struct.unpack(_BSD_FLOCK, answer)[3] != fcntl.F_UNLCK)
+
+
+def held_locks() -> HeldLocks | AskedLocks | None:
+    """Every flock held throughout this call, and perhaps others. None if they cannot be seen."""
+    if sys.platform == "win32" or sys.platform == "darwin":
+        return AskedLocks()
     try:
         entries = _held_entries()
     except (FileNotFoundError, PermissionError):
@@ -88,8 +125,8 @@ def _read_table(first_read: int) -> list[bytes]:
 
 def why_locks_may_be_hidden(root: str) -> str | None:
     """Why a Session under `root` could be held although the table does not show it."""
-    if sys.platform != "linux":
-        return "this operating system has no /proc/locks"
+    if sys.platform == "win32" or sys.platform == "darwin":
+        return why_processes_may_be_hidden(root)
     try:
         with open(_TABLE, "rb"):
             namespace = os.readlink("/proc/self/ns/pid")
@@ -115,6 +152,12 @@ def why_processes_may_be_hidden(root: str) -> str | None:
 
 def is_local(root: str) -> bool:
     """Whether `root` is known to lie on a file system that only this kernel uses."""
+    if sys.platform == "win32":
+        return not windows.is_remote(root)
+    if sys.platform == "darwin":  # Only the startup disk is known to be.
+        with suppress(OSError):
+            return os.stat(root).st_dev == os.stat(_ON_THE_STARTUP_DISK).st_dev
+        return False
     mount = mount_of(root)
     return mount is not None and not _SHARED.fullmatch(mount.kind)
 

@@ -1,10 +1,26 @@
-"""Starting programs, and writing their command lines for others to start."""
+"""Starting programs, writing their command lines, and seeing which run. All of it blocks.
 
+psutil is imported only when it is needed, because that is slow.
+"""
+
+import os
+import re
 import shlex
+import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Collection, Sequence
+from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
+
+_BATCH = (".cmd", ".bat")
+_INTERPRETERS = ("node", "nodejs", "bun", "deno")
+
+
+class RunningProgram(NamedTuple):
+    pid: int
+    cwd: str | None
+    """None if the system does not say."""
 
 
 def python_module(name: str) -> list[str]:
@@ -12,11 +28,16 @@ def python_module(name: str) -> list[str]:
     return [sys.executable, "-E", "-P", "-m", name]
 
 
-def command_line(arguments: Sequence[str]) -> str:
+def quote(word: str) -> str:
     """For the system's shell."""
     if sys.platform == "win32":  # Forward slashes suit both cmd and Git Bash.
-        return subprocess.list2cmdline([each.replace("\\", "/") for each in arguments])
-    return shlex.join(arguments)
+        word = word.replace("\\", "/").replace('"', '\\"')
+        return word if re.fullmatch(r"[\w:./-]+", word) else f'"{word}"'
+    return shlex.quote(word)
+
+
+def command_line(arguments: Sequence[str]) -> str:
+    return " ".join(map(quote, arguments))
 
 
 def arguments_of(line: str) -> list[str]:
@@ -25,6 +46,32 @@ def arguments_of(line: str) -> list[str]:
         return shlex.split(line)
     except ValueError:
         return []
+
+
+def find_program(name: str) -> str | None:
+    """Its absolute path, if it is on the PATH."""
+    if sys.platform == "win32":  # There, `which` looks in the cwd first, which may be anybody's.
+        folders = filter(os.path.isabs, os.get_exec_path())
+        paths = (os.path.join(each, name + end) for each in folders for end in (".exe", *_BATCH))
+        return next(filter(os.path.isfile, paths), None)
+    return (path := shutil.which(name)) and os.path.abspath(path)
+
+
+def command_of(program: str) -> list[str]:
+    """What starts it. A batch file, such as npm installs, would misread quotes, `&` and `%`."""
+    if not program.lower().endswith(_BATCH):
+        return [program]
+    folder, text = os.path.dirname(program), Path(program).read_text("utf-8", "replace")
+    node = os.path.join(folder, "node.exe")
+    node = node if os.path.isfile(node) else find_program("node") or "node"
+    # The last command that passes its arguments on.
+    last = re.split(r"[&\n]", text.rpartition("%*")[0])[-1].lstrip("@ ")
+    words = [word.strip('"') for word in re.findall(r'"[^"]*"|\S+', last)]
+    words = [re.sub(r"%dp0%\\?|%~dp0\\?", lambda _: folder + os.sep, word) for word in words]
+    words = [node if word in ("%_prog%", "node") else word for word in words]
+    if not words or words[0].lower().endswith(_BATCH) or any("%" in word for word in words):
+        raise OSError(f"it is not clear what {program} starts; put the program itself on the PATH")
+    return words
 
 
 def start_detached(arguments: Sequence[str], log: Path) -> None:
@@ -42,3 +89,47 @@ def start_detached(arguments: Sequence[str], log: Path) -> None:
             start_new_session=True,
             creationflags=flags,
         )
+
+
+def running_programs(names: Collection[str]) -> list[RunningProgram]:
+    """The processes of a program, script or npm package that has one of these lower-case names."""
+    import psutil
+
+    found = []
+    for pid in psutil.pids():
+        try:
+            process = psutil.Process(pid)
+            about = process.as_dict(["name", "cmdline"])
+            if not _names_of(about["name"] or "", about["cmdline"] or []).isdisjoint(names):
+                about = process.as_dict(["status", "cwd"])
+                if about["status"] != psutil.STATUS_ZOMBIE and pid != os.getpid():
+                    found.append(RunningProgram(pid, about["cwd"] or None))
+        except psutil.NoSuchProcess:
+            continue
+    return found
+
+
+def _names_of(name: str, arguments: Sequence[str]) -> set[str]:
+    # A Windows path takes either separator.
+    paths = [PureWindowsPath(each.lower()) for each in (name, *arguments)]
+    names = {path.stem for path in paths[:2]}
+    if not names.isdisjoint(_INTERPRETERS):
+        for script in paths[2:]:  # Which one is the script, only the interpreter knows.
+            if not str(script).startswith("-"):
+                names.add(script.stem)
+                if "node_modules" in script.parts:
+                    names.update(script.parts[script.parts.index("node_modules") :])
+    return names
+
+
+def start_time(pid: int) -> float | None:
+    """In epoch seconds. None if no such process runs, and 0 if the system does not say."""
+    import psutil
+
+    try:
+        process = psutil.Process(pid)
+        return None if process.status() == psutil.STATUS_ZOMBIE else process.create_time()
+    except psutil.NoSuchProcess:
+        return None
+    except psutil.AccessDenied:
+        return 0

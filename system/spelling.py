@@ -7,14 +7,9 @@ import unicodedata
 from contextlib import suppress
 from pathlib import Path
 
-from coldsnap.ports._internal.paths import normal_cwd
+from coldsnap.ports._internal.paths import LITERAL, normal_cwd, unprefixed
 
-_LITERAL = "\\\\?\\"
 _F_GETPATH, _MAXPATHLEN = 50, 1024
-
-
-def has_many_spellings() -> bool:
-    return sys.platform in ("win32", "darwin")
 
 
 def true_spelling(path: str) -> str:
@@ -23,7 +18,7 @@ def true_spelling(path: str) -> str:
     if sys.platform == "win32":
         with suppress(OSError):
             path = os.path.realpath(path)
-        path = _plain(path)
+        path = unprefixed(path)
         return path[:1].upper() + path[1:]
     if sys.platform == "darwin":
         return unicodedata.normalize("NFC", _as_macos_has_it(Path(os.path.realpath(path))))
@@ -40,27 +35,15 @@ def usual_spellings(true: str) -> list[str]:
     return list(dict.fromkeys(spellings))
 
 
-def folded(name: str) -> str:
-    """The same for all spellings of one name, and on some disks for different names too."""
-    return unicodedata.normalize("NFC", name).casefold()
-
-
 def literal(folder: Path) -> Path:
     """A path below which Windows takes any name as it is: `con.md`, or a very long one."""
     if sys.platform == "win32":
-        path = _plain(os.path.abspath(folder))
-        return Path(_LITERAL + (f"UNC{path[1:]}" if path.startswith("\\\\") else path))
+        path = unprefixed(os.path.abspath(folder))
+        return Path(LITERAL + (f"UNC{path[1:]}" if path.startswith("\\\\") else path))
     return folder
 
 
-def _plain(path: str) -> str:
-    if path.upper().startswith(f"{_LITERAL}UNC\\"):
-        return path.replace(path[:7], "\\", 1)
-    return path.removeprefix(_LITERAL) if path[5:6] == ":" else path
-
-
 def _as_macos_has_it(path: Path) -> str:
-    assert sys.platform != "win32"
     import fcntl
 
     for folder in path, *path.parents:

@@ -2,12 +2,11 @@
 
 import io
 import os
-import re
-import shlex
 import signal
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from typing import cast
 
 import anyio
 
@@ -30,17 +29,10 @@ def prepare_streams() -> None:
         windows.allow_colour()
 
 
-def quote(argument: str) -> str:
-    """For the system's shell."""
-    if sys.platform == "win32":  # No path holds a double quote there.
-        return argument if re.fullmatch(r"[\w:./\\-]+", argument) else f'"{argument}"'
-    return shlex.quote(argument)
-
-
 async def read_line() -> str | None:
     """None if the input has ended. Unlike `input()`, it can be cancelled."""
     if sys.platform == "win32":  # Only sockets can be waited for. The raw stream holds no lock.
-        read = sys.stdin.buffer.raw.readline
+        read = cast(io.BufferedReader, sys.stdin.buffer).raw.readline
         line = await anyio.to_thread.run_sync(read, abandon_on_cancel=True)
     else:
         await anyio.wait_readable(sys.stdin.fileno())

@@ -1,7 +1,6 @@
 """Runs the command line as a user does."""
 
 import os
-import pty
 import subprocess
 import sys
 
@@ -23,6 +22,8 @@ def run(*arguments, status=0, **environment):
 
 def on_terminal(*arguments, **environment):
     """What a terminal receives, on stdout and stderr."""
+    import pty  # Windows has none.
+
     ours, theirs = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "NO_COLOR": "", "COLUMNS": "120"} | environment
     command, received = [*COMMAND, *map(str, arguments)], b""

@@ -23,8 +23,15 @@ KEPT = (
     "PYTHONPATH",
     "PYTHONPYCACHEPREFIX",
     "TMPDIR",
+    # Windows starts no program without these.
+    "COMSPEC",
+    "PATHEXT",
+    "SYSTEMROOT",
+    "TEMP",
+    "WINE*",
 )
 AGENTS = ("claude", "codex")
+ENDINGS = ("", ".exe", ".cmd", ".bat")
 XDG = {
     "XDG_CACHE_HOME": ".cache",
     "XDG_CONFIG_HOME": ".config",
@@ -36,6 +43,7 @@ XDG = {
 
 def move_home(patch, home):
     patch.setenv("HOME", str(home))
+    patch.setenv("USERPROFILE", str(home))
     for name, folder in XDG.items():
         patch.setenv(name, str(Path(home, folder)))
 
@@ -44,10 +52,10 @@ def path_without_agents(scratch):
     """A folder that holds an agent's program gives way to links to its other programs."""
     folders = list(map(Path, os.get_exec_path()))
     for index, folder in enumerate(folders):
-        if any(os.path.lexists(folder / name) for name in AGENTS):
+        if any(os.path.lexists(folder / (name + end)) for name in AGENTS for end in ENDINGS):
             folders[index] = scratch / str(index)
             folders[index].mkdir(parents=True)
-            for program in folder.absolute().iterdir():
+            for program in folder.absolute().iterdir() if os.name == "posix" else ():
                 if program.name not in AGENTS:
                     (folders[index] / program.name).symlink_to(program)
     return os.pathsep.join(map(str, folders))

@@ -9,7 +9,6 @@ import hashlib
 import hmac
 import itertools
 import os
-import pwd
 import secrets
 import shutil
 import signal
@@ -32,6 +31,8 @@ class PostgresUnavailable(Exception):
 
 def find_binaries():
     """The folder that holds the server: on PATH, else the newest of Debian's."""
+    if sys.platform == "win32":
+        raise PostgresUnavailable("the tests start no PostgreSQL server on Windows")
     on_path = [Path(found).resolve().parent] if (found := shutil.which("initdb")) else []
     debian = Path("/usr/lib/postgresql").glob("[0-9]*/bin")
     for folder in on_path + sorted(debian, key=lambda path: -float(path.parent.name)):
@@ -65,6 +66,8 @@ def _account():
     """Whom to run the server as: it refuses to be root."""
     if os.geteuid() != 0:
         return {}
+    import pwd
+
     nobody = pwd.getpwnam("nobody")
     return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
 
@@ -209,7 +212,7 @@ def _hash_password_once(server):
 
 @contextmanager
 def postgres_or_skip(**settings):
-    """For a pytest fixture: skips where there is no server, but fails when CI=true."""
+    """For a pytest fixture: skips where there is no server, but fails in Linux CI."""
     import pytest
 
     try:
@@ -217,6 +220,6 @@ def postgres_or_skip(**settings):
             _hash_password_once(server)
             yield server
     except PostgresUnavailable as reason:
-        if os.environ.get("CI", "").lower() in ("true", "1"):
+        if os.environ.get("CI", "").lower() in ("true", "1") and sys.platform == "linux":
             pytest.fail(f"CI must run the PostgreSQL tests: {reason}")
         pytest.skip(str(reason))

@@ -1,8 +1,8 @@
 """`ClaudeCodeHome`: the ports over a home."""
 
 import os
-import sys
 import time
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from datetime import timedelta
@@ -24,6 +24,7 @@ from coldsnap.adapters.claude_code.transcripts import (
     transcript_tree,
 )
 from coldsnap.adapters.homes.folders import may_be_written_since
+from coldsnap.adapters.homes.holders import Candidate, PossibleHolders
 from coldsnap.adapters.homes.home import (
     DEFAULT_QUIET_FOR,
     MANY_IDS,
@@ -40,6 +41,8 @@ from coldsnap.ports import BackendError, EventLog, Inspection, Limits, Snapshot,
 from coldsnap.ports.limits import DEFAULT_LIMITS
 from coldsnap.ports.sources import Advice, AdviceTable
 from coldsnap.system.stamps import StampCache, revision_of
+
+_PROGRAMS = "claude", "claude-code"
 
 
 class ClaudeCodeHome(FileHome[Transcript]):
@@ -76,6 +79,7 @@ class ClaudeCodeHome(FileHome[Transcript]):
         limits: Limits = DEFAULT_LIMITS,
     ) -> None:
         super().__init__(path, quiet_for=quiet_for, limits=limits)
+        self._holders = PossibleHolders(_PROGRAMS, self._path, quiet_for=self._quiet_for)
         self._ends = StampCache(partial(read_ends, limits))
         self._tree = transcript_tree(self._path)
         self._listed: Sequence[Transcript] = ()
@@ -170,20 +174,22 @@ class ClaudeCodeHome(FileHome[Transcript]):
                 if log.registers and not log.snapshot.header.subagent
             }
             session_ids = set(session_ids) - (decided - registry.elsewhere.keys())
-        recent = time.time() - self._quiet_for
+        unclear, ids = [], defaultdict(list)
         for log in self._only(session_ids, Damage(self.remedies)):
-            # A resume shows in the entry before it does in the transcript.
-            opened = registry.elsewhere.get(log.owner, 0)
-            in_doubt = self._quiet_for and (opened or registry.incomplete or not log.registers)
-            if (
-                log.owner in registry.running
-                or registry.unreadable
-                or (in_doubt and max(log.written, opened) > recent)
-            ):
-                live.add(log.snapshot.header.id)
-        return live
+            header, opened = log.snapshot.header, registry.elsewhere.get(log.owner, 0)
+            unlisted = bool(registry.incomplete) or not log.registers
+            if log.owner in registry.running or registry.unreadable:
+                live.add(header.id)
+            elif self._quiet_for and (opened or unlisted):
+                # A resume shows in the entry before it does in the transcript.
+                written = max(log.written, opened)
+                unclear.append(Candidate(log.owner, written, header.cwd, shows=not unlisted))
+                ids[log.owner].append(header.id)
+        owners = self._holders.live(unclear, hidden=True) if unclear else ()
+        return live.union(*(ids[owner] for owner in owners))
 
     def _liveness(self, logs: Sequence[Transcript]) -> str:
+        guess = self._holders.describe(self.agent, hidden=True)
         registry = read_registry(self._path)
         if registry.unreadable:
             return (
@@ -191,7 +197,7 @@ class ClaudeCodeHome(FileHome[Transcript]):
                 "running. Every Session counts as live until it ends, or that file is removed."
             )
         if registry.incomplete:
-            return f"uncertain, because {registry.incomplete}. So a Session also {self._guess}"
+            return f"uncertain, because {registry.incomplete}. So a Session also {guess}"
         old = sum(not log.registers for log in logs)
         away = sum(log.owner in registry.elsewhere for log in logs)
         exceptions = [f"{old:,} written by a release before 2.1.139"] * bool(old)
@@ -199,8 +205,6 @@ class ClaudeCodeHome(FileHome[Transcript]):
         if exceptions:
             return (
                 "exact from Claude Code's list of its processes, except for some Sessions: "
-                f"{' and '.join(exceptions)}. Each of those {self._guess}"
+                f"{' and '.join(exceptions)}. Each of those {guess}"
             )
-        if sys.platform != "linux":
-            return "exact, except that a killed Claude Code counts as running if its pid is reused."
         return "exact. Claude Code lists its processes, and each is checked."

@@ -7,15 +7,19 @@ import os
 import sys
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC
 
 from coldsnap.adapters.claude_code.transcripts import PREFIX
 from coldsnap.adapters.homes.folders import names_in
 from coldsnap.adapters.homes.home import OUT_OF_RESOURCES
 from coldsnap.adapters.homes.rows import Row, row_of, string
 from coldsnap.system.files import read_start
+from coldsnap.system.processes import start_time
 
 _LARGEST_ENTRY = 1 << 20
 _LARGEST_PID = 2**31 - 1
+_LEEWAY = 2  # Seconds, since `ps` rounds.
+_SECONDS_TO_1970, _LATEST_FILETIME = 11644473600, 2 * 10**17
 
 
 @dataclass
@@ -55,13 +59,13 @@ def _add(registry: Registry, path: str, pid: int, own_domain: str) -> None:
         entry = {}
     if not string(entry.get("sessionId")):
         registry.incomplete = f"{path} cannot be read"
-        if _exists(pid, None):
+        if _exists(pid, {}, None):
             registry.unreadable = path
         return
     session_id, domain = PREFIX + entry["sessionId"], string(entry.get("pidDomain"))
     pid = entry["pid"] if isinstance(entry.get("pid"), int) else pid
     if _is_here(domain, own_domain):
-        if _exists(pid, entry.get("procStart")):
+        if _exists(pid, entry, status.st_mtime):
             registry.running.add(session_id)
     elif _runs_in_a_container(entry, domain):
         registry.running.add(session_id)
@@ -82,12 +86,20 @@ def _own_domain() -> str:
 def _is_here(domain: str, own_domain: str) -> bool:
     if sys.platform == "linux":
         return domain in ("", own_domain)
-    return os.name == "posix" and not domain.startswith(("linux", "win"))
+    if sys.platform == "win32":
+        return not domain or domain.startswith("win")
+    return not domain.startswith(("linux", "win"))
 
 
-def _exists(pid: int, started: object) -> bool:
-    if os.name != "posix" or not 0 < pid <= _LARGEST_PID:
+def _exists(pid: int, entry: Row, written: float | None) -> bool:
+    if not 0 < pid <= _LARGEST_PID:
         return False
+    if sys.platform != "linux":
+        if not (started := start_time(pid)):
+            return started is not None
+        if (stated := _stated_start(entry)) is not None:
+            return abs(started - stated) <= _LEEWAY
+        return written is None or started <= written + _LEEWAY  # A later one did not write it.
     try:
         os.kill(pid, 0)  # Sends nothing.
     except ProcessLookupError:
@@ -95,9 +107,21 @@ def _exists(pid: int, started: object) -> bool:
     except PermissionError:
         pass
     try:
-        return _is_that_process(str(pid), started)
+        return _is_that_process(str(pid), entry.get("procStart"))
     except OSError:  # There is no /proc, or it hides the process.
         return True
+
+
+def _stated_start(entry: Row) -> float | None:
+    """In epoch seconds, from a Windows FILETIME or from what `ps -o lstart=` prints in UTC."""
+    from email.utils import parsedate_to_datetime  # Unlike strptime, it ignores the locale.
+
+    stated = str(entry.get("procStartFt") or entry.get("procStart"))
+    if stated.isdecimal():
+        return int(stated) / 10**7 - _SECONDS_TO_1970 if int(stated) < _LATEST_FILETIME else None
+    with suppress(ValueError):
+        return parsedate_to_datetime(stated).replace(tzinfo=UTC).timestamp()
+    return None
 
 
 def _is_that_process(pid: str, started: object) -> bool:

@@ -1,7 +1,6 @@
 """`CodexHome`: the ports over a home."""
 
 import os
-import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
@@ -29,6 +28,7 @@ from coldsnap.adapters.codex.rollouts import (
 )
 from coldsnap.adapters.codex.writers import Writers, find_writers
 from coldsnap.adapters.homes.folders import may_be_written_since
+from coldsnap.adapters.homes.holders import Candidate, PossibleHolders
 from coldsnap.adapters.homes.home import DEFAULT_QUIET_FOR, Damage, FileHome, Remedies, checkpoint
 from coldsnap.adapters.homes.rows import members, release_of, string
 from coldsnap.adapters.homes.turns import GatheredTurn, events_of
@@ -97,6 +97,7 @@ class CodexHome(FileHome[_Session]):
         limits: Limits = DEFAULT_LIMITS,
     ) -> None:
         super().__init__(path, quiet_for=quiet_for, limits=limits)
+        self._holders = PossibleHolders(["codex"], self._path, quiet_for=self._quiet_for)
         self._headers = StampCache(partial(read_header, limits))
         self._ancestors = StampCache(partial(read_ancestors, limits))
         self._titles = StampCache(partial(read_titles, limits))
@@ -272,28 +273,23 @@ class CodexHome(FileHome[_Session]):
             pairs = product(session.rollouts, writers.appending[session_id])
             if any(os.path.samestat(rollout.status, status) for rollout, status in pairs):
                 live.add(session_id)
-        if self._quiet_for and (writers.hidden or writers.files_hidden):
-            recent = time.time() - self._quiet_for
-            for session in self._only(session_ids, Damage(self.remedies)):
-                session_id = session.snapshot.header.id
-                # A resume makes the lock's file, and may append nothing.
-                written = max(rollout.status.st_mtime for rollout in session.rollouts)
-                if max(written, writers.opened.get(session_id, 0)) > recent and _in_doubt(
-                    session, writers
-                ):
-                    live.add(session_id)
+        if self._quiet_for and (writers.hidden or writers.files_hidden or writers.unsure):
+            sessions = self._only(set(session_ids) - live, Damage(self.remedies))
+            unclear = [each for s in sessions if (each := _candidate(s, writers))]
+            live |= self._holders.live(unclear, hidden=bool(writers.hidden))
         return live
 
     def _liveness(self, logs: Sequence[_Session]) -> str:
+        guess = self._holders.describe(self.agent)
         writers = find_writers(self._path)
         if writers.hidden:
-            return f"uncertain, because {writers.hidden}. So a Session also {self._guess}"
-        if old := sum(_in_doubt(session, writers) for session in logs):
+            return f"uncertain, because {writers.hidden}. So a Session also {guess}"
+        if unclear := sum(_candidate(session, writers) is not None for session in logs):
             return (
-                f"exact from /proc/locks, except for {old:,} of the Sessions: their release may "
-                f"take no lock, and a running Codex hides its files. Each of those {self._guess}"
+                f"exact from Codex's locks, except for {unclear:,} of the Sessions, whose lock or "
+                f"open rollout may not show. Each of those {guess}"
             )
-        return "exact. /proc shows every lock and every rollout that Codex holds here."
+        return "exact. The system shows every Session that Codex holds here."
 
 
 def _by_session(found: Iterable[list[tuple[str, list[str]]]]) -> dict[str, list[str]]:
@@ -309,6 +305,13 @@ def _may_be_an_old_fork(session: _Session) -> bool:
     return release_of(session.rollouts[0].meta.cli_version) < _FIRST_KNOWN_TO_MARK_FORKS
 
 
-def _in_doubt(session: _Session, writers: Writers) -> bool:
+def _candidate(session: _Session, writers: Writers) -> Candidate | None:
+    """None if the system would show that it is open."""
+    session_id = session.snapshot.header.id
     takes_lock = release_of(session.rollouts[-1].meta.cli_version) >= _FIRST_KNOWN_TO_LOCK
-    return bool(writers.hidden) or (writers.files_hidden and not takes_lock)
+    unclear = (writers.files_hidden and not takes_lock) or session_id in writers.unsure
+    if not (unclear or writers.hidden):
+        return None
+    # A resume makes the lock's file, and may append nothing.
+    written = max(rollout.status.st_mtime for rollout in session.rollouts)
+    return Candidate(session_id, max(written, writers.opened.get(session_id, 0)), shows=not unclear)

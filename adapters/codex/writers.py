@@ -2,6 +2,7 @@
 
 import os
 import stat
+import sys
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -16,35 +17,40 @@ class Writers(NamedTuple):
     """The ids of Sessions."""
     opened: dict[str, float]
     """When the file of each Session's lock was made, held or not."""
+    unsure: set[str]
+    """Those of them whose lock may be held although it does not show."""
     appending: dict[str, list[os.stat_result]]
     """The rollouts, of any home, that are open for writing. Old releases take no lock."""
     hidden: str | None
     """Why any writer may be in neither."""
     files_hidden: bool
-    """A Codex process does not show its open files, so one that takes no lock may be missed."""
+    """Codex may not show its open files, so one that takes no lock may be missed."""
 
 
 def find_writers(home: str) -> Writers:
-    appending, unseen = _appending(os.stat(home).st_uid)
-    hidden = why_locks_may_be_hidden(home)
+    appending, unseen = _appending(os.stat(home).st_uid) if names_in("/proc/self") else ({}, True)
+    hidden, held = why_locks_may_be_hidden(home), held_locks()
+    locked, opened, unsure = set(), {}, set()
     try:
-        locked, opened = _locks(os.path.join(home, LOCKS))
+        names = os.listdir(folder := os.path.join(home, LOCKS))
+    except (FileNotFoundError, NotADirectoryError):
+        names = []
     except PermissionError:
-        locked, opened, hidden = set(), {}, f"{LOCKS} cannot be read"
-    return Writers(locked, opened, appending, hidden, unseen)
-
-
-def _locks(folder: str) -> tuple[set[str], dict[str, float]]:
-    held = held_locks()
-    locked, opened = set(), {}
-    with suppress(FileNotFoundError, NotADirectoryError):
-        for name in os.listdir(folder):
-            path, session_id = os.path.join(folder, name), PREFIX + name.removesuffix(".lock")
+        names, hidden, unseen = [], f"{LOCKS} cannot be read", True
+    for name in names:
+        path, session_id = os.path.join(folder, name), PREFIX + name.removesuffix(".lock")
+        try:
+            opened[session_id] = os.stat(path).st_mtime
             if held is not None and held.holds(path):
                 locked.add(session_id)
-            with suppress(FileNotFoundError):  # A clean exit deletes it.
-                opened[session_id] = os.stat(path).st_mtime
-    return locked, opened
+            elif held is None or sys.platform == "win32":  # Its kind of lock there is unconfirmed.
+                unsure.add(session_id)
+        except FileNotFoundError:  # A clean exit deletes it.
+            pass
+        except PermissionError:
+            hidden = f"{LOCKS} cannot be read"
+            unsure.add(session_id)
+    return Writers(locked, opened, unsure, appending, hidden, unseen)
 
 
 def _appending(owner: int) -> tuple[dict[str, list[os.stat_result]], bool]:

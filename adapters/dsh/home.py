@@ -1,21 +1,32 @@
 """`DshHome`: the ports over a DSH home."""
 
 import os
-import time
+import sys
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import timedelta
+from hashlib import sha256
 from typing import ClassVar, NamedTuple
 
 from coldsnap.adapters.dsh import layout
 from coldsnap.adapters.dsh.layout import REMEDIES, SessionRoot
 from coldsnap.adapters.dsh.log import read_log
 from coldsnap.adapters.dsh.scan import DshLog, Labels, Scan
+from coldsnap.adapters.homes.holders import Candidate, PossibleHolders
 from coldsnap.adapters.homes.home import DEFAULT_QUIET_FOR, MANY_IDS, Damage, FileHome, checkpoint
 from coldsnap.ports import Inspection, Limits, Snapshot
 from coldsnap.ports.limits import DEFAULT_LIMITS
 from coldsnap.ports.sources import Advice, AdviceTable, Source
-from coldsnap.system.lock_table import held_locks, is_local, why_locks_may_be_hidden
+from coldsnap.system.lock_table import (
+    AskedLocks,
+    HeldLocks,
+    held_locks,
+    is_local,
+    why_locks_may_be_hidden,
+)
+from coldsnap.system.spelling import true_spelling
+
+_PROGRAMS = "dsh", "deepseek-harness"
 
 
 class _Survey(NamedTuple):
@@ -59,6 +70,7 @@ class DshHome(FileHome[DshLog]):
         limits: Limits = DEFAULT_LIMITS,
     ) -> None:
         super().__init__(path, quiet_for=quiet_for, limits=limits)
+        self._holders = PossibleHolders(_PROGRAMS, self._path, quiet_for=self._quiet_for)
         self._found: _Survey | None = None
         # Threads share it, so a listing replaces it whole and never changes it in place.
         self._known: dict[str, DshLog] = {}
@@ -125,40 +137,50 @@ class DshHome(FileHome[DshLog]):
         listed = self._known if len(session_ids) >= MANY_IDS else {}
         held = held_locks()
         lock_tells_all = survey.locks_hidden is None and held is not None
-        recent = time.time() - self._quiet_for
-        live = set()
+        live, unclear = set(), []
         for count, (session_id, folder) in enumerate(survey.folders.of(session_ids)):
             if count % 64 == 0:
                 checkpoint()
             takes_lock = (log := listed.get(folder)) is not None and log.version > 0
-            must_guess = self._quiet_for and not (lock_tells_all and takes_lock)
             try:
-                if (held is not None and held.holds(f"{folder}/{layout.LOCK_NAME}")) or (
-                    must_guess and _may_be_in_use(folder, recent, lock_tells_all)
-                ):
+                if _is_locked(folder, held):
                     live.add(session_id)
+                elif self._quiet_for and not (lock_tells_all and takes_lock):
+                    each = _candidate(session_id, folder, sees_locks=held is not None)
+                    unclear += [] if lock_tells_all and each.shows else [each]
             except (FileNotFoundError, NotADirectoryError):
                 pass
             except OSError:
                 live.add(session_id)  # Doubt never reads as idle.
-        return live
+        return live | self._holders.live(unclear, hidden=True) if unclear else live
 
     def _liveness(self, logs: Sequence[DshLog]) -> str:
+        guess = self._holders.describe(self.agent, hidden=True)
         if hidden := self._survey().locks_hidden:
-            return f"uncertain, because {hidden}. So a Session also {self._guess}"
+            return f"uncertain, because {hidden}. So a Session also {guess}"
         if lockless := sum(log.version == 0 for log in logs):
             sessions = "1 Session" if lockless == 1 else f"{lockless:,} Sessions"
             return (
-                f"exact from /proc/locks, except for {sessions} in format v0, "
-                f"whose writers take no lock. Each of those {self._guess}"
+                f"exact from DSH's locks, except for {sessions} in format v0, "
+                f"whose writers take no lock. Each of those {guess}"
             )
-        return "exact. /proc/locks shows every lock that DSH holds here."
+        return "exact. The system shows every lock that DSH holds here."
 
 
-def _may_be_in_use(folder: str, recent: float, lock_tells_all: bool) -> bool:
+def _is_locked(folder: str, held: HeldLocks | AskedLocks | None) -> bool:
+    path = f"{folder}/{layout.LOCK_NAME}"
+    if sys.platform == "win32":  # There, DSH holds a semaphore that is named after the path.
+        from coldsnap.system.windows import semaphore_exists
+
+        names = {os.path.abspath(path).lower(), true_spelling(path).lower()}
+        digests = (sha256(name.encode(errors="replace")).hexdigest() for name in names)
+        return any(semaphore_exists(f"Local\\dsh-session-lock-{each}") for each in digests)
+    return held is not None and held.holds(path)
+
+
+def _candidate(session_id: str, folder: str, *, sees_locks: bool) -> Candidate:
     names = os.listdir(folder)
     version, logs = layout.newest_logs(*names)
-    if lock_tells_all and version != 0:  # Writers of v0 take no lock.
-        return False
     files = [*logs, layout.LOCK_NAME] if layout.LOCK_NAME in names else logs
-    return any(os.stat(f"{folder}/{name}").st_mtime > recent for name in files)
+    written = max((os.stat(f"{folder}/{name}").st_mtime for name in files), default=0)
+    return Candidate(session_id, written, shows=sees_locks and version != 0)  # v0 takes no lock.

@@ -1,6 +1,5 @@
 """Liveness where an agent gives no sign of an open Session, or its sign cannot be read."""
 
-import os
 import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -9,9 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from coldsnap.adapters.homes.rows import row_of
-from coldsnap.system.files import xdg_folder
+from coldsnap.ports._internal.paths import lies_in, names_of
+from coldsnap.system.files import read_file, state_folder
 from coldsnap.system.lock_table import why_processes_may_be_hidden
-from coldsnap.system.process_table import RunningProgram, running_programs
+from coldsnap.system.processes import RunningProgram, running_programs
+
+REPORTS = "sessions"
+"""In a connection's folder: what hooks have said of each Session, with `ended_at` once it ends."""
 
 _QUIET_HOURS = 3
 # An agent writes its last rows after it has run the hook.
@@ -26,6 +29,8 @@ class Candidate(NamedTuple):
     """When it was last written or opened, in epoch seconds."""
     cwd: str | None = None
     """Only a process in or below this folder can hold it. None if any can."""
+    shows: bool = False
+    """A holder in sight would have shown itself, so only one out of sight counts."""
 
 
 class PossibleHolders:
@@ -52,20 +57,17 @@ class PossibleHolders:
             (each, quiet)
             for each in candidates
             if (active := _last_active(each, reported)) is not None
-            and (quiet := now - active) < self._longest
+            and (quiet := max(now - active, 0)) < self._longest
         ]
         if not recent:
             return set()
         hidden = hidden or why_processes_may_be_hidden(self._home) is not None
-        running = running_programs(self._programs)
-        return {
-            each.session_id
-            for each, quiet in recent
-            if (hidden and self._quiet_for and quiet < self._quiet_for)
-            or any(_could_hold(process, each) for process in running)
-        }
+        live = {each.session_id for each, quiet in recent if hidden and quiet < self._quiet_for}
+        rest = [each for each, _ in recent if not each.shows and each.session_id not in live]
+        running = running_programs(self._programs) if rest else []
+        return live | {s.session_id for s in rest if any(_could_hold(p, s) for p in running)}
 
-    def describe(self, agent: str) -> str:
+    def describe(self, agent: str, *, hidden: bool = False) -> str:
         """The rule, and what it sees now, for `coldsnap doctor`. It follows "a Session"."""
         count = len(running_programs(self._programs))
         text = (
@@ -73,34 +75,37 @@ class PossibleHolders:
             f"until its hook reports the end or it has been quiet for {self._longest / 3600:g} "
             "hours."
         )
-        if hidden := why_processes_may_be_hidden(self._home):
+        if why := why_processes_may_be_hidden(self._home):
+            text += f" Here {why}."
+        if why or hidden:
             text += (
-                f" Because {hidden}, it is also live for {self._quiet_for:g} seconds after its "
+                f" With no process in sight, it is live for {self._quiet_for:g} seconds after its "
                 "last write (--quiet-for)."
             )
         return text
 
 
+def report_name(session_id: str) -> str:
+    return sha256(session_id.encode(errors="surrogatepass")).hexdigest()[:32]
+
+
 def _reports() -> dict[str, Path]:
     """The files in which hooks say what became of a Session, by their names."""
-    state = Path(xdg_folder("XDG_STATE_HOME", "~/.local/state"))
-    return {path.name: path for path in state.glob("*/sessions/*")}
+    return {path.name: path for path in state_folder().glob(f"*/{REPORTS}/*")}
 
 
 def _last_active(session: Candidate, reported: dict[str, Path]) -> float | None:
     """None if it has ended. Its hook also reports a resume, which may write nothing."""
-    if reported:
-        name = sha256(session.session_id.encode(errors="surrogatepass")).hexdigest()[:32]
-        if path := reported.get(name):
-            with suppress(OSError):
-                ended = (row_of(path.read_bytes()) or {}).get("ended_at")
-                if isinstance(ended, int) and session.written < ended / 1000 + _CLOSING_SECONDS:
-                    return None
-                return max(session.written, path.stat().st_mtime)
+    if reported and (path := reported.get(report_name(session.session_id))):
+        with suppress(OSError):
+            ended = (row_of(read_file(path)) or {}).get("ended_at")
+            if isinstance(ended, int) and session.written < ended / 1000 + _CLOSING_SECONDS:
+                return None
+            return max(session.written, path.stat().st_mtime)
     return session.written
 
 
 def _could_hold(process: RunningProgram, session: Candidate) -> bool:
     if process.cwd is None or session.cwd is None:
         return True
-    return Path(os.path.realpath(process.cwd)).is_relative_to(os.path.realpath(session.cwd))
+    return lies_in([process.cwd], names_of([session.cwd]))

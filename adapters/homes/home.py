@@ -121,7 +121,6 @@ class FileHome(ABC, Generic[Found]):
             raise ValueError(f"quiet_for must be 0 seconds or more, not {quiet_for!r}")
         self._path = self.default_home() if path is None else absolute(path)
         self._quiet_for = seconds
-        self._guess = f"counts as live for {seconds:g} seconds after its last write (--quiet-for)."
         self._limits = limits
         self._passed_over: Sequence[Problem] = ()
 

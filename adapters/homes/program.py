@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -17,6 +16,7 @@ from coldsnap.ports.model import FailureCause, ModelError, ModelReply, ModelRequ
 from coldsnap.runtime.tasks import clean_up
 from coldsnap.runtime.threads import run_blocking
 from coldsnap.system.process_tree import Exit, run_program
+from coldsnap.system.processes import command_of, find_program
 
 _LONGEST_QUOTE = 400
 _UNKNOWN_FLAG = re.compile(
@@ -51,8 +51,7 @@ class ProgramModel(ABC):
     @classmethod
     def find(cls) -> str | None:
         """The program's path, if it is on the PATH. Blocks."""
-        path = shutil.which(cls.program)
-        return path and os.path.abspath(path)
+        return find_program(cls.program)
 
     @property
     def identity(self) -> str:
@@ -80,7 +79,8 @@ class ProgramModel(ABC):
             raise ModelError(f"`{self.program}` is not on the PATH")
         variables = {**os.environ, "COLDSNAP_API_KEY": None, **self.variables}
         env = {name: value for name, value in variables.items() if value is not None}
-        ended = await run_program([path, *arguments], stdin=stdin, cwd=str(folder), env=env)
+        command = [*await run_blocking(command_of, path), *arguments]
+        ended = await run_program(command, stdin=stdin, cwd=str(folder), env=env)
         # Never tried again without the flag: each one keeps something from the model.
         if ended.status and (found := _UNKNOWN_FLAG.search(ended.stderr)):
             raise self._failure(ended.stderr[found.start() :].splitlines()[0], "program-too-old")

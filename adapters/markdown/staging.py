@@ -45,10 +45,9 @@ def require_unmoved(contents: Contents, expected: str, wanted: Mapping[str, Memo
         )
     for name, fault in contents.unreadable.items():
         # Where file names ignore case, `API.md` takes the place of `api.md`.
-        twin = name.lower() in wanted and name.lower() not in contents.records
-        if name in wanted or (
-            twin and status_of(literal(contents.folder or Path()) / name.lower())
-        ):
+        twin = literal(contents.folder or Path()) / name.lower()
+        is_added = twin.name in wanted and twin.name not in contents.records
+        if name in wanted or (is_added and status_of(twin)):
             raise UnreadableRecord(
                 f"{contents.folder}/{name} cannot be read, so it is not overwritten: {fault}. "
                 "Repair, rename or delete it"

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from shlex import quote
 
 from coldsnap.adapters.instruction_file.git_index import checkout_of
 from coldsnap.consolidation import Receipt
@@ -23,6 +22,7 @@ from coldsnap.ports import (
 )
 from coldsnap.ports._internal.paths import normal_cwd
 from coldsnap.runtime.threads import run_blocking
+from coldsnap.system.processes import quote
 from coldsnap.wiring import Connection
 
 

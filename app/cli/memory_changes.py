@@ -43,7 +43,8 @@ from coldsnap.ports import (
 from coldsnap.ports.limits import limit_exceeded
 from coldsnap.ports.memory import RecordType
 from coldsnap.runtime.threads import run_blocking
-from coldsnap.system.terminal import DEFAULT_EDITOR, quote
+from coldsnap.system.processes import quote
+from coldsnap.system.terminal import DEFAULT_EDITOR
 
 _TYPES = click.Choice(get_args(RecordType))
 

@@ -19,6 +19,7 @@ from coldsnap.evidence.redaction import redact
 from coldsnap.ports.model import FailureCause, ModelError, check_model
 from coldsnap.runtime.tasks import open_tasks
 from coldsnap.sources import KINDS
+from coldsnap.system.terminal import catch_signals
 from coldsnap.wiring import Connection
 
 if TYPE_CHECKING:
@@ -107,10 +108,10 @@ async def cancelling_on_sigterm(options: ModelOptions) -> AsyncIterator[None]:
         return
 
     async def cancel() -> None:
-        await anext(signals)
+        await signalled()
         scope.cancel()
 
-    with anyio.open_signal_receiver(signal.SIGTERM) as signals, anyio.CancelScope() as scope:
+    with catch_signals(signal.SIGTERM) as signalled, anyio.CancelScope() as scope:
         async with open_tasks() as tasks:
             tasks.start_soon(cancel)
             yield

@@ -2,11 +2,15 @@
 
 import os.path
 import re
+import sys
+import unicodedata
 from collections.abc import Collection, Iterable
 from pathlib import PurePath
 
 # Wider than the URLs that work: taken for a path, a mistyped one would show its password.
 _URL = re.compile(r"://|password ?=|^\s*(?:sqlite|postgres|postgresql):", re.IGNORECASE)
+LITERAL = "\\\\?\\"
+"""Before a Windows path, it turns off all interpretation."""
 
 
 def is_url(place: str) -> bool:
@@ -23,6 +27,28 @@ def normal_cwd(cwd: str) -> str:
     return path[1:] if path.startswith("//") else path
 
 
+def has_many_spellings() -> bool:
+    return sys.platform in ("win32", "darwin")
+
+
+def unprefixed(path: str) -> str:
+    if path.upper().startswith(f"{LITERAL}UNC\\"):
+        return path.replace(path[:7], "\\", 1)
+    return path.removeprefix(LITERAL) if path[5:6] == ":" else path
+
+
+def folded(path: str) -> str:
+    """The same for the spellings of one path, and on some disks for different paths too."""
+    return unicodedata.normalize("NFC", unprefixed(path)).casefold()
+
+
+def is_within(path: str | PurePath, directory: str | PurePath) -> bool:
+    """Whether it is that directory or lies below it, by their names alone."""
+    if has_many_spellings():
+        path, directory = folded(str(path)), folded(str(directory))
+    return PurePath(path).is_relative_to(directory)
+
+
 def names_of(paths: Iterable[str]) -> set[str]:
     """Each as it is written, and with its links resolved. Blocks."""
     return {name for path in paths for name in (normal_cwd(path), os.path.realpath(path))}
@@ -30,4 +56,4 @@ def names_of(paths: Iterable[str]) -> set[str]:
 
 def lies_in(places: Iterable[str], directories: Collection[str]) -> bool:
     """Whether any place, under any of its names, is in or below any directory. Blocks."""
-    return any(PurePath(name).is_relative_to(up) for name in names_of(places) for up in directories)
+    return any(is_within(name, up) for name in names_of(places) for up in directories)

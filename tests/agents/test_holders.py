@@ -12,7 +12,7 @@ import pytest
 
 from coldsnap.adapters.homes import holders
 from coldsnap.adapters.homes.holders import Candidate, PossibleHolders
-from coldsnap.system.process_table import _names_of
+from coldsnap.system.processes import _names_of
 
 HOUR = 3600
 

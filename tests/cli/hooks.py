@@ -4,6 +4,8 @@ import json
 import subprocess
 import time
 
+import psutil
+
 from coldsnap.connections import Connections
 
 
@@ -31,5 +33,6 @@ def wait_for_runs():
 
 def _has_a_run(connections):
     """By its process, which goes on for a moment after it has given up the lock."""
-    listed = subprocess.run(["ps", "-Aww", "-o", "args="], capture_output=True, text=True).stdout
-    return f"coldsnap.background {connections.folder}" in listed
+    wanted = ["coldsnap.background", str(connections.folder)]
+    processes = psutil.process_iter(["cmdline"])
+    return any((each.info["cmdline"] or [])[-2:] == wanted for each in processes)

@@ -1,13 +1,16 @@
 """Writes DSH homes for tests. It shares no code with the adapter."""
 
-import fcntl
 import json
 import re
 import shutil
+import sys
 from contextlib import contextmanager
+from hashlib import sha256
 from pathlib import Path
 
 import zstandard
+
+from benchmarks.agent_logs import lock_whole
 
 CWD = "/srv/shop"
 
@@ -92,9 +95,20 @@ class Home:
     @contextmanager
     def holding(self, session_id, cwd=CWD):
         """Take the Session's lock as DSH does: exclusive, and tried once."""
-        with open(self.folder(session_id, cwd) / "session.lock", "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            yield
+        path = self.folder(session_id, cwd) / "session.lock"
+        if sys.platform == "win32":
+            import ctypes
+
+            name = f"Local\\dsh-session-lock-{sha256(str(path).lower().encode()).hexdigest()}"
+            semaphore = ctypes.windll.kernel32.CreateSemaphoreW(None, 0, 1, name)
+            try:
+                yield
+            finally:
+                ctypes.windll.kernel32.CloseHandle(semaphore)
+        else:
+            with open(path, "w") as lock:
+                lock_whole(lock)
+                yield
 
 
 def append(log, events):

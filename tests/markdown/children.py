@@ -17,9 +17,11 @@ from tests.markdown.support import (
     text,
 )
 
+KILL = getattr(signal, "SIGKILL", 9)  # On Windows, any number ends a process at once.
+
 
 def die():
-    os.kill(os.getpid(), signal.SIGKILL)
+    os.kill(os.getpid(), KILL)
 
 
 def killed_at(step):
@@ -48,6 +50,9 @@ def commit_and_die(root, records, step, edited=False):
 
     with before_each_step(act):
         site.commit_once(records, revision, "token")
+
+
+KILL = getattr(signal, "SIGKILL", 9)  # On Windows, any number ends a process at once.
 
 
 def die_at_the_note(root, records, after, edited=False):

@@ -8,9 +8,10 @@ from unittest import mock
 import anyio
 
 from coldsnap.adapters.markdown import MarkdownMemory, commit
-from coldsnap.ports import MemoryRecord, workspace_for
+from coldsnap.ports import MemoryRecord
+from coldsnap.ports.memory import workspace_of_key
 
-WORKSPACE = workspace_for("/srv/demo/My_App")
+WORKSPACE = workspace_of_key("my-app-4ff4fdd3418883d1")  # That of /srv/demo/My_App.
 EMPTY = "sha256:e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 
 

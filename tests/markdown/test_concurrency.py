@@ -8,12 +8,13 @@ import anyio
 import pytest
 
 from coldsnap.system.file_lock import FileLock
+from tests.forks import context
 from tests.markdown import children
 from tests.markdown.support import WORKSPACE, Site, around_the_note, before_each_step, record
 
 
 def test_eight_processes_adding_records_lose_none(site, start):
-    barrier = multiprocessing.get_context("forkserver").Barrier(8)
+    barrier = context.Barrier(8)
     writers = [start(children.add_records_on_cue, site.root, f"p{n}", 5, barrier) for n in range(8)]
     for writer in writers:
         writer.join()

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import signal
 from itertools import count
 
 import anyio
@@ -22,7 +21,7 @@ EDITED = (record("added"), record("same", "By hand."), record("updated", "By han
 def killed(start):
     def run(function, *arguments):
         (child := start(function, *arguments)).join()
-        assert child.exitcode in (0, -signal.SIGKILL)
+        assert child.exitcode in (0, -children.KILL, children.KILL)
         return child.exitcode != 0
 
     return run
