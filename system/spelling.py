@@ -9,6 +9,9 @@ from pathlib import Path
 
 from coldsnap.ports._internal.paths import LITERAL, normal_cwd, unprefixed
 
+if sys.platform != "win32":
+    import fcntl
+
 _F_GETPATH, _MAXPATHLEN = 50, 1024
 
 
@@ -44,8 +47,6 @@ def literal(folder: Path) -> Path:
 
 
 def _as_macos_has_it(path: Path) -> str:
-    import fcntl
-
     for folder in path, *path.parents:
         with suppress(OSError):
             descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)

@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -28,9 +29,41 @@ ON_DISK = (
     "tests/dsh/",
     "tests/markdown/",
 )
+# What needs nothing of Linux. Other systems run only these.
+PORTABLE = (
+    "tests/conformance/test_our_adapters.py",
+    "tests/markdown/test_commit.py",
+    "tests/markdown/test_concurrency.py",
+    "tests/markdown/test_crashes.py",
+    "tests/markdown/test_hand_edits.py",
+    "tests/pipeline/",
+    "tests/systems/",
+    "tests/test_values.py",
+)
+
+
+def pytest_ignore_collect(collection_path, config):
+    if sys.platform != "linux" and collection_path.name.startswith("test_"):
+        name = collection_path.relative_to(config.rootpath).as_posix()
+        return not name.startswith(PORTABLE) or None
+    return None
+
+
+def pytest_terminal_summary(terminalreporter):
+    if sys.platform != "linux":
+        terminalreporter.line(
+            "Only the PORTABLE tests of tests/conftest.py ran. The rest need Linux."
+        )
+
+
+def pytest_runtest_setup(item):
+    if sys.platform == "win32" and item.get_closest_marker("posix"):
+        pytest.skip("it needs modes, links, pipes, forks or open files as POSIX has them")
 
 
 def pytest_configure(config):
+    if sys.platform == "win32" and "WINEPREFIX" in os.environ:
+        del sys.modules["_winapi"].CopyFile2  # Wine lacks it, and shutil can do without.
     gc.disable()  # Until the test modules, and the frameworks that they import, have loaded.
     # A false alarm after gc.freeze(), which the command line calls too: it hides referrers.
     config.addinivalue_line("filterwarnings", "ignore:It looks like `register_random` was passed")

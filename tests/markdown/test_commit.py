@@ -64,6 +64,7 @@ def test_no_change_lands_without_touching_the_folder(site):
 
 
 @pytest.mark.parametrize("hard_links", [True, False])
+@pytest.mark.posix
 def test_all_that_a_commit_does_not_change_survives(site, monkeypatch, hard_links):
     site.write("same.md", "\ufeff" + text("same").replace("\n", "\r\n"))
     site.write("broken.md", b"---\n\xff")
@@ -87,6 +88,7 @@ def test_all_that_a_commit_does_not_change_survives(site, monkeypatch, hard_link
     assert (site.kept(), site.leftovers()) == ([], [])
 
 
+@pytest.mark.posix
 def test_links_and_pipes_are_carried_over_unopened(site, tmp_path):
     (outside := tmp_path / "outside").mkdir()
     (outside / "file").write_text("mine")
@@ -112,9 +114,9 @@ def test_an_index_that_somebody_wrote_is_kept(site):
     [
         lambda path: path.write_text("my draft"),
         lambda path: path.write_text(text("api", "x" * (1 << 20))),
-        lambda path: path.symlink_to("../../../outside"),
+        pytest.param(lambda path: path.symlink_to("../../../outside"), marks=pytest.mark.posix),
         Path.mkdir,
-        os.mkfifo,
+        pytest.param(lambda path: os.mkfifo(path), marks=pytest.mark.posix),
     ],
 )
 def test_a_record_never_overwrites_an_unreadable_file(site, tmp_path, make):
@@ -143,6 +145,7 @@ def test_one_bad_record_stops_the_whole_commit(site, tmp_path, bad, error, messa
     assert tree(tmp_path) == before
 
 
+@pytest.mark.posix
 def test_everything_new_is_private(tmp_path):
     site, umask = Site(tmp_path / "deep" / "memory"), os.umask(0)
     try:
@@ -152,6 +155,7 @@ def test_everything_new_is_private(tmp_path):
     assert {stat.S_IMODE(path.stat().st_mode) for path in tmp_path.rglob("*")} == {0o600, 0o700}
 
 
+@pytest.mark.posix
 def test_read_only_folders_and_forbidden_files_survive(start):
     with tempfile.TemporaryDirectory() as top:  # Unlike tmp_path, another user can reach it.
         site = Site(Path(top) / "memory")
@@ -169,6 +173,7 @@ def test_read_only_folders_and_forbidden_files_survive(start):
 
 @pytest.mark.parametrize("linked", ["workspaces", f"workspaces/{WORKSPACE.key}"])
 @pytest.mark.parametrize("disk", [None, "/dev/shm"])
+@pytest.mark.posix
 def test_a_linked_folder_stays_linked(site, linked, disk):
     if disk and not os.access(disk, os.W_OK):
         pytest.skip("there is no second file system")
@@ -191,6 +196,7 @@ def test_a_commit_restores_the_plugins_only_copy(site):
     assert not site.backup.exists()
 
 
+@pytest.mark.posix
 def test_the_note_is_synced_before_a_record_changes_and_the_folder_before_success(site):
     site.commit(record("old"))
     steps = []

@@ -53,7 +53,7 @@ def test_a_reader_sees_one_whole_generation_at_each_step_of_a_commit(site):
     assert [records for records, _ in groupby(seen)] == [old, new]
 
 
-@pytest.mark.parametrize("fork", [False, True])
+@pytest.mark.parametrize("fork", [False, pytest.param(True, marks=pytest.mark.posix)])
 def test_a_dead_holder_releases_the_lock(tmp_path, start, fork):
     ours, theirs = multiprocessing.Pipe()
     with ours, theirs:

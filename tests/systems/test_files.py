@@ -1,0 +1,96 @@
+"""Reading agents' homes, on whichever system this is."""
+
+import os
+import sys
+import time
+
+import anyio
+import pytest
+
+from benchmarks.agent_logs import ClaudeCodeLog, CodexLog
+from coldsnap.adapters.dsh import DshHome
+from coldsnap.adapters.homes import holders
+from coldsnap.adapters.homes.lines import open_log
+from coldsnap.system.files import open_regular, rename_new
+from coldsnap.system.processes import RunningProgram, command_of, running_programs
+from coldsnap.system.stamps import is_settled, stat_of
+from tests.agents.support import age, is_live, snapshots
+from tests.dsh.homes import Home
+from tests.postgres import wait_for
+
+
+def test_a_log_that_is_being_read_can_be_renamed_and_deleted(tmp_path):
+    (path := tmp_path / "log").write_bytes(b"one")
+    with open_regular(path) as file:
+        path.rename(tmp_path / "archived")
+        (tmp_path / "archived").unlink()
+        assert file.read() == b"one"
+
+
+def test_a_rewrite_that_keeps_size_and_time_changes_the_revision(tmp_path):
+    (log := ClaudeCodeLog(tmp_path, tmp_path)).turn("One")
+    [before], status = snapshots(log), log.path.stat()
+    with open_log(str(log.path)) as (_, opened):
+        assert opened.st_ctime_ns == stat_of(log.path).st_ctime_ns
+    wait_for(lambda: is_settled(stat_of(log.path), time.time_ns()), "the clock's next tick")
+    log.path.write_bytes(log.path.read_bytes().replace(b"One", b"Two"))
+    os.utime(log.path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert snapshots(log)[0].revision != before.revision
+
+
+def test_a_rename_to_a_new_name_replaces_nothing(tmp_path):
+    for name in "one", "other":
+        (tmp_path / name).write_text(name)
+    with pytest.raises(FileExistsError):
+        rename_new(tmp_path / "one", tmp_path / "other")
+    assert [(tmp_path / name).read_text() for name in ("one", "other")] == ["one", "other"]
+
+
+def test_a_quiet_claude_code_session_is_live_while_that_very_process_runs(tmp_path):
+    (log := ClaudeCodeLog(tmp_path, tmp_path)).turn("One")
+    age(log.path)
+    with log.held():
+        assert is_live(log)
+    with log.held(procStart="Mon Jan  1 00:00:00 2024" if sys.platform == "darwin" else "1"):
+        assert not is_live(log)
+
+
+def test_a_quiet_codex_session_is_live_while_codex_holds_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(holders, "running_programs", lambda _: [RunningProgram(1, None)])
+    open_, closed = CodexLog(tmp_path, tmp_path), CodexLog(tmp_path, tmp_path)
+    with open_.held() as lock:
+        age(open_.path, closed.path, lock)
+        assert (is_live(open_), is_live(closed)) == (True, False)
+    assert not is_live(open_)
+
+
+def test_a_quiet_dsh_session_is_live_while_dsh_holds_it(tmp_path):
+    home = Home(tmp_path)
+    for name in "open", "closed":
+        home.write(name)
+    source = DshHome(tmp_path, quiet_for=0)
+    with home.holding("open"):
+        assert anyio.run(source.live, ["open", "closed"]) == {"open"}
+    assert anyio.run(source.live, ["open"]) == set()
+
+
+def test_the_list_of_processes_can_be_read():
+    assert running_programs(["no-such-agent"]) == []
+
+
+NPM = r"""@ECHO off
+IF EXIST "%dp0%\node.exe" (
+  SET "_prog=%dp0%\node.exe"
+)
+endLocal & title %COMSPEC% & "%_prog%"  "%dp0%\node_modules\@maker\toy\cli.js" %*
+"""
+
+
+def test_a_batch_file_is_passed_by_or_refused(tmp_path):
+    (node := tmp_path / "node.exe").touch()
+    (launcher := tmp_path / "toy.cmd").write_text(NPM)
+    script = tmp_path / r"node_modules\@maker\toy\cli.js"
+    assert command_of(str(launcher)) == [str(node), str(script)]
+    launcher.write_text("%TOOLS%\\toy.exe %*")
+    with pytest.raises(OSError, match="put the program itself on the PATH"):
+        command_of(str(launcher))
