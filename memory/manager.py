@@ -516,6 +516,7 @@ class MemoryManager:
         planned = await self._forgetter.preview(workspace, target)  # A mistake creates nothing.
         if dry_run:
             return planned
+        await self.router.remember_spelling(workspace)
         sessions = await self._sessions_of(workspace, unreviewed) if target.is_all else []
         return await self._forgetter.forget(workspace, target, sessions, unreviewed=unreviewed)
 

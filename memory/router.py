@@ -156,10 +156,19 @@ class WorkspaceRouter:
         if isinstance(self.store, CommitCheck):
             await self.store.check_commit(workspace)
         await self.remember()
+        await self._store_directory(workspace)
+
+    async def remember_spelling(self, workspace: Workspace) -> None:
+        """So that the folder's other spellings lead to it, and to what is forgotten there."""
+        if has_many_spellings():
+            await self._store_directory(workspace)
+
+    async def _store_directory(self, workspace: Workspace) -> None:
         directory = self._directories.get(workspace.id)
         place = await self._journal.read(PLACES.get, workspace.id)
         if directory and not (place and place.directory):
             await self._journal.write(queries.note_place, workspace, directory)
+            self._read_at = -math.inf
 
     async def directory_for(self, workspace: Workspace) -> str | None:
         """The way back from a Workspace, if it was ever resolved here or written."""

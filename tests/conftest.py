@@ -51,9 +51,7 @@ def pytest_ignore_collect(collection_path, config):
 
 def pytest_terminal_summary(terminalreporter):
     if sys.platform != "linux":
-        terminalreporter.line(
-            "Only the PORTABLE tests of tests/conftest.py ran. The rest need Linux."
-        )
+        terminalreporter.line("Only PORTABLE of tests/conftest.py ran. The rest needs Linux.")
 
 
 def pytest_runtest_setup(item):

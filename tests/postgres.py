@@ -223,3 +223,9 @@ def postgres_or_skip(**settings):
         if os.environ.get("CI", "").lower() in ("true", "1") and sys.platform == "linux":
             pytest.fail(f"CI must run the PostgreSQL tests: {reason}")
         pytest.skip(str(reason))
+
+
+if __name__ == "__main__":  # Runs a command, such as a Python under Wine, beside an empty database.
+    with temporary_postgres(fsync="off") as running:
+        given = {"COLDSNAP_TEST_EMPTY_POSTGRES": running.create_database()}
+        raise SystemExit(subprocess.call(sys.argv[1:], env=os.environ | given))

@@ -27,7 +27,7 @@ def wait_for_runs():
     for each in Connections.all():
         while _has_a_run(each):
             assert time.monotonic() < deadline, each.log.read_text()
-            time.sleep(0.02)
+            time.sleep(0.1)
         assert not each.log.exists() or "Traceback" not in (log := each.log.read_text()), log
 
 

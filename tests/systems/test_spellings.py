@@ -2,8 +2,8 @@
 
 import sys
 import unicodedata
-from pathlib import Path
 
+import anyio
 import pytest
 
 from coldsnap.adapters.markdown import MarkdownMemory, MarkdownReviews
@@ -64,7 +64,7 @@ async def test_memory_under_any_spelling_is_found_by_all_once_it_is_written(mana
     assert await manager.resolve(spellings[2]) == workspace
     await manager.add(workspace, "New.")
     assert await resolved(manager, spellings) == {workspace}
-    Path(spellings[0]).rmdir()
+    await anyio.Path(spellings[0]).rmdir()
     assert await resolved(manager, spellings) == {workspace}
 
 
