@@ -228,6 +228,8 @@ def main() -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("coldsnap").setLevel(logging.INFO)
     connections = Connections(Path(sys.argv[1]))
+    # The agent may have another HOME, and sources look there for what its hooks have reported.
+    os.environ["XDG_STATE_HOME"] = str(connections.folder.parents[1])
     anyio.run(_serve, connections)
     if (connected := connections.connected()) and connected.since:
         _prepare_hooks(connections, connected.config)

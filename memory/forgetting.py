@@ -35,7 +35,7 @@ from coldsnap.ports.sessions import SessionHeader
 from coldsnap.runtime.clock import now
 from coldsnap.runtime.tasks import finish
 from coldsnap.runtime.threads import run_blocking
-from coldsnap.system.files import RENDERED, state_folder
+from coldsnap.system.files import RENDERED, remove_file, state_folder
 
 
 @dataclass(frozen=True)
@@ -361,4 +361,4 @@ def total(reports: Sequence[Forgotten]) -> Forgotten:
 
 def _drop_renderings() -> None:
     for path in (state_folder() / RENDERED).glob("*"):
-        path.unlink(missing_ok=True)
+        remove_file(path)

@@ -39,15 +39,18 @@ def patiently(call: Callable[..., Result], *arguments: object, seconds: float = 
     if sys.platform == "win32":
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
-            with suppress(PermissionError):
+            try:
                 return call(*arguments)
+            except OSError as error:  # A deleted file stays in its folder until it is closed.
+                if error.errno not in (errno.EACCES, errno.ENOTEMPTY):
+                    raise
             time.sleep(0.005)
     return call(*arguments)
 
 
 def _open_to_read(path: str | os.PathLike[str]) -> int:
     if sys.platform == "win32":
-        return patiently(windows.open_shared, path, seconds=0.1)
+        return patiently(windows.open_shared, path, seconds=0.5)
     # Non-blocking, so that a FIFO swapped in after the stat cannot hang the open.
     return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
 

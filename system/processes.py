@@ -6,12 +6,14 @@ psutil is imported only when it is needed, because that is slow.
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from pathlib import Path, PureWindowsPath
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+Answer = TypeVar("Answer")
 
 _BATCH = (".cmd", ".bat")
 _INTERPRETERS = ("node", "nodejs", "bun", "deno")
@@ -54,7 +56,9 @@ def find_program(name: str) -> str | None:
         folders = filter(os.path.isabs, os.get_exec_path())
         paths = (os.path.join(each, name + end) for each in folders for end in (".exe", *_BATCH))
         return next(filter(os.path.isfile, paths), None)
-    return (path := shutil.which(name)) and os.path.abspath(path)
+    from shutil import which  # Too slow for a hook.
+
+    return (path := which(name)) and os.path.abspath(path)
 
 
 def command_of(program: str) -> list[str]:
@@ -95,17 +99,18 @@ def running_programs(names: Collection[str]) -> list[RunningProgram]:
     """The processes of a program, script or npm package that has one of these lower-case names."""
     import psutil
 
+    def ask(question: Callable[[], Answer]) -> Answer | None:
+        with suppress(psutil.Error, OSError):  # One refusal must not hide the other answers.
+            return question()
+        return None
+
     found = []
-    for pid in psutil.pids():
-        try:
+    for pid in set(psutil.pids()) - {os.getpid()}:
+        with suppress(psutil.NoSuchProcess):
             process = psutil.Process(pid)
-            about = process.as_dict(["name", "cmdline"])
-            if not _names_of(about["name"] or "", about["cmdline"] or []).isdisjoint(names):
-                about = process.as_dict(["status", "cwd"])
-                if about["status"] != psutil.STATUS_ZOMBIE and pid != os.getpid():
-                    found.append(RunningProgram(pid, about["cwd"] or None))
-        except psutil.NoSuchProcess:
-            continue
+            own = _names_of(ask(process.name) or "", ask(process.cmdline) or [])
+            if not own.isdisjoint(names) and ask(process.status) != psutil.STATUS_ZOMBIE:
+                found.append(RunningProgram(pid, ask(process.cwd) or None))
     return found
 
 

@@ -5,8 +5,10 @@ import ctypes
 import msvcrt
 import os
 import sys
+import time
 from contextlib import suppress
 from ctypes import wintypes
+from stat import S_ISDIR
 
 assert sys.platform == "win32"
 
@@ -62,8 +64,10 @@ def stat(file: str | int | os.PathLike[str]) -> os.stat_result:
     status, info = os.fstat(file), _BasicInfo()
     size = ctypes.sizeof(info)
     _kernel.GetFileInformationByHandleEx(_handle_of(file), 0, ctypes.byref(info), size)
-    # FAT keeps no such time.
-    changed = (info.changed - _TICKS_TO_1970) * 100 if info.changed else status.st_mtime_ns
+    if info.changed:
+        changed = (info.changed - _TICKS_TO_1970) * 100
+    else:  # FAT keeps no such time, and a folder there shows no change at all.
+        changed = time.time_ns() if S_ISDIR(status.st_mode) else status.st_mtime_ns
     fields = {name: getattr(status, name) for name in ("st_mtime", "st_mtime_ns")}
     return os.stat_result(status, fields | {"st_ctime_ns": changed})
 

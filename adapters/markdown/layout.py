@@ -13,7 +13,7 @@ from pathlib import Path
 
 from coldsnap.ports.errors import WorkspaceUnavailable
 from coldsnap.ports.memory import Workspace
-from coldsnap.system.files import make_folders, open_regular, share_a_mount, sync, unlink
+from coldsnap.system.files import make_folders, open_regular, patiently, share_a_mount, sync, unlink
 from coldsnap.system.spelling import literal
 
 INDEX = "MEMORY.md"
@@ -162,7 +162,7 @@ def remove_tree(top: Path) -> None:
         else:
             unlink(top / name)
     for folder in reversed(folders):
-        folder.rmdir()
+        patiently(os.rmdir, folder)
 
 
 def keep(layout: Layout, key: str, source: Path, name: str) -> None:

@@ -1,8 +1,10 @@
 """Reading agents' homes, on whichever system this is."""
 
 import os
+import subprocess
 import sys
 import time
+from pathlib import Path
 
 import anyio
 import pytest
@@ -74,7 +76,14 @@ def test_a_quiet_dsh_session_is_live_while_dsh_holds_it(tmp_path):
     assert anyio.run(source.live, ["open"]) == set()
 
 
-def test_the_list_of_processes_can_be_read():
+def test_a_running_program_is_found_with_its_directory(tmp_path):
+    command = [sys.executable, "-c", "print(flush=True); input()"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, cwd=tmp_path, **pipes) as process:
+        process.stdout.readline()
+        found = dict(running_programs([Path(sys.executable).stem.lower(), "python"]))
+        assert tmp_path.samefile(found[process.pid])
+        process.communicate(b"\n")
     assert running_programs(["no-such-agent"]) == []
 
 
