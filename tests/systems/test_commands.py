@@ -63,6 +63,7 @@ def test_three_agents_sessions_become_memory_and_history_and_are_forgotten(
     assert "店" in run("history", "call", "--cwd", shop, "--quiet-for", "0").stdout
     run("memory", "forget", "--all", "--yes", "--cwd", shop)
     assert "店" not in run("memory", "--cwd", shop).stdout
+    endpoint.script.append({"outcome": "no-change", "changes": []})
     assert json.loads(run("doctor", "--json").stdout)["problems"] == []
 
 
