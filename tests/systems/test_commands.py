@@ -64,7 +64,7 @@ def test_three_agents_sessions_become_memory_and_history_and_are_forgotten(
     run("memory", "forget", "--all", "--yes", "--cwd", shop)
     assert "店" not in run("memory", "--cwd", shop).stdout
     endpoint.script.append({"outcome": "no-change", "changes": []})
-    assert json.loads(run("doctor", "--json").stdout)["problems"] == []
+    assert json.loads(run("doctor", "--json").stdout)["sessions"] == 3
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
