@@ -228,6 +228,7 @@ def test_a_name_that_windows_gives_to_a_device_works(site):
     assert site.commit(*names).records == Site(site.root).read().records == tuple(names)
     site.commit(record("con", "Changed."))
     assert Site(site.root).read().records == (record("con", "Changed."),)
+    assert site.commit().records == Site(site.root).read().records == ()
     assert (site.leftovers(), site.problems()) == ([], [])
 
 

@@ -21,7 +21,7 @@ from tests.postgres import wait_for
 
 WINDOWS = sys.platform == "win32"
 NOW = "--all", "--yes", "--idle", "0", "--quiet-for", "0"
-ORDER = "set con=Call it 店.;"
+ORDER = "set name=Call it 店.;"
 
 
 @pytest.fixture
