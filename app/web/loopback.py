@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import anyio
 from hypercorn.asyncio import serve
-from hypercorn.config import Config
+from hypercorn.config import Config, Sockets
 from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -28,6 +28,16 @@ class PortUnavailable(ColdsnapError):
     """The port is taken, or is not this user's to take."""
 
     code = "port-unavailable"
+
+
+class _Listening(Config):
+    """Hypercorn would set SO_REUSEADDR on a socket that it is given by number."""
+
+    def __init__(self, listener: socket.socket) -> None:
+        self._listener = listener
+
+    def create_sockets(self) -> Sockets:
+        return Sockets(secure_sockets=[], insecure_sockets=[self._listener], quic_sockets=[])
 
 
 class Loopback:
@@ -84,8 +94,7 @@ class Loopback:
             else:
                 await app(scope, lambda: self._unless_stopping(receive), send)
 
-        config = Config()
-        config.bind = [f"fd://{self._socket.detach()}"]
+        config = _Listening(self._socket)
         config.accesslog = None  # It would hold the token.
         config.errorlog = log
         config.include_server_header = False
