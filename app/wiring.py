@@ -141,7 +141,7 @@ async def connect(
         workspace_by: With "git", a repository's worktrees and subfolders share one memory.
         direct_url: If the PostgreSQL URL is a transaction pooler's, the same database without it.
             With several, it is for the memory's, or else the first source's.
-        quiet_for: Where an agent does not show whether a Session is live, it counts as live for
+        quiet_for: Where the agent that holds a Session may be out of sight, it counts as live for
             this many seconds after its last write.
         options: Passed to `open_pipeline`.
     """

@@ -290,7 +290,7 @@ async def test_a_folder_that_changes_within_one_tick_is_not_missed(home, monkeyp
     frozen = folder.stat()
     monkeypatch.setattr(stamps.time, "time_ns", lambda: frozen.st_ctime_ns + 10**7)
     monkeypatch.setattr(
-        os, "stat", lambda p, **k: frozen if p == str(folder) else real_stat(p, **k)
+        "coldsnap.adapters.dsh.scan.stat_of", lambda p: frozen if p == str(folder) else real_stat(p)
     )
     source = DshHome(home.path)
     await source.list_snapshots()
