@@ -25,7 +25,7 @@ from coldsnap.ports import (
     SessionPersistence,
     Snapshot,
 )
-from coldsnap.ports._internal.paths import absolute, normal_cwd
+from coldsnap.ports._internal.paths import absolute, comparable
 from coldsnap.ports.limits import DEFAULT_LIMITS
 from coldsnap.ports.sources import Source
 
@@ -169,7 +169,7 @@ def _as_sources(sessions: SessionPersistence, agents: AgentRegistry) -> Combined
 
 def _normal_paths(paths: Directory | Iterable[Directory]) -> frozenset[str]:
     each = [paths] if isinstance(paths, str | os.PathLike) else paths
-    return frozenset(normal_cwd(absolute(path)) for path in each)
+    return frozenset(comparable(absolute(path)) for path in each)
 
 
 def _require_methods(role: str, port: object, *names: str) -> None:

@@ -6,7 +6,7 @@ from hashlib import sha256
 from typing import Literal
 
 from coldsnap.ports import SessionHeader, Snapshot
-from coldsnap.ports._internal.paths import normal_cwd
+from coldsnap.ports._internal.paths import comparable
 from coldsnap.ports._internal.text import length_prefix
 from coldsnap.ports.results import Reason
 
@@ -36,8 +36,8 @@ def drift(
 
 
 def is_operational(cwd: str, operational_cwds: Set[str]) -> bool:
-    """Whether a consolidator's own workers run here. `operational_cwds` are already normal."""
-    return normal_cwd(cwd) in operational_cwds
+    """Whether a consolidator's own workers run here. `operational_cwds` are already comparable."""
+    return comparable(cwd) in operational_cwds
 
 
 def may_resolve(cwd: str, operational_cwds: Set[str] = frozenset()) -> bool:

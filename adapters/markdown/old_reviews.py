@@ -46,9 +46,18 @@ class OldReviews:
         return known[1]
 
     def shut_out_writers(self) -> None:
+        from coldsnap.system.exchange import NO_EXCHANGE, exchange
+
         if self._in_use.is_dir() and not self._retired.is_dir():
             remove_file(self._retired)
-            patiently(os.rename, self._in_use, self._retired)
+            create_file(self._retired, _NOTICE)
+            try:  # With no moment between, in which a running 0.2 would find no reviews.
+                exchange(self._in_use, self._retired)
+            except OSError as error:
+                if error.errno not in NO_EXCHANGE:  # Then 0.2 cannot commit here either.
+                    raise
+                remove_file(self._retired)
+                patiently(os.rename, self._in_use, self._retired)
         if not self._in_use.is_file():
             self.require_unused()
             shutil.rmtree(self._in_use, ignore_errors=True)

@@ -42,6 +42,11 @@ def folded(path: str) -> str:
     return unicodedata.normalize("NFC", unprefixed(path)).casefold()
 
 
+def comparable(path: str) -> str:
+    """Equal for two paths that this system usually takes for one, by their names alone."""
+    return folded(normal_cwd(path)) if has_many_spellings() else normal_cwd(path)
+
+
 def is_within(path: str | PurePath, directory: str | PurePath) -> bool:
     """Whether it is that directory or lies below it, by their names alone."""
     if has_many_spellings():

@@ -1,9 +1,12 @@
 import json
+import os
 
 import pytest
 
 from coldsnap import BackendError, ReceiptSummary, workspace_for
 from tests.pipeline.world import World, fail
+
+M = os.path.abspath("/m")  # With a drive, on Windows.
 
 pytestmark = pytest.mark.anyio
 
@@ -76,19 +79,27 @@ async def test_titles_times_and_archive_flags_decide_nothing(world):
     assert (row.eligible, row.archived, row.title) == (True, True, None)
 
 
-@pytest.mark.parametrize("spelling", ["/m/ops", "/m/ops/", "//m/./ops", "/m/x/../ops"])
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        f"{M}/ops",
+        f"{M}/ops/",
+        f"/{M}/./ops" if os.name == "posix" else M.upper() + "/./OPS",
+        f"{M}/x/../ops",
+    ],
+)
 async def test_the_operational_cwd_is_omitted_however_it_is_spelled(world, spelling):
     world.add("worker", spelling)
-    world.add("neighbour", "/m/ops2")
-    for option in ("/m/ops", spelling):
+    world.add("neighbour", f"{M}/ops2")
+    for option in (f"{M}/ops", spelling):
         assert await world.reasons(operational_cwd=option) == {"s": None, "neighbour": None}
 
 
 async def test_occurrences_are_counted_before_that_omission():
     world = World()
-    world.add("s", "/m/ops")
+    world.add("s", f"{M}/ops")
     world.add("s", "/srv/shop")
-    [row] = await world.rows(operational_cwd="/m/ops")
+    [row] = await world.rows(operational_cwd=f"{M}/ops")
     assert (row.reason, row.workspace_name) == ("unstable", "shop")
 
 

@@ -1,4 +1,5 @@
 import hashlib
+import os
 import struct
 from datetime import date
 
@@ -9,6 +10,8 @@ import coldsnap
 from coldsnap import BackendError, CorruptSession, LimitExceeded, Limits, SessionHeader
 from coldsnap.pipeline.rules import review_id
 from tests.pipeline.world import FREEZE_CALLS, LookupWorld, fail, refused
+
+M = os.path.abspath("/m")  # With a drive, on Windows.
 
 pytestmark = pytest.mark.anyio
 
@@ -54,13 +57,13 @@ async def test_with_lookup_a_freeze_never_lists():
     ],
 )
 async def test_a_refusal_stops_all_later_steps(world, session_id, code, calls):
-    cwds = {"live": None, "no-cwd": None, "relative": "srv", "worker": "/m/ops/", "gone": "/gone"}
+    cwds = {"live": None, "no-cwd": None, "relative": "srv", "worker": f"{M}/ops/", "gone": "/gone"}
     for each, cwd in [*cwds.items(), ("twice", "/a"), ("twice", "/b")]:
         world.add(each, cwd)
     world.running |= {"live", "twice", "absent"}
     world.unavailable.add("/gone")
     async with refused(code):
-        await world.prepare(session_id, operational_cwd="/m/ops")
+        await world.prepare(session_id, operational_cwd=f"{M}/ops")
     assert world.calls == ["observe", "live", "resolve"][:calls]
 
 
