@@ -7,6 +7,7 @@ from coldsnap import BackendError, ReceiptSummary, workspace_for
 from tests.pipeline.world import World, fail
 
 M = os.path.abspath("/m")  # With a drive, on Windows.
+ODD = f"/{M}/./ops" if os.name == "posix" else f"{M.upper()}/./OPS"
 
 pytestmark = pytest.mark.anyio
 
@@ -79,15 +80,7 @@ async def test_titles_times_and_archive_flags_decide_nothing(world):
     assert (row.eligible, row.archived, row.title) == (True, True, None)
 
 
-@pytest.mark.parametrize(
-    "spelling",
-    [
-        f"{M}/ops",
-        f"{M}/ops/",
-        f"/{M}/./ops" if os.name == "posix" else M.upper() + "/./OPS",
-        f"{M}/x/../ops",
-    ],
-)
+@pytest.mark.parametrize("spelling", [f"{M}/ops", f"{M}/ops/", ODD, f"{M}/x/../ops"])
 async def test_the_operational_cwd_is_omitted_however_it_is_spelled(world, spelling):
     world.add("worker", spelling)
     world.add("neighbour", f"{M}/ops2")
