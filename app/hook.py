@@ -90,7 +90,7 @@ class Hook:
             connections.request_run(event.session_id)
             return
         rendered = self._rendered(connected.config, event, report)
-        in_files = self._instructions(event.directory)
+        in_files = self._instructions(event.directory) + self._connector.in_context(self._payload)
         if moment != "prompt" or not stays:
             self._give(rendered, report, in_files, moved=not stays)
             connections.note_given(self._kind)

@@ -55,6 +55,8 @@ KINDS = {
         "coldsnap.adapters.codex:CodexHome",
         model="coldsnap.adapters.codex.model:CodexModel",
     ),
+    "opencode": _agent("OpenCode", "coldsnap.adapters.opencode:OpenCodeHome"),
+    "gemini-cli": _agent("Gemini CLI", "coldsnap.adapters.gemini_cli:GeminiCliHome"),
     "sql": Kind("SQL", "coldsnap.sources:open_database", has_memory=True),
     # It fails as a source, and so hides no other. If it was meant to hold the memory, no other
     # memory may take its place.
@@ -62,6 +64,7 @@ KINDS = {
     # Nothing is at its path, so its kind shows only once something is.
     "missing": Kind("Missing", "coldsnap.sources:open_once_there"),
 }
+AGENTS = tuple(name for name, kind in KINDS.items() if kind.default_home)
 
 
 class Location(NamedTuple):
@@ -108,7 +111,7 @@ def found_homes() -> list[Location]:
 
 
 def _default_homes() -> list[Location]:
-    return [default_home(name) for name, kind in KINDS.items() if kind.default_home]
+    return [default_home(name) for name in AGENTS]
 
 
 def _kind_by_name(path: str) -> str:
@@ -138,7 +141,7 @@ def locate(place: Place, folder: str = "") -> Location:
     path = anchored(place, folder)
     if isinstance(place, str) and not os.path.isdir(path):
         name, colon, rest = place.partition(":")
-        if name in KINDS and KINDS[name].default_home:
+        if name in AGENTS:
             if colon and not rest:
                 raise SourceNotFound(f"the path after `{name}:` is an empty string")
             return Location(name, anchored(rest, folder)) if colon else default_home(name)
@@ -208,10 +211,9 @@ def _is_vacant(path: str) -> bool:
 
 
 def _why_unknown(path: str) -> str:
-    agents = [name for name, kind in KINDS.items() if kind.default_home]
     # People name a home's folder of logs, or the folder that holds the home.
     nearby = [os.path.dirname(path)]
-    nearby += [os.path.join(path, os.path.basename(default_home(name).place)) for name in agents]
+    nearby += [os.path.join(path, os.path.basename(default_home(name).place)) for name in AGENTS]
     hints = [
         f" For {KINDS[kind].title}, the source is {place}."
         for place in nearby
@@ -219,7 +221,7 @@ def _why_unknown(path: str) -> str:
     ]
     return (
         f"{path} does not look like an agent's home. If it is one, name its kind: KIND:{path}, "
-        f"where KIND is one of {', '.join(agents)}.{''.join(hints)}"
+        f"where KIND is one of {', '.join(AGENTS)}.{''.join(hints)}"
     )
 
 

@@ -132,7 +132,7 @@ async def connect(
 
     Args:
         source: One or a list of: a home, whose kind its layout shows; `KIND:PATH`, or `KIND` for
-            the default home, where KIND is `dsh`, `claude-code` or `codex`; `sqlite:///...` or
+            the default home, where KIND is an agent's, such as `codex`; `sqlite:///...` or
             `postgresql://...`. Default: `$DSH_HOME`, else `~/.dsh`.
         memory: A folder of Markdown memory, or a database URL. Default: that of the first DSH home
             or database among the sources, else `$XDG_DATA_HOME/coldsnap/memory`.

@@ -1,39 +1,63 @@
-"""Claude Code and Codex homes under the mutation load, written to as those programs do it."""
+"""Agents' homes under the mutation load, written to as those programs do it."""
 
+import os
 import random
 import shutil
+import sqlite3
+import time
 import uuid
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
-from contextlib import ExitStack
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, Generic, TypeVar
+from unittest.mock import patch
 
-from benchmarks.agent_logs import ClaudeCodeLog, CodexLog
+from benchmarks.agent_logs import ClaudeCodeLog, CodexLog, GeminiCliLog, OpenCodeLog
 from benchmarks.load.writer import cwd, session_id
 from coldsnap import Inspection, SessionHeader, Snapshot
 from coldsnap.adapters.claude_code import ClaudeCodeHome
 from coldsnap.adapters.codex import CodexHome
+from coldsnap.adapters.gemini_cli import GeminiCliHome
+from coldsnap.adapters.homes import holders
+from coldsnap.adapters.homes.home import FileHome
+from coldsnap.adapters.opencode import OpenCodeHome
+from coldsnap.system.processes import RunningProgram
 
-Log = TypeVar("Log", ClaudeCodeLog, CodexLog)
+Log = TypeVar("Log", ClaudeCodeLog, CodexLog, GeminiCliLog, OpenCodeLog)
 
 
 def uuid_of(name: str) -> str:
     """It holds a name of up to 13 bytes, and sorts before every id that is made from a time."""
-    return str(uuid.UUID(bytes=name.encode().rjust(16, b"\0")))
+    start = (zlib.crc32(name.encode()) & 0xFFFF).to_bytes(3)  # Gemini CLI names a file after it.
+    return str(uuid.UUID(bytes=start + name.encode().rjust(13, b"\0")))
+
+
+@contextmanager
+def agent_running(kind: str, home: Path) -> Iterator[None]:
+    """This process stands in for an agent that could hold any Session, so its hooks decide."""
+    stand_in = [RunningProgram(os.getpid(), cwd=None)]
+    with ExitStack() as stack:
+        if kind in ("opencode", "gemini-cli"):
+            stack.enter_context(patch.object(holders, "running_programs", lambda _: stand_in))
+        if kind == "opencode":
+            database = stack.enter_context(closing(sqlite3.connect(OpenCodeLog.create(home))))
+            database.execute("SELECT count(*) FROM session").fetchall()
+        yield
 
 
 class NamedHome:
     """A home's ports with plain names for ids, where the agents allow only UUIDs."""
 
-    def __init__(self, kind: str, home: ClaudeCodeHome | CodexHome) -> None:
+    def __init__(self, kind: str, home: FileHome[Any]) -> None:
         self._prefix, self._home = f"{kind}:", home
 
     def _id(self, name: str) -> str:
         return self._prefix + uuid_of(name)
 
     def _name(self, key: str) -> str:
-        return uuid.UUID(key.removeprefix(self._prefix)).bytes.lstrip(b"\0").decode()
+        return uuid.UUID(key.removeprefix(self._prefix)).bytes[3:].lstrip(b"\0").decode()
 
     def _named(self, value: Any) -> Any:
         header: SessionHeader = value.header.model_copy(update={"id": self._name(value.header.id)})
@@ -86,6 +110,9 @@ class _AgentFiles(ABC, Generic[Log]):
             log.turn(user, answer)
         if self._rng.random() < 0.1:
             self._move(log)
+        return self._revision(log)
+
+    def _revision(self, log: Log) -> str:
         return "+".join(
             f"{s.st_dev}:{s.st_ino}:{s.st_size}:{s.st_mtime_ns}:{s.st_ctime_ns}"
             for s in map(Path.stat, log.paths)
@@ -109,8 +136,11 @@ class _AgentFiles(ABC, Generic[Log]):
     async def delete(self, number: int) -> None:
         log = self._logs.pop(number)
         with log.held():
-            for path in log.paths:
-                path.unlink()
+            self._remove(log)
+
+    def _remove(self, log: Log) -> None:
+        for path in log.paths:
+            path.unlink()
 
     async def set_duplicated(self, number: int, duplicated: bool) -> None:
         log = self._logs[number]
@@ -149,10 +179,41 @@ class _CodexFiles(_AgentFiles[CodexLog]):
         return self._home / "sessions" / "2020" / log.path.name
 
 
-def open_agent(kind: str, place: str) -> tuple[_ClaudeCodeFiles | _CodexFiles, NamedHome]:
+class _GeminiCliFiles(_AgentFiles[GeminiCliLog]):
+    def _move(self, log: GeminiCliLog) -> None:
+        log.rename("What a later start adds")
+
+    def _copy_of(self, log: GeminiCliLog) -> Path:
+        (project := self._home / "tmp" / "copies").mkdir(exist_ok=True)
+        return project / "chats" / f"session-{uuid.UUID(log.id).int}-{log.id[:8]}.jsonl"
+
+
+class _OpenCodeRows(_AgentFiles[OpenCodeLog]):
+    can_duplicate = False
+
+    def _move(self, log: OpenCodeLog) -> None:
+        log.update(time_archived=1)
+
+    def _copy_of(self, log: OpenCodeLog) -> Path:
+        raise AssertionError("an id is a primary key")
+
+    def _revision(self, log: OpenCodeLog) -> str:
+        status = log.path.stat()
+        return f"{status.st_dev}:{status.st_ino}:{log.began}:{log.began}:{log.seq}"
+
+    def _remove(self, log: OpenCodeLog) -> None:
+        log.delete()
+        time.sleep(0.001)  # OpenCode never uses an id again, let alone within a millisecond.
+
+
+@contextmanager
+def open_agent(kind: str, place: str) -> Iterator[tuple[_AgentFiles[Any], NamedHome]]:
     """The medium for the writers, and the ports for the callers."""
-    if kind == "claude-code":
-        return _ClaudeCodeFiles(ClaudeCodeLog, place), _AsNotes(
-            kind, ClaudeCodeHome(place, quiet_for=0)
-        )
-    return _CodexFiles(CodexLog, place), _AsNotes(kind, CodexHome(place, quiet_for=0))
+    medium, home = {
+        "claude-code": (_ClaudeCodeFiles(ClaudeCodeLog, place), ClaudeCodeHome),
+        "codex": (_CodexFiles(CodexLog, place), CodexHome),
+        "gemini-cli": (_GeminiCliFiles(GeminiCliLog, place), GeminiCliHome),
+        "opencode": (_OpenCodeRows(OpenCodeLog, place), OpenCodeHome),
+    }[kind]
+    with patch.dict(os.environ, XDG_STATE_HOME=f"{place}/state"), agent_running(kind, Path(place)):
+        yield medium, _AsNotes(kind, home(place, quiet_for=0))

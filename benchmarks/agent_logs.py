@@ -1,19 +1,23 @@
-"""Writes logs as Claude Code and Codex do, for the benchmarks and the tests."""
+"""Writes logs as the agents do, for the benchmarks and the tests."""
 
 import json
 import os
 import re
+import sqlite3
 import sys
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, Any
 
 import psutil
 import zstandard
+
+from coldsnap.connections import Connections, SessionReport
+from coldsnap.system.files import state_folder
 
 Row = dict[str, Any]
 
@@ -266,3 +270,216 @@ class CodexLog:
                     lock.close()
                 with suppress(FileNotFoundError):
                     path.unlink()
+
+
+def _now() -> int:
+    return time.time_ns() // 10**6
+
+
+@contextmanager
+def _reported(session_id: str) -> Iterator[Path]:
+    """As the hooks of an agent that gives no other sign of an open Session."""
+    connections = Connections(state_folder() / "hooks")
+    connections.save_report(session_id, SessionReport("/"))
+    try:
+        yield connections.folder
+    finally:
+        connections.save_report(session_id, SessionReport("/", ended_at=_now()))
+
+
+class GeminiCliLog:
+    """A chat. `header` goes into its first row."""
+
+    def __init__(self, home: Path, cwd: str | Path, id: str | None = None, **header: Any) -> None:
+        self.home, self.cwd, self.id = Path(home), str(cwd), id or str(uuid.uuid4())
+        self.session_id = f"gemini-cli:{self.id}"
+        project = self.home / "tmp" / Path(cwd).name
+        self.path = project / "chats" / f"session-2026-03-01T12-00-{self.id[:8]}.jsonl"
+        while self.path.exists():  # Only made-up ids begin alike.
+            self.path = self.path.with_name(f"session-{time.time_ns()}-{self.id[:8]}.jsonl")
+        self.paths = [self.path]
+        self._prompts: list[str] = []
+        project.mkdir(parents=True, exist_ok=True)
+        if not (project / ".project_root").exists():
+            (staged := project / f".{self.id}").write_text(self.cwd)
+            staged.rename(project / ".project_root")
+        first = {"sessionId": self.id, "startTime": timestamp(), "kind": "main"} | header
+        self.write(first, self.user("<session_context>\nThis is the Gemini CLI.</session_context>"))
+
+    def write(self, *rows: Row) -> None:
+        _append(self.path, list(rows))
+
+    @staticmethod
+    def message(type: str, content: Any, **fields: Any) -> Row:
+        row = {"id": str(uuid.uuid4()), "timestamp": timestamp(), "type": type}
+        return row | {"content": content} | fields
+
+    def user(self, *texts: str, **fields: Any) -> Row:
+        return self.message("user", [{"text": text} for text in texts], **fields)
+
+    def reply(self, text: str, **fields: Any) -> Row:
+        return self.message("gemini", text, model="a-model", **fields)
+
+    def call(self, name: str, args: Row, status: str = "success", **response: str) -> Row:
+        result = [{"functionResponse": {"name": name, "response": response}}]
+        call = {"name": name, "args": args, "status": status, "result": result}
+        return self.reply("", toolCalls=[call])
+
+    def turn(self, user: str, answer: str = "Noted.", *, tool_output: str | None = None) -> None:
+        rows = [self.user(user)]
+        self._prompts.append(rows[0]["id"])
+        if tool_output is not None:
+            rows += [self.call("run_shell_command", {}, output=tool_output)]
+        self.write(*rows, self.reply(answer), {"$set": {"lastUpdated": timestamp()}})
+
+    def take_back(self, turns: int) -> None:
+        self.write({"$rewindTo": self._prompts[-turns]})
+        del self._prompts[-turns:]
+
+    def rename(self, title: str) -> None:
+        """As a later start does."""
+        self.write({"$set": {"summary": title}})
+
+    def held(self) -> AbstractContextManager[Path]:
+        return self.hold(self.home, self.id)
+
+    @staticmethod
+    def hold(home: Path, id: str) -> AbstractContextManager[Path]:
+        return _reported(f"gemini-cli:{id}")
+
+
+_OPENCODE_TABLES = """
+    PRAGMA journal_mode = WAL;
+    CREATE TABLE session (id TEXT PRIMARY KEY, parent_id, directory, title, revert, permission,
+        time_created, time_updated, time_archived);
+    CREATE TABLE message (id TEXT PRIMARY KEY, session_id TEXT, time_created, time_updated, data);
+    CREATE TABLE part (id TEXT PRIMARY KEY, message_id TEXT, session_id TEXT, time_updated, data);
+    CREATE TABLE event_sequence (aggregate_id TEXT PRIMARY KEY, seq);
+    CREATE TABLE session_message (session_id);
+    CREATE INDEX message_order ON message (session_id, time_created, id);
+    CREATE INDEX part_order ON part (message_id, id);
+    CREATE INDEX part_session ON part (session_id);
+"""
+
+
+class OpenCodeLog:
+    """A Session's rows, in those columns that coldsnap reads. `columns` are of its own row."""
+
+    def __init__(self, home: Path, cwd: str | Path, id: str | None = None, **columns: Any) -> None:
+        self.home, self.cwd, self.id = Path(home), str(cwd), id or f"ses_{uuid.uuid4().hex}"
+        self.session_id = f"opencode:{self.id}"
+        self.path = self.create(self.home)
+        self.paths = [self.path]
+        self.size = 0
+        self.prompts: list[str] = []
+        self.began = _now()
+        row = {"id": self.id, "directory": self.cwd, "title": "", "time_created": self.began}
+        row |= {"time_updated": self.began} | columns
+        with self.change() as database:
+            marks = ", ".join("?" * len(row))
+            database.execute(
+                f"INSERT INTO session ({', '.join(row)}) VALUES ({marks})", [*row.values()]
+            )
+
+    @staticmethod
+    def create(home: Path) -> Path:
+        if not (path := home / "opencode.db").exists():
+            home.mkdir(parents=True, exist_ok=True)
+            with closing(sqlite3.connect(staged := home / uuid.uuid4().hex)) as database:
+                database.executescript(_OPENCODE_TABLES)
+            with suppress(FileExistsError):  # Another writer was first.
+                os.link(staged, path)
+            staged.unlink()
+        return path
+
+    @contextmanager
+    def change(self) -> Iterator[sqlite3.Connection]:
+        """One event. As in OpenCode, it need not touch the Session's `time_updated`."""
+        with closing(sqlite3.connect(self.path, 60, isolation_level=None)) as database, database:
+            database.executescript("PRAGMA synchronous = OFF; BEGIN IMMEDIATE")
+            (self.seq,) = database.execute(
+                "INSERT INTO event_sequence VALUES (?, 0) "
+                "ON CONFLICT DO UPDATE SET seq = seq + 1 RETURNING seq",
+                [self.id],
+            ).fetchone()
+            yield database
+
+    def write(self, *messages: tuple[Row, list[Row]], time: int | None = None) -> None:
+        """Each is a message with its parts. A reply is to the last prompt."""
+        with self.change() as database:
+            self._finish_undo(database)
+            for message, parts in messages:
+                name, created = f"msg_{rising_id()}", time or _now()
+                self.prompts += [name] * (message["role"] == "user")
+                data = {"time": {"created": created}, "parentID": self.prompts[-1]} | message
+                row = [name, self.id, created, _now(), json.dumps(data)]
+                database.execute("INSERT INTO message VALUES (?, ?, ?, ?, ?)", row)
+                for part in parts:
+                    row = [f"prt_{rising_id()}", name, self.id, _now(), text := json.dumps(part)]
+                    database.execute("INSERT INTO part VALUES (?, ?, ?, ?, ?)", row)
+                    self.size += len(text)
+
+    def _finish_undo(self, database: sqlite3.Connection) -> None:
+        query = "SELECT json_extract(revert, '$.messageID') FROM session WHERE id = ?"
+        if first := database.execute(query, [self.id]).fetchone()[0]:
+            for table, column in ("message", "id"), ("part", "message_id"):
+                query = f"DELETE FROM {table} WHERE session_id = ? AND {column} >= ?"
+                database.execute(query, [self.id, first])
+            database.execute("UPDATE session SET revert = NULL WHERE id = ?", [self.id])
+
+    @staticmethod
+    def user(text: str, **fields: Any) -> tuple[Row, list[Row]]:
+        return {"role": "user"}, [{"type": "text", "text": text} | fields]
+
+    @staticmethod
+    def reply(text: str, **fields: Any) -> tuple[Row, list[Row]]:
+        return {"role": "assistant", "finish": "stop"} | fields, [{"type": "text", "text": text}]
+
+    @staticmethod
+    def call(
+        tool: str, given: Row, status: str = "completed", **state: Any
+    ) -> tuple[Row, list[Row]]:
+        part = {"type": "tool", "tool": tool, "state": {"status": status, "input": given} | state}
+        return {"role": "assistant", "finish": "tool-calls"}, [part]
+
+    def exchange(
+        self, user: str, answer: str, tool_output: str | None = None
+    ) -> list[tuple[Row, list[Row]]]:
+        calls = [] if tool_output is None else [self.call("bash", {}, output=tool_output)]
+        return [self.user(user), *calls, self.reply(answer)]
+
+    def turn(self, user: str, answer: str = "Noted.", *, tool_output: str | None = None) -> None:
+        self.write(*self.exchange(user, answer, tool_output))
+
+    def update(self, **columns: Any) -> None:
+        with self.change() as database:
+            for name, value in columns.items():
+                database.execute(f"UPDATE session SET {name} = ? WHERE id = ?", [value, self.id])
+
+    def take_back(self, turns: int) -> None:
+        """The rows stay until the next prompt."""
+        self.update(revert=json.dumps({"messageID": self.prompts[-turns]}))
+        del self.prompts[-turns:]
+
+    def rename(self, title: str) -> None:
+        self.update(title=title)
+
+    def delete(self) -> None:
+        with self.change() as database:
+            for table, column in [
+                ("session", "id"),
+                ("message", "session_id"),
+                ("part", "session_id"),
+                ("event_sequence", "aggregate_id"),
+            ]:
+                database.execute(f"DELETE FROM {table} WHERE {column} = ?", [self.id])
+
+    def held(self) -> AbstractContextManager[Path]:
+        return self.hold(self.home, self.id)
+
+    @staticmethod
+    def hold(home: Path, id: str) -> AbstractContextManager[Path]:
+        return _reported(f"opencode:{id}")
+
+
+AgentLog = ClaudeCodeLog | CodexLog | GeminiCliLog | OpenCodeLog

@@ -1,4 +1,4 @@
-"""Claude Code and Codex as sources: the catalog beside their own listings, and a freeze's memory.
+"""Agents' homes as sources: the catalog beside their own listings, and a freeze's memory.
 
 Exits 1 if a result is wrong; a missed time is only reported.
 """
@@ -21,7 +21,7 @@ from rich.console import Console
 from rich.table import Table
 
 import coldsnap
-from benchmarks.agent_logs import ClaudeCodeLog, CodexLog
+from benchmarks.agent_logs import AgentLog, ClaudeCodeLog, CodexLog, GeminiCliLog, OpenCodeLog
 from benchmarks.meters import in_process, reset_peak, resident_bytes
 from benchmarks.peer import TOOLS
 from benchmarks.quality.logs import claude_turn, codex_turn
@@ -29,6 +29,8 @@ from benchmarks.quality.logs import claude_turn, codex_turn
 KINDS = {
     "claude-code": (ClaudeCodeLog, "COLDSNAP_TEST_CLAUDE_PYTHON"),
     "codex": (CodexLog, "COLDSNAP_TEST_CODEX_PYTHON"),
+    "opencode": (OpenCodeLog, ""),
+    "gemini-cli": (GeminiCliLog, ""),
 }
 # One character outside Latin-1 makes a whole Python string several times as large.
 _TEXT = 'Keep "prices" in cents, and dates in UTC. \N{GRINNING FACE}\n'
@@ -71,15 +73,26 @@ def _text(length: int) -> str:
     return (_TEXT * (length // len(_TEXT) + 1))[:length]
 
 
-def _say(log: ClaudeCodeLog | CodexLog, shape: Shape) -> None:
+def _say(log: AgentLog, shape: Shape) -> None:
     user, answer, output = map(_text, (shape.user, shape.answer, shape.tool_output))
     steps = [{"run": "make test", "exit": 2, "out": output}] * shape.failed_commands
     if not steps:
         log.turn(user, answer, tool_output=output or None)
     elif isinstance(log, CodexLog):
         codex_turn(log, user, steps, answer)
-    else:
+    elif isinstance(log, ClaudeCodeLog):
         claude_turn(log, user, steps, answer)
+    elif isinstance(log, OpenCodeLog):
+        call = log.call("bash", {"command": "make test"}, output=output, metadata={"exit": 2})
+        log.write(log.user(user), *[call] * len(steps), log.reply(answer))
+    else:
+        failed = "run_shell_command", {"command": "make test"}
+        calls = [log.call(*failed, output=f"Output: {output}\nExit Code: 2") for _ in steps]
+        log.write(log.user(user), *calls, log.reply(answer))
+
+
+def _size(log: AgentLog) -> int:
+    return log.size if isinstance(log, OpenCodeLog) else log.path.stat().st_size
 
 
 def write_sessions(kind: str, home: Path, count: int) -> None:
@@ -87,12 +100,12 @@ def write_sessions(kind: str, home: Path, count: int) -> None:
     rng = random.Random(0)
     for number in range(count):
         cwd = f"/srv/app-{number % _PROJECTS}"
-        log: ClaudeCodeLog | CodexLog
+        log: AgentLog
         if kind == "codex":
             began = datetime.now() - timedelta(days=365) * (1 - number / count)
             log = CodexLog(home, cwd, began=began, base_instructions={"text": _text(20_000)})
         else:
-            log = ClaudeCodeLog(home, cwd)
+            log = KINDS[kind][0](home, cwd)
         for _ in range(rng.randint(1, 4)):
             _say(log, Shape(200, 1000, 200_000 if number % 50 == 0 else 8000))
         log.rename(f"Session number {number}")
@@ -101,11 +114,11 @@ def write_sessions(kind: str, home: Path, count: int) -> None:
 def write_long_log(kind: str, home: Path, shape: Shape, size: float) -> tuple[str, int, int]:
     """Its id, its turns and its bytes."""
     log, turns = KINDS[kind][0](home, "/srv/app-0"), 0
-    while not turns or log.path.stat().st_size < size:
+    while not turns or _size(log) < size:
         _say(log, shape)
         turns += 1
     log.rename("A long Session")
-    return log.session_id, turns, log.path.stat().st_size
+    return log.session_id, turns, _size(log)
 
 
 async def catalogs(source: str, sessions: int) -> tuple[float, float]:
@@ -155,7 +168,7 @@ def measure(kind: str, home: Path, size: Size) -> Iterator[Result]:
 
     rounds = [in_process("asyncio", catalogs, source, size.sessions) for _ in range(size.rounds)]
     theirs = makers_listing(kind, home, size.sessions, size.rounds)
-    yield Result("its maker's listing", f"{theirs * 1e3:,.0f} ms" if theirs else "not installed")
+    yield Result("its maker's listing", f"{theirs * 1e3:,.0f} ms" if theirs else "not measured")
     for at, (name, factor) in enumerate((("first", 1), ("repeated", 5))):
         times = [each[at] for each in rounds]
         figure = f"{median(times) * 1e3:,.0f} ms"

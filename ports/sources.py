@@ -43,6 +43,7 @@ class SourceReport(Value):
     problems: tuple[Problem, ...] = ()
     empty: Mapping[str, str] = Field(default={}, exclude=True)
     expiring: tuple[Snapshot, ...] = Field(default=(), exclude=True)
+    retention_setting: str = Field(default="its own settings", exclude=True)
 
 
 class Diagnostics(Protocol):

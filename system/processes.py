@@ -13,6 +13,8 @@ from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple, TypeVar
 
+from coldsnap.system.stamps import file_stamp
+
 Answer = TypeVar("Answer")
 
 _BATCH = (".cmd", ".bat")
@@ -114,12 +116,28 @@ def running_programs(names: Collection[str]) -> list[RunningProgram]:
     return found
 
 
+def may_have_open(pid: int, path: str) -> bool:
+    """True also where the system does not say."""
+    import psutil
+
+    try:
+        if sys.platform == "linux":  # By identity: in a container, the file has another path.
+            wanted, folder = file_stamp(path) or (), f"/proc/{pid}/fd"
+            held = (file_stamp(f"{folder}/{each}") for each in os.listdir(folder))
+            return any(each and each[:2] == wanted[:2] for each in held)
+        return any(os.path.samefile(each.path, path) for each in psutil.Process(pid).open_files())
+    except psutil.NoSuchProcess:
+        return False
+    except (psutil.AccessDenied, OSError):
+        return psutil.pid_exists(pid)
+
+
 def _names_of(name: str, arguments: Sequence[str]) -> set[str]:
     # A Windows path takes either separator.
-    paths = [PureWindowsPath(each.lower()) for each in (name, *arguments)]
-    names = {path.stem for path in paths[:2]}
+    names = {PureWindowsPath(each.lower()).stem for each in (name, *arguments[:1])}
     if not names.isdisjoint(_INTERPRETERS):
-        for script in paths[2:]:  # Which one is the script, only the interpreter knows.
+        # Which one is the script, only the interpreter knows.
+        for script in (PureWindowsPath(each.lower()) for each in arguments[1:]):
             if not str(script).startswith("-"):
                 names.add(script.stem)
                 if "node_modules" in script.parts:

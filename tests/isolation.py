@@ -30,7 +30,7 @@ KEPT = (
     "TEMP",
     "WINE*",
 )
-AGENTS = ("claude", "codex")
+AGENTS = ("claude", "codex", "gemini", "opencode")
 ENDINGS = ("", ".exe", ".cmd", ".bat")
 XDG = {
     "XDG_CACHE_HOME": ".cache",

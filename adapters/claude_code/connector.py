@@ -6,7 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from coldsnap.adapters.claude_code.transcripts import PREFIX, lies_in_project_of
-from coldsnap.adapters.homes.connector import SERVER, Commands, HookEvent, JsonHooks, is_our_server
+from coldsnap.adapters.homes.connector import (
+    SERVER,
+    Commands,
+    HookEvent,
+    JsonHooks,
+    is_our_server,
+    put_server,
+    remove_server,
+)
 from coldsnap.adapters.homes.settings import JsonFile, SettingsFiles
 
 
@@ -28,19 +36,11 @@ class ClaudeCodeConnector(JsonHooks):
         for project in list(projects if isinstance(projects := file.get("projects"), dict) else ()):
             if is_our_server(file.get("projects", project, "mcpServers", SERVER)):
                 file.remove("projects", project, "mcpServers", SERVER)
-        present = file.get("mcpServers", SERVER)
-        if commands.mcp and (present is None or is_our_server(present)):
-            program, *arguments = commands.mcp
-            server = {"type": "stdio", "command": program, "args": arguments}
-            file.put("mcpServers", SERVER, value=(present or {}) | server)
-        elif is_our_server(present):
-            file.remove("mcpServers", SERVER)
+        put_server(file, commands.mcp, type="stdio")
 
     def remove(self, files: SettingsFiles, home: Path) -> None:
         super().remove(files, home)
-        file = JsonFile(files, _state_file(home))
-        if is_our_server(file.get("mcpServers", SERVER)):
-            file.remove("mcpServers", SERVER)
+        remove_server(JsonFile(files, _state_file(home)))
 
     def obstacle(self, files: SettingsFiles, home: Path) -> tuple[str, str] | None:
         if self.hooks_in(files, home).get("disableAllHooks"):

@@ -58,6 +58,7 @@ class ClaudeCodeHome(FileHome[Transcript]):
 
     kind = "claude-code"
     agent = "Claude Code"
+    retention_setting = "Claude Code's cleanupPeriodDays"
     default_home = staticmethod(default_home)
     is_home = staticmethod(is_home)
     advice: ClassVar[AdviceTable] = {

@@ -67,6 +67,10 @@ class Connector(ABC):
     def event_of(self, payload: Mapping[str, Any]) -> HookEvent | None:
         """From the JSON on the hook's stdin. None if there is nothing to do."""
 
+    def in_context(self, payload: Mapping[str, Any]) -> str:
+        """What the model still holds of earlier replies, where only the agent's log can tell."""
+        return ""
+
     @abstractmethod
     def reply(self, payload: Mapping[str, Any], memory: str, notice: str) -> str:
         """The hook's stdout: `memory` for the model, and `notice` for the person."""
@@ -161,6 +165,21 @@ def _gives_memory(arguments: Sequence[str]) -> bool:
         return True
     rest = _after_coldsnap(arguments)
     return rest[:1] == ["memory"] and all(each.startswith("--") for each in rest[1::2])
+
+
+def put_server(file: JsonFile, command: Sequence[str] | None, **fields: object) -> None:
+    """Under `mcpServers`, unless a person's own has that name. With no command, ours goes."""
+    present = file.get("mcpServers", SERVER)
+    if not command:
+        remove_server(file)
+    elif present is None or is_our_server(present):
+        server = fields | {"command": command[0], "args": list(command[1:])}
+        file.put("mcpServers", SERVER, value=(present or {}) | server)
+
+
+def remove_server(file: JsonFile) -> None:
+    if is_our_server(file.get("mcpServers", SERVER)):
+        file.remove("mcpServers", SERVER)
 
 
 def is_our_server(server: object) -> bool:

@@ -4,7 +4,7 @@ import errno
 import os
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence, Set
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence, Set
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import timedelta
@@ -112,6 +112,8 @@ class FileHome(ABC, Generic[Found]):
     agent: ClassVar[str]
     advice: ClassVar[AdviceTable]
     remedies: ClassVar[Remedies]
+    retention_setting: ClassVar[str] = ""
+    """Where it has `_expiring` logs, what makes it keep them."""
 
     def __init__(
         self, path: str | os.PathLike[str] | None, *, quiet_for: float | timedelta, limits: Limits
@@ -220,6 +222,7 @@ class FileHome(ABC, Generic[Found]):
             problems=tuple(sorted(damage.problems, key=lambda problem: problem.path)),
             empty={key: path for key, path in damage.empty.items() if key not in counts},
             expiring=tuple(await self._in_thread(self._expiring, logs)),
+            retention_setting=self.retention_setting,
         )
 
     async def _in_thread(self, work: Callable[..., Result], *arguments: object) -> Result:
@@ -233,6 +236,13 @@ class FileHome(ABC, Generic[Found]):
         logs = self._everything(damage)
         self._passed_over = tuple(damage.problems)
         return logs, damage
+
+    def _as_listed(self, session_ids: Collection[str], listed: Iterable[Found]) -> list[Found]:
+        """As `_only`, for a guess at liveness: those in `listed` get no further look."""
+        wanted = set(session_ids)
+        known = [log for log in listed if log.snapshot.header.id in wanted]
+        wanted.difference_update(log.snapshot.header.id for log in known)
+        return known + self._only(wanted, Damage(self.remedies))
 
     def _to_read(self, session_id: str, damage: Damage) -> list[Found]:
         return self._only([session_id], damage)

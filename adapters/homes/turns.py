@@ -9,6 +9,7 @@ from uuid import uuid4
 import msgspec
 
 from coldsnap.adapters.homes.home import checkpoint
+from coldsnap.adapters.homes.rows import Row, string
 from coldsnap.evidence.work import reduced
 from coldsnap.ports import EventLog, UnsupportedFormat
 from coldsnap.ports._internal import jsontext
@@ -18,6 +19,7 @@ from coldsnap.ports.turns import Excerpt, Work, turn_events
 _LONG = 1 << 16
 _MARK = uuid4().hex
 _MARKS = re.compile(rf"{_MARK}(\d+)".encode())
+_PLAN_FILE = re.compile(r"(^|[/\\])plans[/\\][^/\\]+\.md$")
 
 
 def packed(text: str) -> bytes:
@@ -141,6 +143,22 @@ class _Unpacker:
                 whole.write(jsontext.encode(piece)[1:-1])
         whole.write(line[position:])
         return whole.getvalue()
+
+
+class PlanFiles:
+    """Follows an agent that writes its plan to a file, and asks for approval without its text."""
+
+    def __init__(self) -> None:
+        self._texts: dict[str, str] = {}
+        self.latest = ""
+
+    def edit(self, path: str, given: Row, *, old: str, new: str) -> None:
+        """`given` has the file's `content`, or a replacement under the keys `old` and `new`."""
+        if _PLAN_FILE.search(path):
+            edited = self._texts.get(path, "")
+            if before := string(given.get(old)):
+                edited = edited.replace(before, string(given.get(new)), 1)
+            self.latest = self._texts[path] = string(given.get("content", edited))
 
 
 def events_of(

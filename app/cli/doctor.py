@@ -111,7 +111,7 @@ def _expiring_logs(report: SourceReport, heads: Iterable[Head]) -> list[str]:
     return [
         f"Within a week, its agent may delete {output.counted(len(ids), 'unreviewed Session')}, "
         f"first {', '.join(ids[:3])}. Run `coldsnap consolidate --all`, or have the agent keep "
-        "its logs for longer (in Claude Code, with cleanupPeriodDays)."
+        f"its logs for longer (with {report.retention_setting})."
     ]
 
 

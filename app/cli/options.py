@@ -22,6 +22,7 @@ from coldsnap.ports._internal.paths import absolute
 from coldsnap.ports.reviews import ReviewStore
 from coldsnap.reasons import advice_for_kind
 from coldsnap.sources import (
+    AGENTS,
     KINDS,
     Location,
     anchored,
@@ -184,7 +185,7 @@ class SourceOptions(LimitOptions, heading="Where"):
     source: tuple[str, ...] = setting(
         anchor=locate,
         metavar="PATH|KIND|URL",
-        help="an agent's home; dsh, claude-code or codex for its default home; KIND:PATH; "
+        help=f"an agent's home; one of {', '.join(AGENTS)} for its default home; KIND:PATH; "
         "sqlite:///... or postgresql://...; may be repeated  [default: $DSH_HOME, else ~/.dsh]",
     )
     memory: str | None = setting(
@@ -379,11 +380,11 @@ async def connect_from(
                 )
             else:
                 if sources is None:
-                    error.add_note("No home of Claude Code or Codex was found either")
+                    error.add_note("No other agent's home was found either")
                 flags = "--source" if options.memory is None else "--memory or --source"
                 error.add_note(
                     f"Name the right place with {flags}. "
-                    "A source is a path, a database's URL, `dsh`, `claude-code` or `codex`."
+                    f"A source is a path, a database's URL, or one of {', '.join(AGENTS)}."
                 )
             raise
         try:

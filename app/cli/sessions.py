@@ -14,9 +14,10 @@ from coldsnap.memory.router import WorkspaceRouter
 from coldsnap.ports import BackendError, CatalogRow, ColdsnapError, SnapshotLookup, workspace_for
 from coldsnap.ports._internal.paths import lies_in, names_of, normal_cwd
 from coldsnap.runtime.threads import run_blocking
+from coldsnap.sources import AGENTS
 from coldsnap.wiring import Connection
 
-_KIND = re.compile(r"(?:claude-code|codex):|[a-z]+-(?=[0-9a-f]{8})")
+_KIND = re.compile("|".join([*(f"{kind}:" for kind in AGENTS), "[a-z]+-(?=[0-9a-f]{8})"]))
 _SHORTEST = 8
 _LISTED = 5
 
@@ -49,7 +50,7 @@ def complete(text: str, ids: Iterable[str], noun: str) -> str:
 def _starts(whole: str, text: str) -> bool:
     # Some of the id itself must be typed, or `c` would match all of Claude Code and Codex.
     kind, colon, _ = whole.partition(":")
-    only_kind = kind in ("claude-code", "codex") and f"{kind}{colon}".startswith(text)
+    only_kind = kind in AGENTS and f"{kind}{colon}".startswith(text)
     return _bare(whole).startswith(text) or (whole.startswith(text) and not only_kind)
 
 

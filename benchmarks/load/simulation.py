@@ -24,7 +24,7 @@ from coldsnap.adapters.markdown import MarkdownMemory
 from coldsnap.adapters.sql import open_store
 
 SIMULATED = {"list-only": ListOnly, "lookup": WithLookup}
-AGENTS, ENGINES = ("claude-code", "codex"), ("sqlite", "postgresql")
+AGENTS, ENGINES = ("claude-code", "codex", "opencode", "gemini-cli"), ("sqlite", "postgresql")
 BACKENDS = (*SIMULATED, "dsh", *AGENTS, *ENGINES)
 # Processes. A step in SQL is several transactions, so it takes more of them to keep up a rate.
 FILE_WRITERS, SQL_WRITERS = 2, 4
@@ -54,8 +54,8 @@ async def _open(load: Load, place: str) -> AsyncIterator[tuple[Medium, Counted]]
         home = DshHome(place, quiet_for=0)
         yield DshFiles(place), Counted(home, home, MarkdownMemory(f"{place}/memory"))
     elif load.backend in AGENTS:
-        files, named = open_agent(load.backend, place)
-        yield files, Counted(named, named, MarkdownMemory(f"{place}/memory"))
+        with open_agent(load.backend, place) as (files, named):
+            yield files, Counted(named, named, MarkdownMemory(f"{place}/memory"))
     else:
         async with open_store(place) as store:
             yield SqlRows(store), Counted(store.sessions, store.agents, store.memory)

@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks.agent_logs import ClaudeCodeLog, CodexLog
+from benchmarks.agent_logs import ClaudeCodeLog, CodexLog, GeminiCliLog, OpenCodeLog
 from tests.agents.support import CWD
 
 
@@ -12,6 +12,16 @@ def claude(tmp_path):
 @pytest.fixture
 def codex(tmp_path):
     return CodexLog(tmp_path / "home", CWD)
+
+
+@pytest.fixture
+def gemini(tmp_path):
+    return GeminiCliLog(tmp_path / "home", CWD)
+
+
+@pytest.fixture
+def opencode(tmp_path):
+    return OpenCodeLog(tmp_path / "home", CWD)
 
 
 @pytest.fixture(params=["claude", "codex"])

@@ -6,13 +6,20 @@ import time
 import anyio
 
 import coldsnap
-from benchmarks.agent_logs import ClaudeCodeLog, CodexLog
+from benchmarks.agent_logs import ClaudeCodeLog, CodexLog, GeminiCliLog, OpenCodeLog
 from coldsnap.adapters.claude_code import ClaudeCodeHome
 from coldsnap.adapters.codex import CodexHome
+from coldsnap.adapters.gemini_cli import GeminiCliHome
 from coldsnap.adapters.inmemory import InMemoryMemory
+from coldsnap.adapters.opencode import OpenCodeHome
 
 CWD = "/srv/shop"
-HOMES = {ClaudeCodeLog: ClaudeCodeHome, CodexLog: CodexHome}
+HOMES = {
+    ClaudeCodeLog: ClaudeCodeHome,
+    CodexLog: CodexHome,
+    GeminiCliLog: GeminiCliHome,
+    OpenCodeLog: OpenCodeHome,
+}
 
 
 def port(log, **options):
@@ -35,6 +42,18 @@ def turns(log, **options):
 def said(log):
     """Each turn as the human's messages, then the answer."""
     return [(*turn.user, turn.assistant_final) for turn in turns(log)]
+
+
+def work(log):
+    """The steps of its turns, as a model gets them."""
+
+    async def read():
+        async with pipeline_over(port(log, quiet_for=0)) as pipeline:
+            frozen = await pipeline.consolidator.prepare(log.session_id)
+            return coldsnap.project_evidence(frozen, learn_from="work").turns
+
+    steps = [step for turn in anyio.run(read) for step in turn.work]
+    return [step.model_dump(mode="json", by_alias=True) for step in steps]
 
 
 def tools(turn):

@@ -1,18 +1,18 @@
-"""What holds for both kinds: damage, limits, files as people save them, and the ports' rules."""
+"""What holds for every kind: damage, limits, files as people save them, and the ports' rules."""
 
 import json
 import os
 import secrets
 import tracemalloc
 from codecs import BOM_UTF8
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager
 
 import anyio
 import pytest
 
 from benchmarks import agent_logs
-from benchmarks.agent_load import NamedHome, uuid_of
-from benchmarks.agent_logs import ClaudeCodeLog, CodexLog
+from benchmarks.agent_load import NamedHome, agent_running, uuid_of
+from benchmarks.agent_logs import ClaudeCodeLog, CodexLog, GeminiCliLog, OpenCodeLog
 from coldsnap import (
     CorruptSession,
     LimitExceeded,
@@ -27,6 +27,12 @@ from tests.agents.support import CWD, HOMES, causes, port, report, said, snapsho
 from tests.dsh.homes import fingerprint
 
 TEXT = "Caf\u00e9\u2028\N{GRINNING FACE}"
+
+
+@pytest.fixture(params=["claude", "codex", "gemini"])
+def log(request):
+    """Of each agent that keeps its Sessions in files."""
+    return request.getfixturevalue(request.param)
 
 
 def rewrite(log, change):
@@ -127,7 +133,7 @@ def test_a_bad_file_is_reported_and_hides_no_other(log, spoil, cause):
     spoil(log.path)
     assert [each.header.id for each in snapshots(log)] == [other.session_id]
     [problem] = report(log).problems
-    assert (log.id in problem.path, cause in problem.cause) == (True, True)
+    assert (log.path.stem in problem.path, cause in problem.cause) == (True, True)
 
 
 def test_a_log_whose_first_row_is_still_being_written_is_neither_listed_nor_damaged(log):
@@ -237,19 +243,25 @@ class Harness:
         self._writer, self._home, self._logs = writer, home, {}
 
     async def append(self, name, text):
+        self._log(name).turn(text)
+
+    def _log(self, name):
         if name not in self._logs:
             self._logs[name] = self._writer(self._home, CWD, uuid_of(name))
-        self._logs[name].turn(text)
+        return self._logs[name]
 
     async def replace(self, name, text):
         await self.delete(name)
         await self.append(name, text)
 
     async def delete(self, name):
-        self._logs.pop(name).path.unlink()
+        log = self._logs.pop(name)
+        log.delete() if isinstance(log, OpenCodeLog) else log.path.unlink()
 
     @asynccontextmanager
     async def running(self, name):
+        if self._writer in (GeminiCliLog, OpenCodeLog):  # Only a stored Session can be live.
+            self._log(name)
         with self._writer.hold(self._home, uuid_of(name)):
             yield
 
@@ -257,11 +269,19 @@ class Harness:
 @pytest.mark.anyio
 @pytest.mark.parametrize(
     ("kind", "writer", "anyio_backend"),
-    [("claude-code", ClaudeCodeLog, "trio"), ("codex", CodexLog, "asyncio")],
+    [
+        ("claude-code", ClaudeCodeLog, "trio"),
+        ("codex", CodexLog, "asyncio"),
+        ("gemini-cli", GeminiCliLog, "asyncio"),
+        ("opencode", OpenCodeLog, "trio"),
+    ],
 )
 async def test_the_ports_keep_every_rule(kind, writer, anyio_backend, tmp_path):
-    def open_harness():
-        return nullcontext(Harness(kind, writer, tmp_path / secrets.token_hex(4)))
+    @asynccontextmanager
+    async def open_harness():
+        harness = Harness(kind, writer, home := tmp_path / secrets.token_hex(4))
+        with agent_running(kind, home):
+            yield harness
 
     kept = await testing.check_sessions(open_harness)
     assert set(sessions.RULES.by_name) - set(kept) == {"revision-follows-pending-writes"}

@@ -32,6 +32,7 @@ def newly_sent(endpoint, tmp_path, capfd):  # noqa: F811
     return consolidate
 
 
+@pytest.mark.parametrize("log", ["claude", "codex", "gemini", "opencode"], indirect=True)
 def test_after_a_home_is_copied_or_a_turn_is_taken_back(log, newly_sent, tmp_path):
     log.turn("set a=1;")
     log.turn("set b=2;")
@@ -123,3 +124,10 @@ async def test_the_search_for_copies_opens_no_older_log(tmp_path, monkeypatch, a
     monkeypatch.setattr(module, reader, spy := Mock(wraps=getattr(module, reader)))
     await home(tmp_path).inspect(logs[1].session_id)
     assert {call.args[1] for call in spy.call_args_list} == {str(log.path) for log in logs[1:]}
+
+
+def test_after_a_later_start_of_gemini_cli_adds_to_a_closed_session(gemini, newly_sent):
+    gemini.turn("set a=1;")
+    assert newly_sent(gemini.home) == ["set a=1;"]
+    gemini.rename("A title")
+    assert newly_sent(gemini.home) == []

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 
@@ -9,13 +10,17 @@ import anyio
 import pytest
 
 import coldsnap
-from coldsnap.adapters import claude_code, codex
+from coldsnap.adapters import claude_code, codex, gemini_cli, opencode
 from coldsnap.system.lock_table import why_locks_may_be_hidden
 from tests.agents.support import pipeline_over
 from tests.conftest import SHARED
-from tests.dsh.homes import fingerprint
 
-KINDS = {"claude-code": claude_code.ClaudeCodeHome, "codex": codex.CodexHome}
+KINDS = {
+    "claude-code": claude_code.ClaudeCodeHome,
+    "codex": codex.CodexHome,
+    "gemini-cli": gemini_cli.GeminiCliHome,
+    "opencode": opencode.OpenCodeHome,
+}
 
 
 @pytest.fixture
@@ -23,15 +28,22 @@ def anyio_backend():
     return "trio"
 
 
+def contents(folder):
+    """Less the index that SQLite keeps of a WAL."""
+    files = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".db-shm")
+    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
+
+
 @pytest.mark.anyio
 @pytest.mark.parametrize("kind", KINDS)
-async def test_every_recorded_home_reads_as_expected_and_is_left_untouched(kind):
+async def test_every_recorded_home_reads_as_expected_and_is_left_untouched(kind, tmp_path):
     if not (recordings := sorted(SHARED.glob(f"agents/{kind}-*"))):
         pytest.skip("the recorded homes are absent: ../shared/agents")
-    for recording in recordings:
-        before = fingerprint(recording)
+    for original in recordings:
+        recording = shutil.copytree(original, tmp_path / original.name)
+        before = contents(recording)
         recognized = [each.is_home(str(recording / "home")) for each in KINDS.values()]
-        assert recognized == [kind == "claude-code", kind == "codex"]
+        assert recognized == [each == kind for each in KINDS]
         home = KINDS[kind](recording / "home", quiet_for=0)
         listed = {each.header.id: each for each in await home.list_snapshots()}
         async with pipeline_over(home) as pipeline:
@@ -57,7 +69,7 @@ async def test_every_recorded_home_reads_as_expected_and_is_left_untouched(kind)
                 assert [text for text in held if text not in work or "REASONING" in text] == []
                 assert all(turn.date for turn in turns)
         assert (listed, (await home.report()).problems) == ({}, ())
-        assert fingerprint(recording) == before
+        assert contents(recording) == before
 
 
 @pytest.fixture
@@ -86,7 +98,7 @@ async def prompts(home):
     return [[text for turn in each for text in turn.user] for each in turns]
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", ["claude-code", "codex"])
 def test_a_real_session_is_live_until_it_is_killed_and_a_fork_repeats_nothing(
     kind, program, tmp_path
 ):

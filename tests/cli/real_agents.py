@@ -17,6 +17,8 @@ from pathlib import Path
 
 import claude_host
 import codex_host
+import gemini_host
+import opencode_host
 
 from coldsnap.cli import main
 from coldsnap.connections import Connections
@@ -114,6 +116,49 @@ def printed_by(*arguments):
 def assert_recall_is_no_evidence():
     found = printed_by("history", "Zebra", "--cwd", SHOP)
     assert (ITS_PROMPT in found, LEFT_OUT in found) == (True, False), found
+
+
+@contextmanager
+def opencode(cwd):
+    """It ends as the terminal UI does."""
+    [cli] = Path(os.environ["COLDSNAP_TEST_NODE_MODULES"]).glob("opencode-linux-*64/bin/opencode")
+    home = HOME / ".local/share/opencode"
+    with (
+        opencode_host.Model() as model,
+        opencode_host.Host(cli, home, cwd, model, (), HOME) as host,
+    ):
+        yield host
+        host.ask("POST", "/global/dispose")
+
+
+def gemini_options(model):
+    cli = Path(os.environ["COLDSNAP_TEST_NODE_MODULES"], "@google/gemini-cli/bundle/gemini.js")
+    settings = json.loads((HOME / ".gemini/settings.json").read_text())
+    where = {"program": cli, "home": HOME / ".gemini", "cwd": SHOP, "user_home": HOME}
+    return where | {"model": model, "settings": settings}
+
+
+def reasons():
+    listed = subprocess.check_output([sys.executable, "-m", "coldsnap", "list", "--json"])
+    return {row["sessionId"]: row["reason"] for row in json.loads(listed)["sessions"]}
+
+
+def teach(endpoint, *lessons):
+    endpoint.script = [
+        lambda data, lesson=lesson: proposal(put(f"r{len(lesson)}", lesson, data["turns"][0]))
+        for lesson in lessons
+    ]
+
+
+def reviewed(endpoint, count):
+    """Waits for that many reviews, and gives their turns."""
+    deadline = time.monotonic() + 30
+    while len(endpoint.bodies) < count:
+        assert time.monotonic() < deadline, f"no review {count}"
+        time.sleep(0.05)
+    wait_for_runs()
+    asked = [json.loads(json.loads(body)["messages"][1]["content"]) for body in endpoint.bodies]
+    return [turn for data in asked for turn in data["turns"]]
 
 
 def problems():
@@ -219,32 +264,19 @@ def dsh_gets_memory(endpoint):
 def the_loop(endpoint):
     """What one agent is told reaches the others, with no command after `init`."""
     set_up(endpoint, "claude", "codex", "dsh")
-    endpoint.script = [
-        lambda data, lesson=lesson: proposal(put(f"r{len(lesson)}", lesson, data["turns"][0]))
-        for lesson in (FIRST, LAST, IN_LAB)
-    ]
-
-    def reviewed(count):
-        deadline = time.monotonic() + 30
-        while len(endpoint.bodies) < count:
-            assert time.monotonic() < deadline, f"no review {count}"
-            time.sleep(0.05)
-        wait_for_runs()
-
+    teach(endpoint, FIRST, LAST, IN_LAB)
     with codex(trust=True):
         pass
     with claude(SHOP) as session:
         session.turn("Tabs, please.")
-    reviewed(1)
+    reviewed(endpoint, 1)
     with codex() as host:
         host.turn(host.start(SHOP), "Cents, please.")
         assert FIRST in json.dumps(host.model.requests[0])
-    reviewed(2)
+    reviewed(endpoint, 2)
     [sent] = dsh({"id": "shop", "cwd": str(SHOP), "say": "Rust, please."})
     assert copies(sent[0]) == 1
-    reviewed(3)
-    asked = [json.loads(json.loads(body)["messages"][1]["content"]) for body in endpoint.bodies]
-    turns = [turn for data in asked for turn in data["turns"]]
+    turns = reviewed(endpoint, 3)
     assert [each["user"] for each in turns] == [
         [f"{w}, please."] for w in ("Tabs", "Cents", "Rust")
     ]
@@ -309,6 +341,42 @@ def via_codex(endpoint):
         host.turn(host.start(SHOP), "Tabs, please.")
         host.process.stdin.close()
         assert_learned_once(lambda: model.requests, ".codex/sessions/**/*.jsonl")
+
+
+def opencode_and_gemini_share_memory(endpoint):
+    """The same loop. Each is live while it runs, and holds the memory once, whatever happens."""
+    set_up(endpoint, "local/share/opencode", "gemini")
+    teach(endpoint, FIRST, LAST, IN_LAB)
+    with opencode(SHOP) as host:
+        host.turn(first := host.start(), "Tabs, please.")
+        assert reasons() == {f"opencode:{first}": "live"}
+    reviewed(endpoint, 1)
+
+    def sent():
+        streamed = [each for each in model.requests if "stream" in each["path"]]
+        return json.dumps(streamed[-1])
+
+    with gemini_host.Model() as model, gemini_host.Host(**gemini_options(model)) as host:
+        host.turn("Cents, please.", [{"text": str([*range(600)])}])
+        assert sent().count(FIRST) == 1
+        assert reasons()[f"gemini-cli:{host.session}"] == "live"
+        host.turn("Hello.")
+        assert sent().count(FIRST) == 1
+        host.play([{"compact": "A summary"}, {"user": "Go on."}])
+        assert (sent().count(FIRST), "Cents" in sent()) == (1, False)
+        assert "mcp_coldsnap_memory_search" in sent()
+    reviewed(endpoint, 2)
+
+    with opencode(SHOP) as host:
+        task = {"description": "d", "prompt": "Look.", "subagent_type": "general"}
+        host.turn(first, "Delegate.", [{"call": {"name": "task", "arguments": task}}])
+        assert [copies(each) for each in host.model.requests] == [1, 1, 1]
+        assert "coldsnap_memory_search" in json.dumps(host.model.requests[-1]["tools"])
+    said = ["Tabs, please.", "Cents, please.", "Hello.", "Go on.", "Delegate."]
+    turns = reviewed(endpoint, 3)
+    assert [text for turn in turns for text in turn["user"]] == said
+    assert FIRST not in json.dumps(turns), "memory feeds on itself"
+    assert problems() == []
 
 
 def broken(endpoint):
