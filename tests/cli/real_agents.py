@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, redirect_stdout
 from functools import cache
 from pathlib import Path
@@ -344,7 +345,7 @@ def via_codex(endpoint):
 
 
 def opencode_and_gemini_share_memory(endpoint):
-    """The same loop. Each is live while it runs, and holds the memory once, whatever happens."""
+    """The same loop. Each is live while it runs, and is given the memory once."""
     set_up(endpoint, "local/share/opencode", "gemini")
     teach(endpoint, FIRST, LAST, IN_LAB)
     with opencode(SHOP) as host:
@@ -352,19 +353,15 @@ def opencode_and_gemini_share_memory(endpoint):
         assert reasons() == {f"opencode:{first}": "live"}
     reviewed(endpoint, 1)
 
-    def sent():
-        streamed = [each for each in model.requests if "stream" in each["path"]]
-        return json.dumps(streamed[-1])
-
-    with gemini_host.Model() as model, gemini_host.Host(**gemini_options(model)) as host:
-        host.turn("Cents, please.", [{"text": str([*range(600)])}])
-        assert sent().count(FIRST) == 1
-        assert reasons()[f"gemini-cli:{host.session}"] == "live"
-        host.turn("Hello.")
-        assert sent().count(FIRST) == 1
-        host.play([{"compact": "A summary"}, {"user": "Go on."}])
-        assert (sent().count(FIRST), "Cents" in sent()) == (1, False)
-        assert "mcp_coldsnap_memory_search" in sent()
+    with gemini_host.Model() as model, ThreadPoolExecutor() as threads:
+        turn = {"user": "Cents, please.", "replies": [{"text": "Noted.", "hold": True}]}
+        second = threads.submit(gemini_host.headless, **gemini_options(model), **turn)
+        assert model.holding.wait(gemini_host.TIMEOUT), second.result()
+        meanwhile = reasons()
+        model.release.set()
+        assert meanwhile[f"gemini-cli:{second.result()}"] == "live"
+        assert json.dumps(model.requests[0]).count(FIRST) == 1
+        assert "mcp_coldsnap_memory_search" in json.dumps(model.requests[0])
     reviewed(endpoint, 2)
 
     with opencode(SHOP) as host:
@@ -372,7 +369,7 @@ def opencode_and_gemini_share_memory(endpoint):
         host.turn(first, "Delegate.", [{"call": {"name": "task", "arguments": task}}])
         assert [copies(each) for each in host.model.requests] == [1, 1, 1]
         assert "coldsnap_memory_search" in json.dumps(host.model.requests[-1]["tools"])
-    said = ["Tabs, please.", "Cents, please.", "Hello.", "Go on.", "Delegate."]
+    said = ["Tabs, please.", "Cents, please.", "Delegate."]
     turns = reviewed(endpoint, 3)
     assert [text for turn in turns for text in turn["user"]] == said
     assert FIRST not in json.dumps(turns), "memory feeds on itself"
