@@ -13,8 +13,6 @@ from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple, TypeVar
 
-from coldsnap.system.stamps import file_stamp
-
 Answer = TypeVar("Answer")
 
 _BATCH = (".cmd", ".bat")
@@ -121,15 +119,17 @@ def may_have_open(pid: int, path: str) -> bool:
     import psutil
 
     try:
-        if sys.platform == "linux":  # By identity: in a container, the file has another path.
-            wanted, folder = file_stamp(path) or (), f"/proc/{pid}/fd"
-            held = (file_stamp(f"{folder}/{each}") for each in os.listdir(folder))
-            return any(each and each[:2] == wanted[:2] for each in held)
-        return any(os.path.samefile(each.path, path) for each in psutil.Process(pid).open_files())
-    except psutil.NoSuchProcess:
-        return False
-    except (psutil.AccessDenied, OSError):
+        if sys.platform == "linux":  # These lead to a file even if it has another path there.
+            held = [f"/proc/{pid}/fd/{each}" for each in os.listdir(f"/proc/{pid}/fd")]
+        else:
+            held = [each.path for each in psutil.Process(pid).open_files()]
+        for each in held:
+            with suppress(FileNotFoundError):  # Closed meanwhile.
+                if os.path.samefile(each, path):
+                    return True
+    except (psutil.Error, OSError):
         return psutil.pid_exists(pid)
+    return False
 
 
 def _names_of(name: str, arguments: Sequence[str]) -> set[str]:
