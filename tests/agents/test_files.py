@@ -187,6 +187,7 @@ def test_a_very_long_line_keeps_what_was_said_and_how_the_tool_fared(log):
 
 
 @pytest.mark.parametrize("piece", [1, 2, 3, 7])
+@pytest.mark.parametrize("log", ["claude", "codex"], indirect=True)  # Which have excerpts.
 def test_a_text_that_is_kept_in_pieces_gives_the_same_events(log, monkeypatch, piece):
     text = f'{TEXT} "quoted" \\ \t\x01 \ud800 \u6570\u636e 12'
     log.turn(f"<environment_context>A</environment_context><ide_b>B</ide_b>{text}", f"{text}!")
