@@ -142,8 +142,8 @@ def test_a_record_that_is_held_back_is_named(site):
 
 
 def test_a_session_past_max_parts_advances_on_each_run(site, endpoint):
-    site.say("s", *(f"{n} " + "word " * 1000 for n in range(3)))
-    flags = (*ALL, "--max-request-bytes", "12K", "--max-parts", "2")
+    site.say("s", *(f"{n} " + "word " * 1600 for n in range(3)))
+    flags = (*ALL, "--max-request-bytes", "20K", "--max-parts", "2")
     assert "later runs send the rest" in site.run("consolidate", *flags, "--dry-run").out
     first = site.consolidate(*flags)
     assert (first.states, "goes on" in first.err) == ((3, [("evidence-too-large", 1)]), True)
