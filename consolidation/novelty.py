@@ -13,6 +13,7 @@ from coldsnap.evidence.transcript import TurnSpan
 from coldsnap.evidence.values import Turn
 from coldsnap.journal.kinds import ForgottenSession
 from coldsnap.journal.marks import Mark, digest, text_digest, unpack
+from coldsnap.journal.queries import Barriers
 from coldsnap.journal.review import Redo, Review
 from coldsnap.journal.states import Phase
 from coldsnap.memory.forgotten_turns import barred
@@ -242,15 +243,20 @@ class NewTurns:
         dates = (each.turn.date for each in self.turns)
         if time is None or all(date and to_time(date) > time for date in dates):
             return self
-        return replace(self.not_forgotten(None, time), said_after=time)
+        return replace(self._without(None, time), said_after=time)
 
-    def not_forgotten(self, session: ForgottenSession | None, until: int | None) -> "NewTurns":
+    def not_forgotten(self, barriers: Barriers) -> "NewTurns":
+        # A fork does not say whose turns it inherited, so any forgetting may have been of those.
+        forked = self.frozen.inherited and barriers.forgettings
+        if barriers.session is None and barriers.forgotten_until is None and not forked:
+            return self
+        return self._without(barriers.session, barriers.forgotten_until)
+
+    def _without(self, session: ForgottenSession | None, until: int | None) -> "NewTurns":
         """Without the Session's barred turns, and those that may have been said `until` then.
 
         Summaries go too, since they may retell those.
         """
-        if session is None and until is None:
-            return self
         every = self.conversation.turns
         seqs = {every[at].turn.from_seq for at in barred(session, every)} if session else set()
         later = [

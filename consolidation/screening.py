@@ -58,7 +58,7 @@ def _unforgotten(frozen: FrozenInput, known: _Known) -> NewTurns:
     new = find_new_turns(frozen, known.reviews, "all")
     if session := known.barriers.session:
         session = made_exact(session, new.conversation.turns, None)
-    new = new.not_forgotten(session, known.barriers.forgotten_until)
+    new = new.not_forgotten(known.barriers._replace(session=session))
     # A forgotten record's turns go too, also from a fork, and so do summaries that may retell them.
     cited, turns = new.conversation.marks_in(known.cited), []
     # A compaction may have left nothing of the turn but a summary.
@@ -119,7 +119,7 @@ async def contexts_of(
     before = await run_blocking(
         _accepted_before, new, max((f.time for f in forgettings), default=0)
     )
-    before = await run_blocking(before.not_forgotten, barriers.session, barriers.forgotten_until)
+    before = await run_blocking(before.not_forgotten, barriers)
     before = await screened(before, manager, exclude, named=named)
     replies = {
         each.turn.from_seq: each.turn.assistant_final for each in (*before.turns, *new.turns)

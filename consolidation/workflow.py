@@ -181,7 +181,7 @@ class Workflow:
             )
             session = await run_blocking(made_exact, session, new.conversation.turns, written)
             barriers = barriers._replace(session=session)
-        new = await run_blocking(new.not_forgotten, barriers.session, barriers.forgotten_until)
+        new = await run_blocking(new.not_forgotten, barriers)
         if reviews and reviews[-1].waiting and not new.redo:  # The plan is about those turns.
             new = await run_blocking(new.only_after, reviews[-1].said_after)
         else:

@@ -5,8 +5,9 @@ from datetime import UTC, datetime
 import pytest
 
 from coldsnap import turn_events
+from coldsnap.consolidation.screening import shareable_turns
 from coldsnap.runtime.clock import now
-from tests.consolidation.host import proposal, put
+from tests.consolidation.host import WORKSPACE, proposal, put
 
 pytestmark = pytest.mark.anyio
 
@@ -81,3 +82,29 @@ async def test_a_reply_in_other_words_than_any_text_has_the_date_of_its_turn(hos
     host.model.script = [lambda data: proposal(put("tool", "bun", data["turns"][-1]))]
     await host.review("s")
     assert await host.remembered() == {"tool": "bun"}
+
+
+@pytest.mark.parametrize("forgotten", [False, True])
+async def test_a_forks_summary_does_not_retell_a_forgotten_parent(host, monkeypatch, forgotten):
+    host.start("parent", "set client=acme;")
+    host.start("fork", "set client=acme;", "Go on.")
+    inspect = host.sessions.inspect
+    inherited = len((await inspect("parent")).events)
+    await host.compact("fork", "They said: set client=acme;")
+    host.say("fork", "set tool=uv;")
+
+    async def inspect_with_a_fork(session_id):
+        found = await inspect(session_id)
+        return found.model_copy(update={"inherited": inherited if session_id == "fork" else 0})
+
+    monkeypatch.setattr(host.sessions, "inspect", inspect_with_a_fork)
+    manager = host.reviewer().manager
+    if forgotten:
+        await manager.forget_session(WORKSPACE, "parent")
+    await host.review("fork")
+    [request] = host.model.requests
+    [searchable] = await shareable_turns(
+        [await host.pipeline.consolidator.prepare("fork")], manager
+    )
+    for shown in request.data, repr(searchable):
+        assert ("acme" in shown, "tool=uv" in shown) == (not forgotten, True)
