@@ -65,7 +65,7 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/embedding.md", "docs/sql.md", "docs/conformance.md"]
+    "page", ["README.md", "docs/embedding.md", "docs/memory.md", "docs/ports.md"]
 )
 def test_a_pages_first_example_runs(page, tmp_path):
     code = re.search(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)[1]

@@ -11,9 +11,11 @@ from coldsnap.testing import agents, memory, reviews, sessions
 from tests.conformance import broken
 from tests.conformance.harnesses import InMemoryHarness, TwoStepHarness
 
-ALL_RULES = [
-    name for module in (sessions, agents, memory, reviews) for name in module.RULES.by_name
-]
+ALL_RULES = {
+    name: rule
+    for module in (sessions, agents, memory, reviews)
+    for name, rule in module.RULES.by_name.items()
+}
 
 
 def with_agents(registry):
@@ -54,8 +56,7 @@ def test_every_rule_has_an_adapter_that_breaks_it():
 
 
 def test_every_rule_is_documented():
-    manual = (Path(__file__).parents[2] / "docs/conformance.md").read_text()
-    assert [name for name in ALL_RULES if f"`{name}`" not in manual] == []
+    assert [name for name, rule in ALL_RULES.items() if not rule.__doc__] == []
 
 
 @pytest.mark.anyio

@@ -27,7 +27,7 @@ def test_it_runs(capsys):
 
 @pytest.mark.anyio
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
-@pytest.mark.parametrize("blocks", [3, 4], ids=["StateGraph", "create_agent"])
+@pytest.mark.parametrize("blocks", [2, 3], ids=["StateGraph", "create_agent"])
 async def test_the_guides_code_is_a_whole_host(tmp_path, monkeypatch, blocks):
     monkeypatch.chdir(tmp_path)
     page = await anyio.Path(ROOT / "docs/frameworks.md").read_text("utf-8")
