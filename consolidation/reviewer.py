@@ -52,7 +52,8 @@ class Reviewer:
         timeout: Seconds that a batch or a service waits for the model, or for the ports between
             two requests. That Session is then left for later, and the others go on.
         exclude: Directories. No turn that happened in or below one, or in a worktree of a checkout
-            there, is sent, unless a Session that lies there is named.
+            there, is sent, unless a Session that lies there is named. An async function that
+            gives them is asked before each review.
         learn_from: With "work", the model is also shown what the agent did, and what it learns
             from that is `observed`. With "words", nothing of that leaves the machine.
         global_memory: With "work", also show it the records of `GLOBAL`, which it cannot change.
@@ -69,7 +70,7 @@ class Reviewer:
         max_parts: int = 100,
         purpose: str | None = None,
         timeout: timedelta | float = 600,
-        exclude: Collection[str] = (),
+        exclude: Collection[str] | Callable[[], Awaitable[Collection[str]]] = (),
         learn_from: Literal["words", "work"] = "words",
         global_memory: bool = False,
     ) -> None:
@@ -93,7 +94,7 @@ class Reviewer:
             budget,
             max_parts,
             seconds,
-            exclude=tuple(exclude),
+            exclude=exclude if callable(exclude) else tuple(exclude),
             learn_from=learn_from,
             global_memory=global_memory,
         )

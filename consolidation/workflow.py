@@ -1,7 +1,7 @@
 """The steps of one review in their order, under their locks. `Reviewer` documents each."""
 
 import logging
-from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -70,7 +70,7 @@ class Workflow:
     supervisor: Supervisor | None = None
     on_recovered: Callable[[Receipt], object] | None = None
     pace: Pace = field(default_factory=Pace)
-    exclude: Sequence[str] = ()
+    exclude: Sequence[str] | Callable[[], Awaitable[Collection[str]]] = ()
     said_after: int | None = None
     learn_from: LearnFrom = "words"
     global_memory: bool = False
@@ -186,12 +186,13 @@ class Workflow:
             new = await run_blocking(new.only_after, reviews[-1].said_after)
         else:
             new = await run_blocking(new.only_after, self.said_after)
-        new = await screened(new, self.manager, self.exclude, named=named)
+        exclude = await self.exclude() if callable(self.exclude) else self.exclude
+        new = await screened(new, self.manager, exclude, named=named)
         history, around = History(workspace.id), Surroundings((), (), {})
         if new.turns:
             history = await self.manager.writer.history(workspace, frozen.generation.records)
             removed = await self.journal.read(queries.removed_records, workspace.id, _REMOVED_SHOWN)
-            contexts = await contexts_of(new, barriers, self.manager, self.exclude, named=named)
+            contexts = await contexts_of(new, barriers, self.manager, exclude, named=named)
             shared = await self._global_records()
             secret = await self.journal.read(queries.secret_names, GLOBAL.id) if shared else set()
             around = Surroundings(removed, shared, contexts, secret)

@@ -16,8 +16,11 @@ from coldsnap.cli.options import ModelOptions, ReviewOptions, ServeOptions
 from coldsnap.consolidation import Model, Reviewer
 from coldsnap.consolidation.packing import LEAST_BUDGET
 from coldsnap.evidence.redaction import redact
+from coldsnap.ports import BackendError
 from coldsnap.ports.model import FailureCause, ModelError, check_model
 from coldsnap.runtime.tasks import open_tasks
+from coldsnap.runtime.telemetry import logger
+from coldsnap.runtime.threads import run_blocking
 from coldsnap.sources import KINDS
 from coldsnap.system.terminal import catch_signals
 from coldsnap.wiring import Connection
@@ -135,6 +138,16 @@ def reviewer_from(
 ) -> Reviewer:
     if options.max_request_bytes < (least := LEAST_BUDGET[options.learn_from]):
         raise UsageError(f"--learn-from work needs a --max-request-bytes of {least >> 10}K or more")
+
+    async def excluded() -> set[str]:
+        """A run may last for days, and what is excluded meanwhile must not wait for its end."""
+        try:
+            return {*options.exclude, *(await run_blocking(options.reread)).exclude}
+        except UsageError as error:
+            why = f"nothing is sent until the settings are mended: {error}"
+            logger("config").warning("%s", why)  # The service logs only an error's code.
+            raise BackendError(why) from None
+
     return Reviewer(
         connection,
         connection.memory,
@@ -143,7 +156,7 @@ def reviewer_from(
         max_request_bytes=options.max_request_bytes,
         max_parts=options.max_parts,
         timeout=max(600, 2 * options.timeout),  # The model's own limit comes first.
-        exclude=options.exclude,
+        exclude=excluded,
         learn_from=options.learn_from,
         global_memory=True,
     )

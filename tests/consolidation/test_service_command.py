@@ -101,6 +101,27 @@ def test_it_keeps_out_of_excluded_folders_and_names_no_record(site, watch, tmp_p
     assert list(tmp_path.rglob("NOTES.md")) == [site.cwd / "NOTES.md"]
 
 
+@pytest.mark.parametrize(
+    ("setting", "logged"), [('exclude = ["private"]', "'s2': committed"), ("exclude = [", "mended")]
+)
+def test_what_is_excluded_while_it_runs_is_not_sent(
+    site, watch, endpoint, tmp_path, monkeypatch, setting, logged
+):
+    def exclude(record):
+        if "started" in record.getMessage():
+            config.write_text(setting)
+            site.say("s1", "set secret=1;", cwd=private)
+            site.say("s2", "set b=1;")
+        return True
+
+    (private := tmp_path / "private").mkdir()
+    (config := tmp_path / "config.toml").touch()
+    site.say("s0")
+    monkeypatch.setattr(logging.getLogger("coldsnap.watch"), "filters", [exclude])
+    watch("--config", config, "--concurrency", "1", until=[logged])
+    assert [b"secret=1" in body for body in endpoint.bodies] == [False] * ("s2" in logged)
+
+
 def test_a_memory_that_cannot_be_opened_ends_it_at_the_start(site, watch, tmp_path):
     site.say("s1", "set a=1;")
     ran = watch("--memory", f"sqlite:///{tmp_path}/absent/memory.db", until=["paused", "waiting"])
