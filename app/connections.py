@@ -56,6 +56,8 @@ class SessionReport(msgspec.Struct):
     """The digests of the sections that its model has in its context."""
     recalls: bool = False
     """Some records did not fit, so its prompts may bring them."""
+    prompt_failed: bool = False
+    """A prompt has waited for the memory in vain."""
 
 
 class Runs(msgspec.Struct):

@@ -78,8 +78,10 @@ class Hook:
         stays = report is not None and report.directory == event.directory
         if moment == "prompt" and (report is None or (stays and not report.recalls)):
             return
+        if moment == "compact" and event.prompt and report and report.prompt_failed:
+            return
         if (connected := connections.connected()) is None or self._kind not in connected.since:
-            if moment == "prompt":  # The agent was started before `disconnect`.
+            if moment == "prompt" or event.prompt:  # The agent was started before `disconnect`.
                 return
             raise ColdsnapError("this agent is not connected; `coldsnap connect` mends that")
         if report is None or moment in ("start", "compact", "subagent"):
@@ -94,7 +96,7 @@ class Hook:
         if moment != "prompt" or not stays:
             self._give(rendered, report, in_files, moved=not stays)
             connections.note_given(self._kind)
-        report.recalls = rendered.overflows
+        report.recalls, report.prompt_failed = rendered.overflows, False
         if report.recalls and event.prompt:
             self._recall(rendered, report, in_files, event.prompt)
         self._save(event, report)
@@ -108,7 +110,7 @@ class Hook:
         if rendered := self._connections.rendered(event.directory, limit):
             return rendered
         # First, or each prompt would wait again for a store that fails or hangs.
-        report.recalls = False
+        report.recalls, report.prompt_failed = False, bool(event.prompt)
         self._save(event, report)
         from coldsnap.background import render  # Slower than all the rest.
 

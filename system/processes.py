@@ -38,14 +38,16 @@ def quote(word: str) -> str:
     return shlex.quote(word)
 
 
-def command_line(arguments: Sequence[str]) -> str:
-    return " ".join(map(quote, arguments))
+def command_line(arguments: Sequence[str], *, powershell: bool = False) -> str:
+    """With `powershell`, it is for that shell on Windows, where a quoted word is only a string."""
+    line = " ".join(map(quote, arguments))
+    return f"& {line}" if powershell and sys.platform == "win32" else line
 
 
 def arguments_of(line: str) -> list[str]:
     """The reverse of `command_line`. Nothing for a line whose quotes do not match."""
     try:
-        return shlex.split(line)
+        return shlex.split(line.removeprefix("& "))
     except ValueError:
         return []
 

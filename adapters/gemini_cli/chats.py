@@ -23,8 +23,12 @@ PREFIX = "gemini-cli:"
 SHORT_ID = 8
 """How much of a Session's id its file's name has."""
 
-_MAIN = re.compile(r"session-(?:\d{4}-\d\d-\d\dT\d\d-\d\d|\d+)-([\w-]{1,8})\.jsonl?").fullmatch
-_SUBAGENT = re.compile(r"([\w-]+)\.jsonl?").fullmatch
+# Further files of the same minute are numbered.
+_MAIN = re.compile(
+    r"session-(?P<time>\d{4}-\d\d-\d\dT\d\d-\d\d|\d+)(?:-(?P<number>\d+))??"
+    r"-(?P<id>[\w-]{1,8})\.jsonl?"
+).fullmatch
+_SUBAGENT = re.compile(r"(?P<id>[\w-]+)\.jsonl?").fullmatch
 _END = 32 << 10
 _DAYS_KEPT = 30.0
 _DAYS_IN = {"h": 1 / 24, "d": 1, "w": 7, "m": 30}
@@ -53,18 +57,23 @@ def _sort(entries: list[os.DirEntry[str]], depth: int) -> FolderLogs:
     """`<project>/chats/session-<time>-<short id>.jsonl`, and `.../chats/<parent>/<id>.jsonl`."""
     found = FolderLogs({}, [], [])
     names = {entry.name for entry in entries}
-    for entry in sorted(entries, key=lambda entry: entry.name):
+    for entry in sorted(entries, key=_oldest_first):
         if depth == 0:
             if not entry.is_file():
                 found.folders.append(os.path.join(entry.path, "chats"))
         elif named := (_MAIN if depth == 2 else _SUBAGENT)(entry.name):
             if f"{entry.name}l" not in names:  # Resuming copies an older `.json`, and leaves it.
-                found.logs.setdefault(named[1][:SHORT_ID], []).append(entry.path)
+                found.logs.setdefault(named["id"][:SHORT_ID], []).append(entry.path)
         elif entry.name.endswith((".json", ".jsonl")):
             found.strays.append(misnamed(entry.path, "session-<time>-<start of id>.jsonl"))
         elif depth == 2 and entry.is_dir():
             found.folders.append(entry.path)
     return found
+
+
+def _oldest_first(entry: os.DirEntry[str]) -> tuple[str, int, str]:
+    named = _MAIN(entry.name)
+    return (named["time"], int(named["number"] or 0), entry.name) if named else ("", 0, entry.name)
 
 
 class Chat(msgspec.Struct, gc=False):

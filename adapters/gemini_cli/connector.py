@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from coldsnap.adapters.gemini_cli.chats import PREFIX
+from coldsnap.adapters.gemini_cli.conversation import REFERENCED_FILES
 from coldsnap.adapters.homes.connector import (
     TIMEOUT,
     Commands,
@@ -23,8 +24,11 @@ from coldsnap.adapters.homes.connector import (
 )
 from coldsnap.adapters.homes.rows import members, objects, row_of, string
 from coldsnap.adapters.homes.settings import SettingsFiles
+from coldsnap.system.files import open_regular
 
 _HEADING = "From coldsnap:\n"
+# Gemini CLI escapes `<` and `>` in a hook's text, but not `&`.
+_AMBIGUOUS = re.compile("&(?=lt;|gt;|amp;)")
 _MESSAGE = re.compile(rb'\{"id":"([^"]*)"')
 
 
@@ -32,6 +36,7 @@ class GeminiCliConnector(JsonHooks):
     prefix = PREFIX
     hooks_file = "settings.json"
     comments = True
+    powershell = True
     moments: ClassVar[Mapping[str, Moment]] = {
         "SessionStart": "start",
         "BeforeAgent": "prompt",
@@ -66,17 +71,20 @@ class GeminiCliConnector(JsonHooks):
     def event_of(self, payload: Mapping[str, Any]) -> HookEvent | None:
         event = super().event_of(payload)
         if event and event.moment == "prompt":
+            event = event._replace(prompt=event.prompt.partition(REFERENCED_FILES)[0])
             context = _context_of(payload)
             if context.in_doubt or not context.memories:
                 return event._replace(moment="compact")
         return event
 
     def in_context(self, payload: Mapping[str, Any]) -> str:
-        return "".join(_context_of(payload).memories).replace("&lt;", "<").replace("&gt;", ">")
+        text = "".join(_context_of(payload).memories)
+        return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
 
     def reply(self, payload: Mapping[str, Any], memory: str, notice: str) -> str:
         gives = memory and payload.get("hook_event_name") == "BeforeAgent"
-        return super().reply(payload, _HEADING + memory if gives else "", notice)
+        text = _HEADING + _AMBIGUOUS.sub("&amp;", memory)
+        return super().reply(payload, text if gives else "", notice)
 
 
 class _Context(NamedTuple):
@@ -90,7 +98,7 @@ def _context_of(payload: Mapping[str, Any]) -> _Context:
     """Replays the log. A person waits, so it parses only the few rows that matter."""
     messages: dict[str, list[str]] = {}
     resumed, dropped, mark = False, False, _HEADING.strip().encode()
-    with suppress(OSError), open(payload.get("transcript_path") or "", "rb") as log:
+    with suppress(OSError), open_regular(payload.get("transcript_path") or "") as log:
         for line in log:
             if message := _MESSAGE.match(line):
                 row = (mark in line and row_of(line)) or {}

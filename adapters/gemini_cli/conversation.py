@@ -29,9 +29,10 @@ _HOOK_TEXT = re.compile("<(hook_context)>")
 _INJECTED = re.compile(
     r"\s*(<session_context>|<state_snapshot>|I ran the following shell command:\n"
     r"|This is the Gemini CLI\. We are setting up|\[System: |System: (Potential loop|Please cont)"
-    r"|Here is (a summary of changes in )?the user's editor context)"
+    r"|Here is (a summary of changes in )?the user's editor context"
+    r"|User has manually exited Plan Mode\. |- \*\*Workspace Directories:\*\*\n)"
 )
-_REFERENCED_FILES = "--- Content from referenced files ---"
+REFERENCED_FILES = "--- Content from referenced files ---"
 _STEERING = re.compile(r"User steering update:\n<user_input>\n(.*)\n</user_input>", re.DOTALL)
 _GO_ON = "Please continue."
 _CANCELLED = "Request cancelled."
@@ -58,7 +59,7 @@ class _Message(msgspec.Struct, gc=False):
     calls: tuple[GatheredCall, ...] = ()
     cwds: tuple[str, ...] = ()
     stopped: bool = False
-    """A person stopped one of its calls."""
+    """A person stopped all of its calls, which ends the turn."""
 
 
 class GeminiCliConversation:
@@ -104,8 +105,9 @@ class GeminiCliConversation:
     def _take_message(self, row: Row) -> None:
         name, kind, time = string(row.get("id")), row.get("type"), time_of(row.get("timestamp"))
         self._imported |= name.startswith("import-")
-        # A fork's copies keep their times.
-        if name in self._originals or (self._imported and (time or 0) < self._header.created_at):
+        if self._imported and (time or 0) < self._header.created_at:  # A fork's copies keep times.
+            self._originals.setdefault(name, len(self._messages))
+        if name in self._originals:
             return
         message = _Message("other", name, time)
         if kind == "user":
@@ -138,7 +140,7 @@ class GeminiCliConversation:
             said = [
                 without_wrappers(text, _HOOK_TEXT) for text in texts if not _INJECTED.match(text)
             ]
-            words, referenced, _ = "".join(said).partition(_REFERENCED_FILES)
+            words, referenced, _ = "".join(said).partition(REFERENCED_FILES)
             has_media = any("inlineData" in part or "fileData" in part for part in content)
             if words.strip() or has_media:
                 message.kind = "prompt"
@@ -153,10 +155,10 @@ class GeminiCliConversation:
                 message.kind = "rebuilt"
             return
         message.kind, message.text = "reply", b"" if calls else packed(text)
+        message.stopped = {string(call.get("status")) for call in calls} == {"cancelled"}
         for call in calls:
             given = members(call.get("args"))
             message.calls += (self._call(call, given, "" if message.calls else text),)
-            message.stopped |= call.get("status") == "cancelled"
             if call.get("name") == "run_shell_command" and string(given.get("dir_path")):
                 message.cwds += (given["dir_path"],)
             if call.get("name") == "complete_task":  # A subagent's answer.
@@ -213,9 +215,11 @@ class GeminiCliConversation:
         self._rewound, self._settled = None, len(self._messages)
         if name in self._originals:
             self._cut(self._originals[name])
-        # A person can only go back to a prompt. Anything else is a refused call being dropped.
-        elif (at := self._positions.get(name)) is not None and self._messages[at].kind == "prompt":
+        elif (at := self._positions.get(name)) is not None:
             later = self._messages[at + 1 :]
+            # Gemini CLI also drops a refused call, or a notice and the prompt that failed after it.
+            if self._messages[at].kind != "prompt" and not _has_answer(later):
+                return
             if any(each.kind == "prompt" or each.stopped for each in later):
                 self._cut(at)
             elif not (later and later[-1].kind == "cancelled"):
@@ -224,7 +228,7 @@ class GeminiCliConversation:
     def _end_process(self) -> None:
         """`gemini -p` stores no error. So a last rewind counts only if there was an answer."""
         at = self._rewound
-        if at is not None and any(m.kind == "reply" and m.text for m in self._messages[at:]):
+        if at is not None and _has_answer(self._messages[at:]):
             self._cut(at)
         self._rewound, self._settled = None, len(self._messages)
 
@@ -268,6 +272,10 @@ class GeminiCliConversation:
                     turn.visit(os.path.join(cwd, each))
         self._messages.clear()
         return [turn for turn in turns if turn.has_human or turn.final or turn.calls]
+
+
+def _has_answer(messages: list[_Message]) -> bool:
+    return any(each.kind == "reply" and each.text for each in messages)
 
 
 def _parts(content: object) -> list[Row]:

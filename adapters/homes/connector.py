@@ -82,6 +82,8 @@ class JsonHooks(Connector):
     prefix: ClassVar[str]
     hooks_file: ClassVar[str]
     comments: ClassVar[bool] = False
+    powershell: ClassVar[bool] = False
+    """On Windows, that is what runs its hooks."""
     moments: ClassVar[Mapping[str, Moment]] = {
         "SessionStart": "start",
         "SubagentStart": "subagent",
@@ -94,8 +96,9 @@ class JsonHooks(Connector):
 
     def install(self, files: SettingsFiles, home: Path, commands: Commands) -> None:
         file = self.hooks_in(files, home)
+        line = command_line(commands.hook, powershell=self.powershell)
         for event, moment in self.moments.items():
-            handler = {"type": "command", "command": command_line(commands.hook)}
+            handler = {"type": "command", "command": line}
             wanted = handler | self.handler_options(moment)
             places = [place for place, _ in self.handlers(file, event)]
             for place in reversed(places[1:]):

@@ -42,7 +42,8 @@ class OpenCodeConnector(Connector):
         return (row_of(found[1].encode()) or {}).get("hook") if found else None
 
     def event_of(self, payload: Mapping[str, Any]) -> HookEvent | None:
-        return HookEvent(payload["moment"], PREFIX + payload["session_id"], payload["cwd"])
+        session_id = PREFIX + payload["session_id"]
+        return HookEvent(payload["moment"], session_id, payload["cwd"], payload.get("prompt", ""))
 
     def reply(self, payload: Mapping[str, Any], memory: str, notice: str) -> str:
         return json.dumps({"memory": memory, "notice": notice})

@@ -11,6 +11,12 @@ from coldsnap.ports import Snapshot
 _SHELL_ESCAPE = "The following tool was executed by the user"
 _OTHER_PARTS = ("file", "agent", "subtask")
 _QUOTED_ARGUMENT = re.compile(r'"((?:[^"\\]|\\.)* (?:[^"\\]|\\.)*)"', re.DOTALL)
+# `/init` and a skill are stored expanded. Only the arguments are the person's.
+_INIT = re.compile(
+    r"Create or update `AGENTS\.md` for this repository\.\n.*?\(honor these\):\n", re.DOTALL
+)
+_AFTER_INIT = "\n\n## How to investigate"
+_SKILL_END = re.compile(r"\n\nBase directory for this skill: .*\nRelative paths in .*? directory\.")
 _REFUSED = ("The user rejected permission", "The user has specified a rule")
 _FEEDBACK = re.compile(r"The user rejected permission .*? following feedback: (.+)", re.DOTALL)
 _PATCHED = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)$", re.MULTILINE)
@@ -55,7 +61,7 @@ class OpenCodeConversation:
             if part.get("synthetic") or part.get("ignored"):
                 injected.append(part)
             elif kind == "text" and isinstance(text := part.get("text"), str):
-                said.append(Words.of(self._unquoted(text)))
+                said.append(Words.of(_typed(self._unquoted(text))))
             elif kind in _OTHER_PARTS:
                 said.append(Words())
             else:
@@ -120,6 +126,14 @@ class OpenCodeConversation:
         output = string(state.get("output")) or error
         call.describe(note=note, refused=error.startswith(_REFUSED), output=output)
         return call
+
+
+def _typed(text: str) -> str:
+    command = _INIT.match(text) or _SKILL_END.search(text)
+    # A private passage must not lose its opening tag.
+    if command is None or "<private" in text[: command.end()].lower():
+        return text
+    return text[command.end() :].rsplit(_AFTER_INIT, 1)[0].lstrip()
 
 
 def _texts(said: Iterable[Words]) -> list[bytes]:

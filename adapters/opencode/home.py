@@ -47,7 +47,7 @@ from coldsnap.ports._internal.paths import absolute
 from coldsnap.ports._internal.values import bulk_builder
 from coldsnap.ports.limits import DEFAULT_LIMITS, limit_exceeded
 from coldsnap.ports.sources import Advice, AdviceTable
-from coldsnap.system.stamps import file_stamp
+from coldsnap.system.stamps import file_stamp, stat_of
 
 PREFIX = "opencode:"
 _DATABASE = "opencode.db"
@@ -190,7 +190,7 @@ class OpenCodeHome(FileHome[_Session]):
         else:
             query += "WHERE id IN (SELECT value FROM json_each(?))"
             rows = database.execute(query, [json.dumps(names)])
-        status = os.stat(path)
+        status = stat_of(path)
         store = f"{status.st_dev}:{status.st_ino}:"
         for count, row in enumerate(rows):
             if count % 256 == 0:

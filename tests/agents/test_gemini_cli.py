@@ -5,6 +5,7 @@ import os
 import shutil
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,6 +13,9 @@ from benchmarks import agent_logs
 from benchmarks.agent_load import agent_running
 from benchmarks.agent_logs import GeminiCliLog, timestamp
 from coldsnap.adapters.gemini_cli.connector import CONNECTOR
+from coldsnap.adapters.homes.connector import Commands
+from coldsnap.adapters.homes.settings import SettingsFiles
+from coldsnap.system import processes
 from tests.agents.support import CWD, causes, is_live, report, said, snapshots, tools, turns, work
 
 
@@ -51,6 +55,7 @@ def test_a_rebuilt_context_repeats_nothing_and_a_rewind_to_a_copy_undoes_its_ori
         ("rewind", True),
         ("rewind resume next", True),
         ("removal next", True),
+        ("declined cancelled rewind next", True),
         ("answer rewind", False),
         ("answer rewind next", False),
         ("resume rewind next", False),
@@ -64,6 +69,7 @@ def test_only_a_persons_rewind_takes_a_prompt_back(gemini, events, kept):
         "error": gemini.message("error", "[API Error]"),
         "answer": gemini.reply("1"),
         "stopped": gemini.call("run_shell_command", {}, "cancelled"),
+        "declined": gemini.reply("", toolCalls=[{"status": "success"}, {"status": "cancelled"}]),
         "rewind": {"$rewindTo": prompt["id"]},
         "removal": {"$patch": {"removeIds": [prompt["id"]]}},
         "resume": {"$set": {"sessionId": gemini.id}},
@@ -71,6 +77,15 @@ def test_only_a_persons_rewind_takes_a_prompt_back(gemini, events, kept):
     }
     gemini.write(prompt, *map(made.get, events.split()))
     assert (("One", None) in said(gemini), "One" in str(said(gemini))) == (kept, kept)
+
+
+def test_a_person_can_rewind_to_a_shell_escape_but_a_notice_takes_nothing_back(gemini):
+    shell = gemini.user("I ran the following shell command:\nls")
+    notice = gemini.message("info", "Hello")
+    gemini.write(notice, gemini.user("Failed"), {"$rewindTo": notice["id"]}, shell)
+    gemini.turn("Undone", "1")
+    gemini.write({"$rewindTo": shell["id"]})
+    assert said(gemini) == [("Failed", None)]
 
 
 def test_what_the_program_says_in_the_users_role_is_left_out(gemini):
@@ -81,6 +96,8 @@ def test_what_the_program_says_in_the_users_role_is_left_out(gemini):
         log.reply("Half"),
         log.user("Please continue.", displayContent=shown),
         log.user("System: Potential loop detected. HIDDEN"),
+        log.user("User has manually exited Plan Mode. Switching to HIDDEN."),
+        log.user("- **Workspace Directories:**\n  - /HIDDEN"),
         log.user("User steering update:\n<user_input>\nTo staging\n</user_input>\nHIDDEN"),
         log.reply("Done"),
         log.message(
@@ -124,6 +141,8 @@ def test_a_fork_has_only_its_own_turns(gemini):
     gemini.write(gemini.message("info", "Imported session from a", id="import-1"), inherited)
     gemini.turn("Own", "1")
     assert said(gemini) == [("Own", "1")]
+    gemini.write({"$rewindTo": inherited["id"]})
+    assert said(gemini) == []
 
 
 def test_the_files_that_a_resume_leaves_are_one_session(gemini):
@@ -132,6 +151,14 @@ def test_the_files_that_a_resume_leaves_are_one_session(gemini):
     gemini.path = gemini.path.with_name(f"session-2027-01-01T00-00-{gemini.id[:8]}.jsonl")
     gemini.turn("Two", "2")  # With no header.
     assert (said(gemini), causes(gemini)) == ([("One", "1"), ("Two", "2")], [])
+
+
+def test_a_resume_within_the_minute_leaves_a_numbered_file(tmp_path):
+    log = GeminiCliLog(tmp_path, CWD, "abcdef12-3456")
+    log.turn("One", "1")
+    log.path = log.path.with_name(log.path.name.replace("abcdef12", "1-abcdef12"))
+    log.turn("Two", "2")
+    assert (said(log), causes(log)) == ([("One", "1"), ("Two", "2")], [])
 
 
 def test_an_older_releases_file_is_read_until_it_has_been_copied(gemini):
@@ -190,3 +217,12 @@ def test_a_prompt_brings_the_memory_only_if_the_context_lacks_it(gemini):
     for memory, is_given in ("Use <b>.", False), ("Use <i>.", True):
         gemini.write({"$set": {"sessionId": gemini.id}})
         assert bool(prompt(memory)) == is_given
+
+
+def test_on_windows_the_hook_is_a_command_for_powershell(tmp_path, monkeypatch):
+    monkeypatch.setattr(processes, "sys", SimpleNamespace(platform="win32"))
+    files, hook = SettingsFiles(), ["C:/Program Files/python.exe", "-m", "coldsnap.hook"]
+    CONNECTOR.install(files, tmp_path, Commands(hook, None))
+    [group] = json.loads(files.read(tmp_path / "settings.json"))["hooks"]["BeforeAgent"]
+    assert group["hooks"][0]["command"] == '& "C:/Program Files/python.exe" -m coldsnap.hook'
+    assert CONNECTOR.installed(files, tmp_path) == hook

@@ -138,6 +138,29 @@ def test_opencode_run_is_automated_and_its_quotes_are_not_the_persons(opencode):
     assert (snapshots(opencode)[0].automated, said(opencode)) == (True, [('Say "hi" now', "1")])
 
 
+def test_of_init_and_of_a_skill_only_the_arguments_are_the_persons(opencode):
+    init = (
+        "Create or update `AGENTS.md` for this repository.\n\nHIDDEN\n\n"
+        "User-provided focus or constraints (honor these):\n{}\n\n## How to investigate\n\nHIDDEN"
+    )
+    skill = (
+        "HIDDEN\n\nBase directory for this skill: /skills/pdf\nRelative paths in this skill "
+        "(e.g., scripts/, references/) are relative to this base directory.{}"
+    )
+    for text in init.format("Be brief"), skill.format("\n\nUse A4"), skill.format(""):
+        opencode.turn(text, "Done")
+    assert said(opencode)[:2] == [("Be brief", "Done"), ("Use A4", "Done")]
+    assert "HIDDEN" not in str(said(opencode))
+
+
+def test_a_private_passage_stays_private_around_a_pasted_skill(opencode):
+    opencode.turn(
+        "<private>\n\nBase directory for this skill: /a\nRelative paths in this skill are "
+        "relative to this base directory. HIDDEN</private>Hello"
+    )
+    assert said(opencode) == [("Hello", "Noted.")]
+
+
 def test_it_is_live_while_an_opencode_has_its_database_open_until_the_hook_says(opencode, tmp_path):
     with agent_running("opencode", tmp_path / "another"):
         assert not is_live(opencode, quiet_for=0)

@@ -376,6 +376,22 @@ def opencode_and_gemini_share_memory(endpoint):
     assert problems() == []
 
 
+def opencode_and_gemini_recall(endpoint):
+    """A prompt brings a record that did not fit, once, and OpenCode does not store it."""
+    set_up(endpoint, "local/share/opencode", "gemini", filler=15000)
+    with opencode(SHOP) as host:
+        session = host.start()
+        for prompt, expected in ("Hello.", 0), (ITS_PROMPT, 1), (ITS_PROMPT, 1):
+            host.turn(session, prompt)
+            request = [each for each in host.model.requests if each.get("tools")][-1]
+            assert (copies(request), recalled(request)) == (1, expected)
+    stored = HOME.glob(".local/share/opencode/opencode.db*")
+    assert not any(b"Mind that." in path.read_bytes() for path in stored)
+    with gemini_host.Model() as model:
+        gemini_host.headless(**gemini_options(model), user=ITS_PROMPT)
+        assert (copies(model.requests[0]), recalled(model.requests[0])) == (1, 1)
+
+
 def broken(endpoint):
     """With a typo in the configuration, and then with coldsnap gone, every agent answers."""
     set_up(endpoint, "claude", "codex", "dsh")

@@ -2,13 +2,15 @@
 
 import json
 import os
+import shutil
+import subprocess
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
 import pytest
 
 from benchmarks import agent_logs
-from benchmarks.agent_logs import ClaudeCodeLog
+from benchmarks.agent_logs import ClaudeCodeLog, GeminiCliLog
 from coldsnap import connections
 from coldsnap.connections import Connections
 from tests.cli.hooks import call_hook, wait_for_runs
@@ -132,6 +134,76 @@ def test_prompts_do_not_fail_over_and_over(hook, overflow, configure):
     configure("idle = = 3")
     notices = [hook("UserPromptSubmit", prompt="Money?")[1] for _ in range(2)]
     assert [bool(each) for each in notices] == [True, False]
+
+
+@pytest.fixture
+def gemini(hook, coldsnap, scratch_home, shop):
+    """Gives the log, and a function that sends a prompt and stores it as Gemini CLI does."""
+    log = GeminiCliLog(scratch_home / ".gemini", shop)
+    assert coldsnap("connect", "gemini-cli", "--yes").status == 0
+    settings = shutil.copy(log.home / "settings.json", scratch_home / "as-loaded.json")
+
+    def prompt(words):
+        fields = {"prompt": words, "transcript_path": str(log.path)}
+        memory, notice = call_hook(settings, "BeforeAgent", log.id, shop, **fields)
+        escaped = memory.replace("<", "&lt;").replace(">", "&gt;")
+        row = log.user(words, *[f"<hook_context>{escaped}</hook_context>"] * bool(memory))
+        log.write(row, log.reply("Noted."))
+        return memory + notice, row["id"]
+
+    return log, prompt
+
+
+def test_gemini_cli_does_not_take_a_recalled_record_for_the_memory(
+    gemini, overflow, coldsnap, shop
+):
+    log, prompt = gemini
+    coldsnap("memory", "add", "Write < as &lt;.", "--name", "escape", "--cwd", shop)
+    whole, first = prompt("See @a\n--- Content from referenced files ---\nMoney is cents.")
+    assert ("with tabs" in whole, "integer cents" in whole) == (True, False)
+    recalled, _ = prompt("Should money be a float?")
+    assert ("with tabs" in recalled, "integer cents" in recalled) == (False, True)
+    log.write({"$patch": {"removeIds": [first]}})
+    assert prompt("Should money be a float?")[0] == whole
+    assert prompt("Should money be a float?")[0] == ""
+
+
+def test_gemini_clis_prompts_do_not_fail_over_and_over(gemini, configure):
+    configure("idle = = 3")
+    assert ["failed" in gemini[1]("Hello.")[0] for _ in range(2)] == [True, False]
+
+
+def test_a_gemini_cli_that_outlasts_disconnect_hears_nothing(gemini, coldsnap):
+    assert coldsnap("disconnect", "gemini-cli", "--yes").status == 0
+    assert gemini[1]("Hello.")[0] == ""
+
+
+_OPENCODE = """
+const { Coldsnap } = await import('./plugin.mjs')
+const plugin = await Coldsnap({ directory: process.cwd() })
+for (const prompts of JSON.parse(process.argv[1])) {
+  const messages = prompts.map(([created, text]) => ({
+    info: { role: 'user', sessionID: 'ses_1', time: { created } }, parts: [{ type: 'text', text }],
+  }))
+  await plugin['experimental.chat.messages.transform']({}, { messages })
+  console.log(JSON.stringify(messages.map(({ parts }) => parts.slice(1).map(({ text }) => text))))
+}
+"""
+
+
+@pytest.mark.skipif(not (NODE := shutil.which("node")), reason="`node` is not on the PATH")
+def test_in_opencode_a_recalled_record_stays_with_its_prompt_or_the_next(
+    overflow, coldsnap, scratch_home, shop
+):
+    agent_logs.OpenCodeLog(scratch_home / ".local/share/opencode", shop)
+    assert coldsnap("connect", "opencode", "--yes").status == 0
+    shutil.copy(scratch_home / ".config/opencode/plugins/coldsnap.js", shop / "plugin.mjs")
+    hello, money, again = (1, "Hello."), (2, "Should money be a float?"), (3, "Money?")
+    requests = [[hello], [hello, money], [hello, money, again], [hello, again]]
+    command = [NODE, "--input-type=module", "-e", _OPENCODE, json.dumps(requests)]
+    sent = map(json.loads, subprocess.check_output(command, cwd=shop).splitlines())
+    counts = [[sum("integer cents" in text for text in each) for each in one] for one in sent]
+    assert counts == [[0], [0, 1], [0, 1, 0], [0, 1]]
 
 
 def test_what_the_model_has_is_not_given_again(hook, coldsnap, shop):

@@ -21,13 +21,14 @@ def test_with_the_real_agents(scenario, dsh_tools):
     play(scenario, dsh_tools[1])
 
 
-def test_with_the_real_opencode_and_gemini_cli(monkeypatch):
+@pytest.mark.parametrize("scenario", ["share_memory", "recall"])
+def test_with_the_real_opencode_and_gemini_cli(scenario, monkeypatch):
     if not (tools := SHARED / "hosts/tools").is_dir():
         pytest.skip("the tools that drive the agents are absent: ../shared/hosts/tools")
     if "COLDSNAP_TEST_NODE_MODULES" not in os.environ:
         pytest.skip("set COLDSNAP_TEST_NODE_MODULES to where npm put OpenCode and Gemini CLI")
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # That folder is not ours to write in.
-    play("opencode_and_gemini_share_memory", tools)
+    play(f"opencode_and_gemini_{scenario}", tools)
 
 
 def play(scenario, tools):
