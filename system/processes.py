@@ -38,16 +38,17 @@ def quote(word: str) -> str:
     return shlex.quote(word)
 
 
-def command_line(arguments: Sequence[str], *, powershell: bool = False) -> str:
-    """With `powershell`, it is for that shell on Windows, where a quoted word is only a string."""
+def command_line(arguments: Sequence[str]) -> str:
+    """For the system's shell. On Windows that may be PowerShell, cmd or Git Bash."""
     line = " ".join(map(quote, arguments))
-    return f"& {line}" if powershell and sys.platform == "win32" else line
+    # PowerShell takes a line that starts with a quote for a text, so the drive goes before it.
+    return re.sub(r'^"([A-Za-z]:|/)', r'\1"', line)
 
 
 def arguments_of(line: str) -> list[str]:
     """The reverse of `command_line`. Nothing for a line whose quotes do not match."""
     try:
-        return shlex.split(line.removeprefix("& "))
+        return shlex.split(line)
     except ValueError:
         return []
 

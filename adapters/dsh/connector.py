@@ -35,7 +35,8 @@ class DshConnector(Connector):
             raise SettingsError(home, "holds only Sessions. Connect DSH's home instead")
         files.write(home / _PLUGIN, Path(__file__).with_name("plugin.mjs").read_text("utf-8"))
         config = {"hook": commands.hook, "mcp": commands.mcp, "timeout": TIMEOUT}
-        row = {"id": SERVER, "name": str(home / _PLUGIN), "config": config}
+        # A URL, because Node takes a Windows drive for a scheme, and then DSH does not start.
+        row = {"id": SERVER, "name": (home / _PLUGIN).as_uri(), "config": config}
         entry = json.dumps({"insert": [row]}, ensure_ascii=False)
         path = home / _PATCHES
         if entry in files.read(path) and len(_our_rows(path, files.read(path))) == 1:

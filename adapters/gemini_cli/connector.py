@@ -36,7 +36,6 @@ class GeminiCliConnector(JsonHooks):
     prefix = PREFIX
     hooks_file = "settings.json"
     comments = True
-    powershell = True
     moments: ClassVar[Mapping[str, Moment]] = {
         "SessionStart": "start",
         "BeforeAgent": "prompt",

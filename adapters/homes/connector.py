@@ -82,8 +82,6 @@ class JsonHooks(Connector):
     prefix: ClassVar[str]
     hooks_file: ClassVar[str]
     comments: ClassVar[bool] = False
-    powershell: ClassVar[bool] = False
-    """On Windows, that is what runs its hooks."""
     moments: ClassVar[Mapping[str, Moment]] = {
         "SessionStart": "start",
         "SubagentStart": "subagent",
@@ -96,7 +94,7 @@ class JsonHooks(Connector):
 
     def install(self, files: SettingsFiles, home: Path, commands: Commands) -> None:
         file = self.hooks_in(files, home)
-        line = command_line(commands.hook, powershell=self.powershell)
+        line = command_line(commands.hook)
         for event, moment in self.moments.items():
             handler = {"type": "command", "command": line}
             wanted = handler | self.handler_options(moment)

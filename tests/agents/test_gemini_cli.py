@@ -217,12 +217,3 @@ def test_a_prompt_brings_the_memory_only_if_the_context_lacks_it(gemini):
     for memory, is_given in ("Use <b>.", False), ("Use <i>.", True):
         gemini.write({"$set": {"sessionId": gemini.id}})
         assert bool(prompt(memory)) == is_given
-
-
-def test_on_windows_the_hook_is_a_command_for_powershell(tmp_path, monkeypatch):
-    monkeypatch.setattr(processes, "sys", SimpleNamespace(platform="win32"))
-    files, hook = SettingsFiles(), ["C:/Program Files/python.exe", "-m", "coldsnap.hook"]
-    CONNECTOR.install(files, tmp_path, Commands(hook, None))
-    [group] = json.loads(files.read(tmp_path / "settings.json"))["hooks"]["BeforeAgent"]
-    assert group["hooks"][0]["command"] == '& "C:/Program Files/python.exe" -m coldsnap.hook'
-    assert CONNECTOR.installed(files, tmp_path) == hook

@@ -1,6 +1,7 @@
 """Reading agents' homes, on whichever system this is."""
 
 import os
+import re
 import subprocess
 import sys
 import time
@@ -8,13 +9,23 @@ from pathlib import Path
 
 import anyio
 import pytest
+import yaml
 
 from benchmarks.agent_logs import ClaudeCodeLog, CodexLog
 from coldsnap.adapters.dsh import DshHome
+from coldsnap.adapters.dsh.connector import CONNECTOR as DSH
 from coldsnap.adapters.homes import holders
+from coldsnap.adapters.homes.connector import Commands
 from coldsnap.adapters.homes.lines import open_log
+from coldsnap.adapters.homes.settings import SettingsFiles
 from coldsnap.system.files import open_regular, rename_new
-from coldsnap.system.processes import RunningProgram, command_of, running_programs
+from coldsnap.system.processes import (
+    RunningProgram,
+    arguments_of,
+    command_line,
+    command_of,
+    running_programs,
+)
 from coldsnap.system.stamps import is_settled, stat_of
 from tests.agents.support import age, is_live, snapshots
 from tests.dsh.homes import Home
@@ -103,3 +114,30 @@ def test_a_batch_file_is_passed_by_or_refused(tmp_path):
     launcher.write_text("%TOOLS%\\toy.exe %*")
     with pytest.raises(OSError, match="put the program itself on the PATH"):
         command_of(str(launcher))
+
+
+@pytest.mark.parametrize(
+    ("program", "written"),
+    [
+        (r"C:\Users\ann\python.exe", "C:/Users/ann/python.exe"),
+        (r"C:\Users\Ann O'Lee\python.exe", 'C:"/Users/Ann O\'Lee/python.exe"'),
+        (r"\\server\my tools\python.exe", '/"/server/my tools/python.exe"'),
+    ],
+)
+def test_a_windows_command_starts_with_no_quote_which_powershell_would_not_run(
+    monkeypatch, program, written
+):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", "win32")
+        line = command_line([program, "-m", r"C:\my state"])
+    assert line == f'{written} -m "C:/my state"'
+    assert arguments_of(line) == [program.replace("\\", "/"), "-m", "C:/my state"]
+
+
+def test_dsh_is_given_its_plugin_by_url(tmp_path):
+    (home := tmp_path / "my #1").mkdir()
+    Home(home).write("s")
+    DSH.install(files := SettingsFiles(), home, Commands(["hook"], None))
+    [patch] = yaml.safe_load(files.read(home / "cordis.patch.yml"))
+    assert re.fullmatch(r"file:///.*/my%20%231/coldsnap\.mjs", patch["insert"][0]["name"])
+    assert DSH.installed(files, home) == ["hook"]
