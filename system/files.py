@@ -190,10 +190,8 @@ def rename_new(source: Path, target: Path) -> None:
         return
     try:
         os.link(source, target, follow_symlinks=False)
-    except OSError as error:
-        if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS):
-            raise
-        if os.path.lexists(target):  # Without hard links, nothing closes the gap after this look.
+    except OSError:  # Each file system without hard links has its own error.
+        if os.path.lexists(target):  # Without them, nothing closes the gap after this look.
             raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(target)) from None
         os.rename(source, target)
     else:

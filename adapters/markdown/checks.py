@@ -180,7 +180,7 @@ def _kept_edits(layout: Layout) -> Iterator[Problem]:
             yield _problem(
                 layout.kept / name,
                 "a commit found that this file was edited by hand, or still open in an editor, "
-                "and kept it here so as to overwrite nothing",
+                "and kept one of its versions here so as to lose nothing",
                 f"Copy what you need into the Workspace {key} (it was {rest.partition('/')[2]!r} "
                 "there), then delete it.",
             )

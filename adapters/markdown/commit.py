@@ -7,7 +7,8 @@
 5. Write the index, enter the token in the ledger, and delete the note and the stage.
 
 Anybody can repeat steps 4 and 5. They overwrite nothing, so a hand edit always wins, as if it had
-been saved just after the commit. If the lock is held, a call raises Busy.
+been saved just after the commit. After a crash it may have begun from the old text long after, so
+the text that it overtook is kept. If the lock is held, a call raises Busy.
 """
 
 import os
@@ -168,6 +169,7 @@ def _recover(layout: Layout, limits: Limits) -> None:
 
 
 def _finish(layout: Layout, note: CommitNote, limits: Limits, earlier: Contents | None) -> None:
+    """Only the note's own writer has `earlier`."""
     stage, folder = Stage(layout.root / note.stage), published(layout.workspaces / note.key)
     if folder:  # Or else the user has deleted it since.
         if not status_of(stage.new):  # Somebody has tidied it away.
@@ -175,8 +177,12 @@ def _finish(layout: Layout, note: CommitNote, limits: Limits, earlier: Contents 
         make_folders(stage.old)
         # Deletions last, so that another program that looks meanwhile misses nothing.
         for name in sorted(note.after, key=lambda name: note.after[name] is None):
-            if status_of(stage.new / name):
-                _change_file(literal(folder) / name, stage, note)
+            if status_of(new := stage.new / name):
+                _change_file(live := literal(folder) / name, stage, note)
+                overtaken = status_of(new) and not matches(live, stamp_content(new))
+                if overtaken and earlier is None and note.after[name] is not None:
+                    keep(layout, note.key, new, name)
+                new.unlink(missing_ok=True)
         _write_index(layout, note.key, limits, earlier)
         sync(folder)
     _enter_in_ledger(layout, note.key, note.token)
@@ -198,7 +204,6 @@ def _change_file(live: Path, stage: Stage, note: CommitNote) -> None:
                 rename_new(new, live)
         elif status_of(old):
             rename_new(old, live)
-    new.unlink(missing_ok=True)
 
 
 def _clear_old_files(layout: Layout, note: CommitNote, stage: Stage, folder: Path | None) -> None:

@@ -3,6 +3,7 @@
 import json
 import shutil
 from itertools import count
+from pathlib import Path
 
 import anyio
 import pytest
@@ -67,7 +68,8 @@ def test_a_last_moment_edit_outlasts_a_kill_at_each_later_step(tmp_path, killed)
             assert site.landed("token")
             assert site.read().records == EDITED
             assert (site.folder / "notes/new.txt").read_text() == "By hand."
-            assert (site.leftovers(), site.problems()) == ([], [])
+            assert site.leftovers() == []
+            assert site.kept() in ([], [text("updated", "By coldsnap.").encode()])
             checked += 1
     assert checked > 20
 
@@ -83,6 +85,22 @@ def test_an_edit_of_a_file_that_a_killed_commit_had_yet_to_change_wins(site, kil
     with pytest.raises(TargetConflict):
         site.commit_once([], stale.revision, "next")
     assert (site.read().records, site.leftovers()) == (EDITED, [])
+    # Its author never saw the commit's text, which may hold what `deleted` said.
+    [problem] = site.problems()
+    assert Path(problem.path).read_text() == text("updated", "By coldsnap.")
+    anyio.run(site.store.scrub, WORKSPACE, ["updated"])
+    assert site.kept() == []
+
+
+def test_a_record_outlasts_a_kill_at_each_step_and_the_tidying_of_the_stage(tmp_path, killed):
+    for step in count(1):
+        site = fill(Site(tmp_path / str(step)))
+        if not killed(children.commit_and_die, site.root, NEW, step):
+            break
+        shutil.rmtree(site.root / "coldsnap/commit/stage", ignore_errors=True)
+        content = "By coldsnap." if site.landed("token") else "Use v2."
+        assert text("updated", content).encode() in tree(site.root).values()
+    assert step > 30
 
 
 def test_a_kill_at_any_step_leaves_no_copy_that_forgetting_misses(tmp_path, killed):
@@ -141,7 +159,9 @@ def test_the_ledger_is_exact_whatever_happens_after_the_crash(site, killed, publ
     meanwhile(site)
     before = site.read()
     assert site.landed("token") == published
-    assert (site.read(), site.problems()) == (before, [])
+    assert (site.read(), len(site.problems())) == (before, len(site.kept()))
+    overtaken = published and site.folder.exists() and not (site.folder / "updated.md").exists()
+    assert site.kept() == [text("updated", "By coldsnap.").encode()] * overtaken
     site.commit(record("next"))
     shutil.rmtree(site.folder)
     assert site.landed("token") == published

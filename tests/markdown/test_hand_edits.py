@@ -1,5 +1,7 @@
 """An edit made during a commit ends as a conflict, in the Workspace, or kept and reported."""
 
+import errno
+import os
 import shutil
 import sys
 from itertools import count
@@ -171,3 +173,16 @@ def test_a_commit_follows_a_folder_that_the_plugin_renames_at_the_last_moment(si
     with around_the_note(lambda: site.folder.rename(site.backup)):
         site.commit(*NEW)
     assert (site.read().records, site.leftovers()) == (NEW, [])
+
+
+@pytest.mark.parametrize("code", [errno.EPERM, errno.EACCES, errno.EMLINK])
+def test_without_hard_links_a_commit_lands_and_overwrites_no_edit(site, monkeypatch, code):
+    def link(*_, **__):
+        raise OSError(code, os.strerror(code))
+
+    site.commit(*OLD)
+    monkeypatch.setattr(os, "link", link)
+    with around_the_note(lambda: site.write("added.md", by_hand("added"))):
+        site.commit(*NEW)
+    assert site.read().records == (record("added", "By hand."), *NEW[1:])
+    assert site.leftovers() == []
