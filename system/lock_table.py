@@ -139,6 +139,13 @@ def why_locks_may_be_hidden(root: str) -> str | None:
     return None
 
 
+def why_semaphores_may_be_hidden() -> str | None:
+    """Each Windows session has its own."""
+    if sys.platform == "win32" and windows.has_no_desktop():
+        return "this process is a service, a task or an SSH login, which hides the desktop's locks"
+    return None
+
+
 def why_processes_may_be_hidden(root: str) -> str | None:
     """Why a process that cannot be seen from here could have a Session under `root` open."""
     if sys.platform == "linux":

@@ -110,6 +110,13 @@ def semaphore_exists(name: str) -> bool:
     return ctypes.get_last_error() != 2  # ERROR_FILE_NOT_FOUND
 
 
+def has_no_desktop() -> bool:
+    """Services, scheduled tasks and SSH logins run in session 0, and people in other ones."""
+    session = wintypes.DWORD()
+    _kernel.ProcessIdToSessionId(os.getpid(), ctypes.byref(session))
+    return session.value == 0
+
+
 def is_remote(path: str) -> bool:
     drive = os.path.splitdrive(os.path.realpath(path).removeprefix("\\\\?\\"))[0]
     return not drive.endswith(":") or _kernel.GetDriveTypeW(f"{drive}\\") == _REMOTE_DRIVE

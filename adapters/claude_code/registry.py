@@ -97,9 +97,11 @@ def _exists(pid: int, entry: Row, written: float | None) -> bool:
     if sys.platform != "linux":
         if not (started := start_time(pid)):
             return started is not None
-        if (stated := _stated_start(entry)) is not None:
-            return abs(started - stated) <= _LEEWAY
-        return written is None or started <= written + _LEEWAY  # A later one did not write it.
+        # One that had the pid when the entry was written wrote it, whatever form its time has.
+        if written is None or started <= written + _LEEWAY:
+            return True
+        stated = _stated_start(entry)  # The clock may have been set back.
+        return stated is not None and abs(started - stated) <= _LEEWAY
     try:
         os.kill(pid, 0)  # Sends nothing.
     except ProcessLookupError:

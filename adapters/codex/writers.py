@@ -50,6 +50,10 @@ def find_writers(home: str) -> Writers:
         except PermissionError:
             hidden = f"{LOCKS} cannot be read"
             unsure.add(session_id)
+        except OSError as error:  # As on a disk that answers no question about locks.
+            if error.errno in OUT_OF_RESOURCES:
+                raise
+            unsure.add(session_id)
     return Writers(locked, opened, unsure, appending, hidden, unseen)
 
 

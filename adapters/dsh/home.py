@@ -23,6 +23,7 @@ from coldsnap.system.lock_table import (
     held_locks,
     is_local,
     why_locks_may_be_hidden,
+    why_semaphores_may_be_hidden,
 )
 from coldsnap.system.spelling import true_spelling
 
@@ -136,7 +137,8 @@ class DshHome(FileHome[DshLog]):
         # The latest listing saves looking up again which format each Session has.
         listed = self._known if len(session_ids) >= MANY_IDS else {}
         held = held_locks()
-        lock_tells_all = survey.locks_hidden is None and held is not None
+        sees_locks = held is not None and not why_semaphores_may_be_hidden()
+        lock_tells_all = survey.locks_hidden is None and sees_locks
         live, unclear = set(), []
         for count, (session_id, folder) in enumerate(survey.folders.of(session_ids)):
             if count % 64 == 0:
@@ -146,7 +148,7 @@ class DshHome(FileHome[DshLog]):
                 if _is_locked(folder, held):
                     live.add(session_id)
                 elif self._quiet_for and not (lock_tells_all and takes_lock):
-                    each = _candidate(session_id, folder, sees_locks=held is not None)
+                    each = _candidate(session_id, folder, sees_locks=sees_locks)
                     unclear += [] if lock_tells_all and each.shows else [each]
             except (FileNotFoundError, NotADirectoryError):
                 pass
@@ -156,7 +158,7 @@ class DshHome(FileHome[DshLog]):
 
     def _liveness(self, logs: Sequence[DshLog]) -> str:
         guess = self._holders.describe(self.agent, hidden=True)
-        if hidden := self._survey().locks_hidden:
+        if hidden := self._survey().locks_hidden or why_semaphores_may_be_hidden():
             return f"uncertain, because {hidden}. So a Session also {guess}"
         if lockless := sum(log.version == 0 for log in logs):
             sessions = "1 Session" if lockless == 1 else f"{lockless:,} Sessions"

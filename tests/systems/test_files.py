@@ -64,7 +64,8 @@ def test_a_quiet_claude_code_session_is_live_while_that_very_process_runs(tmp_pa
     age(log.path)
     with log.held():
         assert is_live(log)
-    with log.held(procStart="Mon Jan  1 00:00:00 2024" if sys.platform == "darwin" else "1"):
+    with log.held(procStart="1") as entry:
+        os.utime(entry, (10**9, 10**9))  # An earlier process with this pid wrote it.
         assert not is_live(log)
 
 
@@ -85,6 +86,17 @@ def test_a_quiet_dsh_session_is_live_while_dsh_holds_it(tmp_path):
     with home.holding("open"):
         assert anyio.run(source.live, ["open", "closed"]) == {"open"}
     assert anyio.run(source.live, ["open"]) == set()
+
+
+def test_outside_the_desktop_a_quiet_dsh_session_is_live_while_dsh_runs(tmp_path, monkeypatch):
+    running = [RunningProgram(1, None)]
+    monkeypatch.setattr(holders, "running_programs", lambda _: running)
+    monkeypatch.setattr("coldsnap.adapters.dsh.home.why_semaphores_may_be_hidden", lambda: "SSH")
+    Home(tmp_path).write("s")
+    age(*(path for path in tmp_path.glob("sessions/**/*") if path.is_file()))
+    assert anyio.run(DshHome(tmp_path).live, ["s"]) == {"s"}
+    running.clear()
+    assert anyio.run(DshHome(tmp_path).live, ["s"]) == set()
 
 
 def test_a_running_program_is_found_with_its_directory(tmp_path):

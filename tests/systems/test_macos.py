@@ -53,14 +53,26 @@ def test_an_old_codex_could_hold_its_session_while_it_runs(tmp_path, monkeypatch
 
 def test_claude_codes_process_is_known_by_when_it_began(tmp_path):
     (log := ClaudeCodeLog(tmp_path, tmp_path)).turn("One")
-    with log.held():
-        assert is_live(log)
-    with log.held(procStart=time.asctime(time.gmtime(psutil.Process().create_time() - 60))):
-        assert not is_live(log)
-    with log.held(procStart="in another form") as entry:
-        assert is_live(log)
+    began = psutil.Process().create_time()
+    with log.held() as entry:
         os.utime(entry, (1, 1))  # Before this process began.
-        assert not is_live(log)
+        assert is_live(log)
+    for stated in time.asctime(time.gmtime(began + 3600)), int(began * 1000), "in another form":
+        with log.held(procStart=stated) as entry:
+            assert is_live(log)
+            os.utime(entry, (1, 1))
+            assert not is_live(log)
+
+
+def test_a_codex_lock_that_cannot_be_asked_leaves_only_its_session_in_doubt(tmp_path, monkeypatch):
+    monkeypatch.setattr(holders, "running_programs", lambda _: [RunningProgram(1, None)])
+    log, other = CodexLog(tmp_path, tmp_path), CodexLog(tmp_path, tmp_path)
+    with log.held() as lock:
+        pass
+    lock.unlink(missing_ok=True)
+    lock.mkdir()
+    age(log.path, other.path, lock)
+    assert (is_live(log), is_live(other)) == (True, False)
 
 
 def test_a_commit_flushes_the_drives_cache(tmp_path, commands):
