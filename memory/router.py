@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 import anyio
@@ -24,7 +25,7 @@ from coldsnap.ports.memory import (
 )
 from coldsnap.ports.reviews import ReviewStore, Transaction
 from coldsnap.runtime.threads import run_blocking
-from coldsnap.system.spelling import true_spelling, usual_spellings
+from coldsnap.system.spelling import could_be_a_folder, true_spelling, usual_spellings
 
 # The seconds for which one reading of the moves serves. A move waits this long for all to see it.
 LEASE = 0.25
@@ -60,6 +61,7 @@ class WorkspaceRouter:
         self._keys, self._listed_at = frozenset[str](), -math.inf
         self._checkouts: dict[str, str] = {}  # Seen, but not stored yet.
         self._directories: dict[str, str] = {}  # By Workspace id, likewise.
+        self._targets: dict[str, str] = {}  # By a place's directory, where its links lead.
         # From Python 3.12, a check for an optional protocol does not ask `__getattr__`.
         for name in dir(type(store)):
             method = getattr(type(store), name, None)
@@ -97,7 +99,7 @@ class WorkspaceRouter:
         places = (await self._current()).places
         if (await self.store.resolve(directory)).id in places:
             return directory
-        spellings = await run_blocking(_spellings, directory, places.values())
+        spellings = await run_blocking(_spellings, directory, places.values(), self._targets)
         workspaces = {each: await self.store.resolve(each) for each in (directory, *spellings)}
         known = {each: places[w.id] for each, w in workspaces.items() if w.id in places}
         for each, place in known.items():
@@ -204,16 +206,22 @@ def _routes(sql: Transaction) -> _Routes:
     return _Routes(moved, checkouts, places)
 
 
-def _spellings(directory: str, places: Iterable[Place]) -> list[str]:
+def _spellings(directory: str, places: Iterable[Place], targets: dict[str, str]) -> list[str]:
     """The true one first, then the usual ones, and those that the journal has met."""
+    if not could_be_a_folder(directory):
+        return [directory]
     true, exists = true_spelling(directory), os.path.isdir(directory)
     names = {folded(os.path.basename(each)) for each in (normal_cwd(directory), true)}
     met = sorted(p.directory for p in places if p.directory)
+    for each in set(met).difference(targets):
+        with suppress(OSError):
+            targets[each] = os.path.realpath(each)
     # The disk no longer knows the case of a folder that is gone.
     same = [
         each
         for each in met
-        if folded(os.path.basename(normal_cwd(each))) in names
+        if folded(os.path.basename(targets.get(each, each))) in names
+        and could_be_a_folder(each)
         and (other := true_spelling(each))
         and (other == true if exists else folded(other) == folded(true))
     ]

@@ -15,8 +15,15 @@ if sys.platform != "win32":
 _F_GETPATH, _MAXPATHLEN = 50, 1024
 
 
+def could_be_a_folder(path: str) -> bool:
+    """If not, it is another system's path or a Host's name for a tenant, and its case counts."""
+    if sys.platform == "win32":
+        return bool(os.path.splitdrive(path)[0])
+    return os.path.isdir(Path(*Path(normal_cwd(path)).parts[:2]))  # The root is read-only.
+
+
 def true_spelling(path: str) -> str:
-    """Without links, and in the case that the disk has. On Linux, only made normal."""
+    """Without links, in the disk's case and Unicode form. On Linux, only made normal."""
     path = normal_cwd(path)
     if sys.platform == "win32":
         with suppress(OSError):
@@ -24,7 +31,7 @@ def true_spelling(path: str) -> str:
         path = unprefixed(path)
         return path[:1].upper() + path[1:]
     if sys.platform == "darwin":
-        return unicodedata.normalize("NFC", _as_macos_has_it(Path(os.path.realpath(path))))
+        return _as_macos_has_it(Path(os.path.realpath(path)))
     return path
 
 
@@ -34,7 +41,8 @@ def usual_spellings(true: str) -> list[str]:
         spellings = [true, true[:1].lower() + true[1:], str(literal(Path(true))), true.lower()]
     else:
         short = re.sub(r"^/private(?=/(tmp|var|etc)(/|$))", "", true)
-        spellings = [true, short, *(unicodedata.normalize("NFD", each) for each in (true, short))]
+        spellings = [true, short]
+        spellings += [unicodedata.normalize(form, s) for form in ("NFC", "NFD") for s in spellings]
     return list(dict.fromkeys(spellings))
 
 
@@ -54,5 +62,6 @@ def _as_macos_has_it(path: Path) -> str:
                 known = fcntl.fcntl(descriptor, _F_GETPATH, bytes(_MAXPATHLEN)).partition(b"\0")[0]
             finally:
                 os.close(descriptor)
-            return str(Path(os.fsdecode(known), path.relative_to(folder)))
+            gone = unicodedata.normalize("NFC", str(path.relative_to(folder)))
+            return str(Path(os.fsdecode(known), gone))
     return str(path)

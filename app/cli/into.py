@@ -20,7 +20,7 @@ from coldsnap.ports import (
     WorkspaceUnavailable,
     workspace_for,
 )
-from coldsnap.ports._internal.paths import normal_cwd
+from coldsnap.ports._internal.paths import lies_in, names_of, normal_cwd
 from coldsnap.runtime.threads import run_blocking
 from coldsnap.system.processes import quote
 from coldsnap.wiring import Connection
@@ -82,7 +82,7 @@ class InstructionFiles:
             blocks = [
                 block_at(os.path.join(top, name), workspace, max_bytes=self._max_bytes, inside=top)
                 for top in directories
-                if not any(Path(top).is_relative_to(each) for each in self._exclude)
+                if not await run_blocking(self._is_excluded, top)
                 for name in dict.fromkeys(self._names)
             ]
             if blocks:
@@ -90,6 +90,9 @@ class InstructionFiles:
                 await self._manager.blocks.write(blocks, directories[0], cwds)
         except (ColdsnapError, OSError) as error:
             self._notices.fail("a block is out of date", error)
+
+    def _is_excluded(self, directory: str) -> bool:
+        return lies_in([directory], names_of(self._exclude))
 
     async def _directories(self, workspace: Workspace) -> list[str]:
         """Agents read from the top of a checkout down, so its subfolders need no file."""

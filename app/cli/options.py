@@ -126,7 +126,7 @@ def directory(text: str) -> str:
 def _excluded(text: str) -> str:
     """A pattern or a list would exclude nothing, and what its author meant would be sent."""
     path = directory(text)
-    if re.search(r"[*?]|[,:;] ?[/~]", text) and not os.path.exists(path):
+    if re.search(r"[*?]|[,:;] ?[/~]|[,;] ?[A-Za-z]:", text) and not os.path.exists(path):
         raise click.BadParameter(
             f"{text!r} is no directory. Name each one by itself, without a pattern: "
             "all that is below it is left out too"

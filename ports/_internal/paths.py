@@ -9,6 +9,7 @@ from pathlib import PurePath
 
 # Wider than the URLs that work: taken for a path, a mistyped one would show its password.
 _URL = re.compile(r"://|password ?=|^\s*(?:sqlite|postgres|postgresql):", re.IGNORECASE)
+_PRIVATE = re.compile(r"^/private(?=/(tmp|var|etc)(/|$))")  # macOS has links to these in its root.
 LITERAL = "\\\\?\\"
 """Before a Windows path, it turns off all interpretation."""
 
@@ -39,7 +40,7 @@ def unprefixed(path: str) -> str:
 
 def folded(path: str) -> str:
     """The same for the spellings of one path, and on some disks for different paths too."""
-    return unicodedata.normalize("NFC", unprefixed(path)).casefold()
+    return _PRIVATE.sub("", unicodedata.normalize("NFC", unprefixed(path)).casefold())
 
 
 def comparable(path: str) -> str:
@@ -49,9 +50,11 @@ def comparable(path: str) -> str:
 
 def is_within(path: str | PurePath, directory: str | PurePath) -> bool:
     """Whether it is that directory or lies below it, by their names alone."""
-    if has_many_spellings():
-        path, directory = folded(str(path)), folded(str(directory))
-    return PurePath(path).is_relative_to(directory)
+    if PurePath(path).is_relative_to(directory):
+        return True
+    return has_many_spellings() and PurePath(folded(str(path))).is_relative_to(
+        folded(str(directory))
+    )
 
 
 def names_of(paths: Iterable[str]) -> set[str]:

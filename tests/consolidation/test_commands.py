@@ -77,6 +77,7 @@ def test_a_store_that_refuses_the_write_is_an_internal_error(site):
         (["s", "--yes", "--max-request-bytes", "1K"], "or more"),
         (["s", "--yes", "--into", "../AGENTS.md"], "inside"),
         (["s", "--yes", "--into", "/AGENTS.md"], "inside"),
+        (["s", "--yes", "--exclude", r"C:\work;D:\clients"], "by itself"),
     ],
 )
 def test_wrong_usage_costs_nothing(site, endpoint, arguments, words):

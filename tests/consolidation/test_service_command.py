@@ -95,7 +95,8 @@ def test_it_keeps_out_of_excluded_folders_and_names_no_record(site, watch, tmp_p
     assert site.consolidate("--all", "--idle", "0").status == 0
     [record] = tmp_path.rglob("canary.md")
     record.write_text("---\nname: canary\ncanary: [\n---\n")
-    ran = watch("--into", "NOTES.md", "--exclude", private, until=["cannot be read", "Updated"])
+    (link := tmp_path / "another name").symlink_to(private)
+    ran = watch("--into", "NOTES.md", "--exclude", link, until=["cannot be read", "Updated"])
     assert re.search("WARNING a record's file cannot be read", ran.err)
     assert "canary" not in ran.err
     assert list(tmp_path.rglob("NOTES.md")) == [site.cwd / "NOTES.md"]

@@ -8,7 +8,7 @@ import pytest
 
 from coldsnap.adapters.markdown import MarkdownMemory, MarkdownReviews
 from coldsnap.memory import MemoryManager, WorkspaceRouter, router
-from coldsnap.ports._internal.paths import lies_in, names_of
+from coldsnap.ports._internal.paths import comparable, lies_in, names_of
 from tests.markdown.support import EMPTY, record
 from tests.systems.macos import as_on_macos
 
@@ -88,3 +88,30 @@ async def test_an_exclusion_covers_every_spelling(spellings):
     excluded = names_of(spellings[:1])
     assert all(lies_in([f"{each}/api"], excluded) for each in spellings)
     assert not lies_in([f"{spellings[0]}s"], excluded)
+
+
+async def test_names_that_can_be_no_folder_here_keep_their_case(manager, spellings):
+    await manager.add(bob := await manager.resolve("/tenants/bob"), "His own.")
+    assert bob == await manager.router.store.resolve("/tenants/bob")
+    assert await manager.resolve("/tenants/Bob") != bob
+
+
+@pytest.mark.posix
+async def test_a_decomposed_name_gets_the_key_that_the_plugin_gives_it(manager, spellings):
+    await anyio.Path(spellings[0]).rename(spellings[1])
+    assert await resolved(manager, spellings) == {await manager.router.store.resolve(spellings[1])}
+
+
+@pytest.mark.posix
+async def test_memory_under_a_link_of_another_name_is_found_by_all(manager, spellings, tmp_path):
+    (link := tmp_path / "work").symlink_to(spellings[0])
+    workspace = await store_as_the_plugin_does(manager, str(link), "old")
+    await manager.add(await manager.resolve(str(link)), "New.")
+    assert await resolved(manager, spellings) == {workspace}
+
+
+@pytest.mark.posix
+async def test_an_operational_cwd_is_the_same_below_private(spellings):
+    assert comparable("/private/var/ops") == comparable("/var/ops")
+    assert comparable("/private/ops") != comparable("/ops")
+    assert lies_in(["/private/var/ops"], ["/private"])
