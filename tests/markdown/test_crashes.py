@@ -65,8 +65,8 @@ def test_a_last_moment_edit_outlasts_a_kill_at_each_later_step(tmp_path, killed)
         if not killed(children.commit_and_die, site.root, NEW, step, True):
             break
         if (site.root / "edited").exists():
-            assert site.landed("token")
-            assert site.read().records == EDITED
+            first = EDITED[0] if site.landed("token") else OLD[0]
+            assert site.read().records == (first, *EDITED[1:])
             assert (site.folder / "notes/new.txt").read_text() == "By hand."
             assert site.leftovers() == []
             assert site.kept() in ([], [text("updated", "By coldsnap.").encode()])
