@@ -5,7 +5,6 @@ import os
 import shutil
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
-from types import SimpleNamespace
 
 import pytest
 
@@ -13,9 +12,6 @@ from benchmarks import agent_logs
 from benchmarks.agent_load import agent_running
 from benchmarks.agent_logs import GeminiCliLog, timestamp
 from coldsnap.adapters.gemini_cli.connector import CONNECTOR
-from coldsnap.adapters.homes.connector import Commands
-from coldsnap.adapters.homes.settings import SettingsFiles
-from coldsnap.system import processes
 from tests.agents.support import CWD, causes, is_live, report, said, snapshots, tools, turns, work
 
 
