@@ -165,6 +165,7 @@ def _recover(layout: Layout, limits: Limits) -> None:
         if was_published:
             _write_index(layout, note.key, limits)
         remove_tree(layout.root / note.stage)
+    remove_file(layout.note.with_suffix(".tmp"))
     remove_tree(layout.stage)
 
 
@@ -272,7 +273,6 @@ def delete_copies(
     for path in doomed:
         make_writable(path.parent)
         remove_file(literal(path.parent) / path.name)
-    remove_file(layout.note.with_suffix(".tmp"))
     return list(map(str, doomed))
 
 
