@@ -1,10 +1,13 @@
 """The dialog, when something goes wrong or somebody else gets in between."""
 
 import re
+from typing import get_args
 
 import pytest
 
 from coldsnap.consolidation import ModelError
+from coldsnap.journal.review import Cause, ReceiptState
+from coldsnap.ports.model import FailureCause
 from coldsnap.web.errors import MODEL_FAILURES
 from tests.consolidation.endpoint import Raw
 from tests.consolidation.host import record
@@ -12,15 +15,28 @@ from tests.web.browser.pages import button, record_of, refresh, review, row_of, 
 from tests.web.servers import said
 from tests.web.sites import BLOG, BLOG_CWD, Gate
 
+EXPLAINED = """async ([states, causes]) => {
+    const { stateOf } = await import(new URL("static/words.js", location));
+    const failures = (await (await fetch("api/viewer")).json()).causes;
+    const words = (receipt) => stateOf(receipt, failures).meaning;
+    return [states.filter((state) => words({ state })), causes.filter((cause) => words({ cause }))];
+}"""
+
 
 def test_each_failure_of_the_model_has_its_words_and_no_useless_retry(page, expect, dialog, host):
     host.do(host.start, "s1", "Hello.")
     visit(page, host)
-    for cause, words in MODEL_FAILURES.items():
-        failure = ModelError("its own words", cause=cause)
+    codes = [[*get_args(ReceiptState)], [*get_args(Cause)]]
+    assert page.evaluate(EXPLAINED, codes) == codes
+    causes = [*get_args(FailureCause), "memory-refused"]
+    assert set(MODEL_FAILURES) == set(causes)
+    for cause in causes:
+        if cause == "memory-refused":  # No model says so: its filter refuses the records alone too.
+            host.do(host.write, record("rude", "Rude."))
+        failure = ModelError("its own words", cause=cause.replace("memory", "content"))
         host.model.script = ["nonsense" if cause == "no-usable-reply" else failure] * 20
         review(page, "s1")
-        expect(dialog).to_contain_text(" ".join(words).replace("`", ""))
+        expect(dialog).to_contain_text(" ".join(MODEL_FAILURES[cause]).replace("`", ""))
         expect(dialog).not_to_contain_text("its own words")
         hopeless = cause == "context-too-small" or cause.endswith("-refused")
         expect(button(dialog, "Try again")).to_have_count(0 if hopeless else 1)
