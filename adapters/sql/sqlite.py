@@ -7,9 +7,10 @@ import shutil
 import sqlite3
 import stat
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import TypeVar
 
 from anyio.from_thread import check_cancelled
 
@@ -24,6 +25,10 @@ from coldsnap.adapters.sql.engine import (
 from coldsnap.adapters.sql.lockfile import LockFile
 from coldsnap.adapters.sql.schema import no_store
 from coldsnap.ports.errors import BackendError, SourceNotFound
+from coldsnap.runtime.backoff import Busy
+from coldsnap.system.file_lock import FileLock
+
+Result = TypeVar("Result")
 
 # SQLite's own wait cannot be interrupted, and backs off so far that a busy rival starves it.
 _BUSY_WAIT = 0.005
@@ -31,6 +36,14 @@ _ROOM = 128 << 10  # More than a usual commit writes, its review included.
 # The process and path of each open connection. In a child that inherited one, SQLite believes that
 # it has the file's locks and takes none, so others would delete the log that it is writing.
 _opened: dict["SqliteConnection", tuple[int, str]] = {}
+# The tables with neither a primary key nor an index, whose rowids VACUUM would renumber.
+_UNKEYED = """
+SELECT name FROM sqlite_master AS t
+WHERE type = 'table' AND rootpage > 0 AND name NOT GLOB 'sqlite_*' AND name NOT GLOB 'coldsnap_*'
+    AND NOT EXISTS (SELECT 1 FROM pragma_table_info(t.name) WHERE pk)
+    AND NOT EXISTS (SELECT 1 FROM pragma_index_list(t.name))
+"""
+_EMPTY_INDEXES = "SELECT name FROM sqlite_master WHERE name GLOB 'coldsnap_rowids_*'"
 
 
 def _path_of(url: str) -> str:
@@ -108,6 +121,10 @@ class SqliteEngine:
 
 def _code_of(error: Exception) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
 
 
 def compact(connection: SqlConnection) -> None:
@@ -192,7 +209,16 @@ class SqliteConnection:
 
     def drop_old_bytes(self) -> None:
         """Leave nothing of deleted rows in the file or its log. Not inside a transaction."""
-        self.execute("VACUUM")
+        lock = FileLock(Path(f"{self._path}-vacuum"))  # Or another's end could drop our indexes.
+        self._patiently(lock.acquire)
+        try:
+            self._patiently(self._vacuum)
+        finally:
+            try:
+                for (name,) in self.rows(_EMPTY_INDEXES):  # Also those that a kill left.
+                    self.execute(f"DROP INDEX {_quoted(name)}")
+            finally:
+                lock.release(delete=True)
         deadline = time.monotonic() + self._timeout
         while self.rows("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
             check_cancelled()
@@ -210,11 +236,26 @@ class SqliteConnection:
         self._driver.close()
         _opened.pop(self, None)
 
+    def _vacuum(self) -> None:
+        """An empty index makes it keep a Host's rowids, since it copies indexes as they are.
+
+        `secure_delete` is no substitute: text that was deleted without it can be in any page.
+        """
+        for (table,) in self._driver.execute(_UNKEYED).fetchall():
+            index = f"coldsnap_rowids_{os.urandom(8).hex()}"
+            self._driver.execute(f"CREATE INDEX {index} ON {_quoted(table)} ((0)) WHERE 0")
+        self._driver.execute("VACUUM")
+
     def _start(self, query: str, values: Sequence[object]) -> sqlite3.Cursor:
+        return self._patiently(lambda: self._driver.execute(query, values))
+
+    def _patiently(self, work: Callable[[], Result]) -> Result:
         deadline = time.monotonic() + self._timeout
         while True:
             try:
-                return self._driver.execute(query, values)
+                return work()
+            except Busy:
+                pass  # Its holder has this timeout too.
             except sqlite3.OperationalError as error:
                 if _code_of(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise

@@ -1,4 +1,6 @@
 import shutil
+import sqlite3
+from contextlib import closing
 from types import SimpleNamespace
 
 import anyio
@@ -150,3 +152,23 @@ async def test_a_server_that_takes_no_writes_is_a_problem(pg):
     async with open_store(pg.url + options) as store:
         [problem] = await store.memory.problems()
     assert "read-only" in problem.cause
+
+
+async def test_erasing_keeps_the_rowids_and_the_schema_of_a_hosts_own_tables(tmp_path):
+    def own():
+        queries = "SELECT sql FROM sqlite_master ORDER BY name", f"SELECT rowid, * FROM {table}"
+        return [host.execute(query).fetchall() for query in queries]
+
+    path, table = tmp_path / "host.db", '"odd ""? name"'
+    async with open_store(f"sqlite:///{path}") as store:
+        with closing(sqlite3.connect(path, isolation_level=None)) as host:
+            host.executescript(f"CREATE TABLE {table} (text); CREATE TABLE other (text)")
+            host.execute(f"INSERT INTO {table} (rowid, text) VALUES (7, 'a'), (99, 'b')")
+            before = own()
+            host.execute("CREATE INDEX coldsnap_rowids_killed ON other ((0)) WHERE 0")
+            await put(store, [record(content="zebra " * 2000)])
+            host.execute("PRAGMA secure_delete = OFF")  # As in most builds.
+            host.execute("DELETE FROM coldsnap_records WHERE 1")
+            await store.memory.scrub(SHOP, None)
+            assert own() == before
+            assert [each for each in tmp_path.iterdir() if b"zebra" in each.read_bytes()] == []
