@@ -54,7 +54,7 @@ class DraftBuilder:
         self._by_seq = {each.turn.from_seq: each.turn for each in turns}
         self._support = SupportFinder(turns)
         self._records = {record.name: record for record in records}
-        # A global record counts too, since one of its name would hide it.
+        # A global record counts too, or an observation would stand against it under its name.
         self._stated = {each.name for each in around.shared} - self._records.keys()
         self._stated |= {name for name in self._records if not history.traits_of(name).observed}
         self._restated: dict[str, bool] = {}
@@ -120,12 +120,14 @@ class DraftBuilder:
             and not self._redo
         ]
         secret = {name for name, state in self._history.states.items() if state.secret_name}
+        observed = self._records.keys() - self._stated
+        hiding = self._records.keys() - observed
         begins_a_turn = self._place == self._starts[self.done]
         background = Background(
             removed=removed,
             secret_names=secret | self._around.secret_names,
-            observed=self._records.keys() - self._stated,
-            shared=[each for each in self._around.shared if each.name not in self._records],
+            observed=observed,
+            shared=[each for each in self._around.shared if each.name not in hiding],
             context=self._around.contexts.get(turns[0].from_seq, "") if begins_a_turn else "",
         )
         return packer.next_part(turns, self.records, self._date_of, background)

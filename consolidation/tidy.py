@@ -19,6 +19,7 @@ from coldsnap.journal.queries import secret_names
 from coldsnap.journal.tables import require_every_row
 from coldsnap.memory.manager import MemoryManager
 from coldsnap.memory.ranking import Index
+from coldsnap.memory.reading import GLOBAL
 from coldsnap.memory.results import Found, LogEntry
 from coldsnap.ports._internal.dates import to_date, to_time
 from coldsnap.ports._internal.values import WireValue
@@ -172,7 +173,8 @@ class Tidier:
         """Its own: no global ones beside them, and no section of GLOBAL.md."""
         own, _ = await self._manager.writer.current(workspace)
         found = (await self._manager.read(workspace)).records
-        return {each.record.name: each for each in found if each.record.name in own}
+        scope = "global" if workspace.id == GLOBAL.id else "workspace"
+        return {f.record.name: f for f in found if f.scope == scope and f.record.name in own}
 
 
 def _version(revision: str, records: Mapping[str, Found]) -> str:

@@ -24,7 +24,7 @@ class Write:
 class Sighting:
     """A record as somebody left it by hand, at `time`. Without a `record`, it was deleted.
 
-    `record` and `content` are digests.
+    `record` and `content` are digests. An `observed` one has the very text of an observation.
     """
 
     time: int | None
@@ -32,6 +32,7 @@ class Sighting:
     content: str = ""
     description: str = ""
     secret_name: bool = False
+    observed: bool = False
 
 
 @dataclass(frozen=True)

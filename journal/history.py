@@ -351,7 +351,7 @@ class History:
             if seen.record not in (None, state.record):  # A text that is put back keeps its date.
                 self._update(name, said=state.said.again(time, known_at=time or 0))
                 kept = state.traits if state.present else Traits()
-                self._update(name, traits=replace(kept, observed=False))
+                self._update(name, traits=replace(kept, observed=seen.observed))
 
     def traits_of(self, name: str) -> Traits:
         return self._state(name).traits

@@ -9,7 +9,8 @@
 
 import re
 import secrets
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Awaitable, Callable, Collection, Container, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from typing import TypeGuard
 
@@ -86,7 +87,11 @@ class Forgetter:
             reports.append(await run_blocking(_preview, home, contents, target))
         return total(reports)
 
-    async def forget_session(self, workspace: Workspace, session: ForgottenSession) -> Forgotten:
+    async def forget_session(
+        self, workspace: Workspace, session: ForgottenSession, homes: Collection[Workspace]
+    ) -> Forgotten:
+        """`homes` are the Workspaces from which a record of it could be promoted meanwhile."""
+
         def begin(sql: Transaction) -> list[Forgetting]:
             require_every_row(sql)
             # At once: a review is stored and then looks for this, so one of them sees the other.
@@ -101,7 +106,10 @@ class Forgetter:
         session_id = session.session_id
         run, target = secrets.token_hex(16), Target(session_id)
         async with self.journal.lock("forgetting", run):
-            begun = await self.journal.write(begin)
+            async with AsyncExitStack() as locks:
+                for key in sorted({each.id for each in homes} - {GLOBAL.id}):
+                    await locks.enter_async_context(self.journal.lock("workspace", key))
+                begun = await self.journal.write(begin)
             return total([await self._finish(each.id) for each in begun])
 
     async def forget(
@@ -111,10 +119,14 @@ class Forgetter:
         sessions: Sequence[ForgottenSession],
         *,
         unreviewed: bool,
+        copies: Callable[[], Awaitable[Sequence[tuple[Workspace, Target]]]] | None = None,
     ) -> Forgotten:
+        """Its `copies` are found under the lock, and are to be erased from the same moment on."""
         forgetting = _new(secrets.token_hex(16), workspace, target)
 
-        def bar_turns(sql: Transaction) -> None:
+        def begin(sql: Transaction) -> None:
+            for other in others:
+                FORGETTINGS.put(sql, other)
             for session in sessions:
                 queries.forget_turns(sql, replace(session, at=forgetting.time))
             if unreviewed:
@@ -123,8 +135,11 @@ class Forgetter:
         async with self.journal.lock("forgetting", forgetting.run):
             async with self.writer.locked(workspace.id):
                 await self.writer.require_unmoved(workspace)
-                report = await self._erase_records(forgetting, bar_turns)
-            return total([report, await self._finish(forgetting.id)])
+                others = [
+                    _new(forgetting.run, *each) for each in (await copies() if copies else ())
+                ]
+                report = await self._erase_records(forgetting, begin)
+            return total([report, *[await self._finish(each.id) for each in (forgetting, *others)]])
 
     async def finish(self, forgetting: Forgetting) -> bool:
         """Whether this call has ended it. Raises Busy if it is still at work."""

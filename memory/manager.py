@@ -2,8 +2,8 @@
 
 import copy
 import secrets
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 
 from coldsnap.journal import queries
 from coldsnap.journal.changes import Change, merging
@@ -43,7 +43,6 @@ from coldsnap.ports.memory import MemoryRecord, MemoryStore, RecordType, Workspa
 from coldsnap.ports.reviews import ReviewStore
 from coldsnap.ports.sessions import SessionPersistence
 from coldsnap.ports.sources import Problem
-from coldsnap.runtime.tasks import finish
 from coldsnap.runtime.threads import run_blocking
 
 Records = Mapping[str, MemoryRecord]
@@ -245,7 +244,7 @@ class MemoryManager:
         self._allowed(GLOBAL)
         await self.recovery.recover(self._allowed(workspace).id)
         forgettings = await self.journal.read(queries.forgettings_of, workspace.id)
-        done = {each.id for each in forgettings if each.stage != "records"}
+        done = {each.id for each in forgettings if each.stage in ("blocks", "done")}
         found = await self.get(workspace, name)
         if found.scope == "global":
             raise RecordExists(f"{name!r} is in global memory already")
@@ -261,15 +260,21 @@ class MemoryManager:
                 raise TargetConflict(f"the record {name!r} has changed since it was read")
             return [Change(name=name, before=record, after=None, evidence=())]
 
+        @asynccontextmanager
+        async def unforgotten() -> AsyncIterator[None]:
+            """A forgetting looks for promotions under this lock, so one sees the other."""
+            async with self.writer.locked(workspace.id):
+                forgettings = await self.journal.read(queries.forgettings_of, workspace.id)
+                if any(each.id not in done for each in forgettings):
+                    raise TargetConflict(
+                        f"something was forgotten in {workspace.name!r}; try again"
+                    )
+                yield
+
         await self.writer.require_unmoved(workspace)
         secret = name in await self.journal.read(queries.secret_names, workspace.id)
         promotion = Promotion(workspace, found.sessions, found.repeats, secret)
-        added = await self._change(GLOBAL, add, promotion)
-        # A forgetting is stored, then looks for promotions. So one of the two sees the other.
-        forgettings = await self.journal.read(queries.forgettings_of, workspace.id)
-        if added and any(each.id not in done for each in forgettings):
-            await finish(self._forget, GLOBAL, Target(name=name), False)
-            raise TargetConflict(f"something was forgotten in {workspace.name!r}; try again")
+        added = await self._change(GLOBAL, add, promotion, unforgotten)
         if found.pinned:
             await self.pin(GLOBAL, name)
         return tuple(filter(None, (added, await self._change(workspace, remove))))
@@ -352,12 +357,13 @@ class MemoryManager:
         if dry_run:
             return await self._forgetter.preview(self._allowed(workspace), Target(session_id))
         reviews = await self.journal.read(queries.reviews_of, session_id)
-        for each in {self._allowed(workspace), *(review.workspace for review in reviews)}:
+        homes = {self._allowed(workspace), *(review.workspace for review in reviews)}
+        for each in homes:
             await self._prepare(each)
         from coldsnap.memory.forgotten_turns import as_of_now  # It loads the rules of redaction.
 
         session = await as_of_now(session_id, self._sessions)
-        return await self._forgetter.forget_session(workspace, session)
+        return await self._forgetter.forget_session(workspace, session, homes)
 
     async def forget_record(
         self, workspace: Workspace, name: str, *, dry_run: bool = False
@@ -366,8 +372,21 @@ class MemoryManager:
 
         That includes its versions before a rename or a merge, and on both sides of a promotion.
         """
-        homes = await self._homes_of(self._allowed(workspace), name)
-        return total([await self._forget(at, Target(name=own), dry_run) for at, own in homes])
+
+        async def targets() -> list[tuple[Workspace, Target]]:
+            if self._global and not dry_run:  # A promotion may have been cut short.
+                await self.recovery.finish_writes(GLOBAL.id)
+            return [(at, Target(name=own)) for at, own in await self._homes_of(workspace, name)]
+
+        async def copies() -> list[tuple[Workspace, Target]]:
+            return [each for each in await targets() if each != first]
+
+        self._allowed(workspace)
+        first, *others = await targets()
+        planned = [await self._plan(*each, dry_run=dry_run) for each in (first, *others)]
+        if dry_run:
+            return total(planned)
+        return await self._forgetter.forget(*first, (), unreviewed=False, copies=copies)
 
     async def forget_all(
         self, workspace: Workspace, *, unreviewed: bool = False, dry_run: bool = False
@@ -377,7 +396,11 @@ class MemoryManager:
         Args:
             unreviewed: Also never review what its other Sessions have said until now.
         """
-        return await self._forget(workspace, Target(), dry_run, unreviewed)
+        planned = await self._plan(workspace, Target(), dry_run=dry_run)
+        if dry_run:
+            return planned
+        sessions = await self._sessions_of(workspace, unreviewed)
+        return await self._forgetter.forget(workspace, Target(), sessions, unreviewed=unreviewed)
 
     async def workspaces(self, cwds: Sequence[str] = ()) -> list[WorkspaceInfo]:
         """All that have memory or history, by name, whether or not a Session is left.
@@ -507,18 +530,15 @@ class MemoryManager:
             shared.append((GLOBAL, name if name in since else latest))
         return list(dict.fromkeys(homes + shared)) or [(workspace, name)]
 
-    async def _forget(
-        self, workspace: Workspace, target: Target, dry_run: bool, unreviewed: bool = False
-    ) -> Forgotten:
+    async def _plan(self, workspace: Workspace, target: Target, *, dry_run: bool) -> Forgotten:
+        """What a forgetting would take. Unless in a dry run, the Workspace is made ready for it."""
         self._allowed(workspace)
         if not dry_run:
             await self._prepare(workspace)
         planned = await self._forgetter.preview(workspace, target)  # A mistake creates nothing.
-        if dry_run:
-            return planned
-        await self.router.remember_spelling(workspace)
-        sessions = await self._sessions_of(workspace, unreviewed) if target.is_all else []
-        return await self._forgetter.forget(workspace, target, sessions, unreviewed=unreviewed)
+        if not dry_run:
+            await self.router.remember_spelling(workspace)
+        return planned
 
     async def _sessions_of(self, workspace: Workspace, unreviewed: bool) -> list[ForgottenSession]:
         """Those that forgetting everything bars, as far as they can be read now."""
@@ -561,6 +581,7 @@ class MemoryManager:
         workspace: Workspace,
         decide: Callable[[Records], Sequence[Change]],
         promotion: Promotion | None = None,
+        within: Callable[[], AbstractAsyncContextManager[None]] = nullcontext,
     ) -> LogEntry | None:
         async def decided() -> tuple[Sequence[Change], str]:
             records, revision = await self.writer.current(workspace)
@@ -570,7 +591,7 @@ class MemoryManager:
         await self.writer.require_unmoved(workspace)
         await decided()  # So that a mistake creates nothing.
         await self.writer.check(workspace)
-        async with self.recovery.changing(workspace):
+        async with within(), self.recovery.changing(workspace):
             changes, revision = await decided()
             if all(change.before == change.after for change in changes):
                 return None

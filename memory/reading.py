@@ -66,7 +66,7 @@ class MemoryReader:
             return own
         common = await self._own_records(GLOBAL)
         common = [*common, *await self._global_page({each.record.name for each in common})]
-        hiding = {each.record.name for each in own}
+        hiding = {each.record.name for each in own if each.kind == "stated"}
         return [*own, *(each for each in common if each.record.name not in hiding)]
 
     async def skipped(self, workspace: Workspace, *, shared: bool) -> list[Problem]:
@@ -214,7 +214,7 @@ def promotion_advice(name: str) -> str:
 
 
 def _with_origins(records: Sequence[MemoryRecord], history: History) -> list[Found]:
-    found = []
+    found, shared = [], history.workspace_id == GLOBAL.id  # Only a person writes there.
     for record in sorted(records, key=lambda record: record.name):
         if record.name in history.resurrected:
             continue
@@ -222,13 +222,13 @@ def _with_origins(records: Sequence[MemoryRecord], history: History) -> list[Fou
         found.append(
             Found(
                 record=record,
-                scope="global" if history.workspace_id == GLOBAL.id else "workspace",
+                scope="global" if shared else "workspace",
                 date=_date(state.said.trusted),
                 written_at=state.written_at,
                 entry_id=state.entry_id,
                 session_id=state.session_id,
                 evidence=tuple(Citation(from_seq=a, to_seq=b) for a, b in state.evidence),
-                kind="observed" if state.traits.observed else "stated",
+                kind="observed" if state.traits.observed and not shared else "stated",
                 pinned=state.traits.pinned,
                 repeats=state.traits.repeats,
                 sessions=state.traits.sessions,

@@ -11,9 +11,9 @@ from pathlib import PurePath
 from typing import Literal, Protocol, runtime_checkable
 
 from coldsnap.journal import queries
-from coldsnap.journal.changes import applied, not_in_effect
+from coldsnap.journal.changes import Change, applied, not_in_effect
 from coldsnap.journal.entry import Entry, Sighting, Write
-from coldsnap.journal.history import History, sighting_of
+from coldsnap.journal.history import History, fingerprint, sighting_of
 from coldsnap.journal.marks import digest
 from coldsnap.journal.states import Phase, Trigger, allows
 from coldsnap.journal.store import AnyEntry, Journal
@@ -24,6 +24,7 @@ from coldsnap.ports.memory import (
     CommitLedger,
     Generation,
     MemoryRecord,
+    ObservationMarks,
     RecordFiles,
     RecordTimes,
     SavedFile,
@@ -117,9 +118,29 @@ class MemoryWriter:
         if isinstance(self._memory, RecordTimes):
             async with STORE:
                 times = await self._memory.modified_times(workspace, edited)
-        return history, await run_blocking(
+        seen = await run_blocking(
             lambda: {name: sighting_of(present.get(name), times.get(name)) for name in edited}
         )
+        # A journal that has lost a commit takes its records for hand edits, and so for orders.
+        if isinstance(self._memory, ObservationMarks):
+            async with STORE:
+                marked = await self._memory.marked_observed(
+                    {each.record for each in seen.values() if each.record}
+                )
+            seen |= {n: replace(s, observed=True) for n, s in seen.items() if s.record in marked}
+        return history, seen
+
+    async def _mark_observed(self, workspace: Workspace, changes: Sequence[Change]) -> None:
+        if not isinstance(self._memory, ObservationMarks):
+            return
+        observed = [change.after for change in changes if change.observed]
+        if sources := {name for change in changes for name in change.replaces}:
+            history = await self._journal.read(queries.history_of, workspace.id, sources)
+            stated = {name for name in sources if not history.traits_of(name).observed}
+            observed += [c.after for c in changes if c.replaces and stated.isdisjoint(c.replaces)]
+        if digests := {fingerprint(record) for record in observed if record}:
+            async with STORE:
+                await self._memory.mark_observed(digests)
 
     async def saved_files(
         self, workspace: Workspace, names: Collection[str]
@@ -300,6 +321,8 @@ class MemoryWriter:
         undoing = entry.phase is Phase.UNDOING
         start = (entry.files or {}) if undoing else entry.carried_files(write.changes)
         files = {name: file.text for name, file in start.items()}
+        if not undoing:
+            await self._mark_observed(workspace, write.changes)
         await self.put(workspace, records, expected=write.expected, files=files, token=write.token)
 
     async def landed(self, workspace: Workspace, write: Write) -> bool:

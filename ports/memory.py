@@ -195,6 +195,20 @@ class GlobalText(Protocol):
 
 
 @runtime_checkable
+class ObservationMarks(Protocol):
+    """Optional methods of a `MemoryStore`, without which only the journal knows a record's kind.
+
+    Each digest is of an observed record's text, in lower-case hex, and holds in every Workspace.
+    """
+
+    async def mark_observed(self, digests: Collection[str]) -> None:
+        """Keep them for good."""
+
+    async def marked_observed(self, digests: Collection[str]) -> Collection[str]:
+        """Those of them that were kept."""
+
+
+@runtime_checkable
 class Scrubbing(Protocol):
     """An optional method of a `MemoryStore` in which old text can outlast a commit."""
 

@@ -118,6 +118,10 @@ class Layout:
         """Hand edits that could not be put back into their Workspace."""
         return self.root / "coldsnap" / "kept"
 
+    def observation_mark(self, digest: str) -> Path:
+        """The empty file whose presence says that a record with this digest was only observed."""
+        return self.root / "coldsnap" / "observed" / digest
+
     def ledger_entry(self, key: str, token: str) -> Path:
         """The empty file whose presence says that the commit with this token landed."""
         digest = sha256(token.encode("utf-8", "surrogatepass")).hexdigest()

@@ -22,7 +22,7 @@ from coldsnap.ports.memory import Generation, MemoryRecord, SavedFile, Workspace
 from coldsnap.ports.sources import Problem
 from coldsnap.runtime.backoff import retry_while_busy
 from coldsnap.runtime.threads import run_blocking
-from coldsnap.system.files import open_regular
+from coldsnap.system.files import make_folders, open_regular, sync
 from coldsnap.system.spelling import literal
 
 Result = TypeVar("Result")
@@ -156,6 +156,19 @@ class MarkdownMemory:
             return scrub(self._layout, key, names, self._limits)
 
         return await self._run("write", work)
+
+    async def mark_observed(self, digests: Collection[str]) -> None:
+        def work() -> None:
+            for mark in map(self._layout.observation_mark, digests):
+                make_folders(mark.parent)
+                mark.touch(0o600)
+                sync(mark.parent)
+
+        await self._run("write", work)
+
+    async def marked_observed(self, digests: Collection[str]) -> Collection[str]:
+        mark = self._layout.observation_mark
+        return await self._run("read", lambda: {each for each in digests if status_of(mark(each))})
 
     async def landed(self, workspace: Workspace, token: str) -> bool:
         """Whether a `commit_once` with this token landed.

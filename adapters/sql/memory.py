@@ -22,6 +22,9 @@ from coldsnap.ports.sources import Problem
 _FIELDS = ("name", "description", "type", "content")
 _WORKSPACES_KEPT = 8
 _STAMP = "SELECT stamp FROM coldsnap_workspaces WHERE digest = ?"
+_TOKEN = "SELECT 1 FROM coldsnap_commits WHERE workspace = ? AND token = ?"
+_KEEP_TOKEN = "INSERT INTO coldsnap_commits VALUES (?, ?) ON CONFLICT DO NOTHING"
+_OBSERVED = b"observed"  # In a Workspace's place, for the marks of observed records.
 
 
 def _first_stamp(digest: bytes) -> bytes:
@@ -69,10 +72,21 @@ class SqlMemory:
         def ask(connection: SqlConnection) -> bool:
             # A commit may still be running though its caller is gone.
             self._lock(connection, workspace)
-            query = "SELECT 1 FROM coldsnap_commits WHERE workspace = ? AND token = ?"
-            return bool(connection.rows(query, digest_of(workspace.key), digest_of(token)))
+            return bool(connection.rows(_TOKEN, digest_of(workspace.key), digest_of(token)))
 
         return await self._database.write(ask)
+
+    async def mark_observed(self, digests: Collection[str]) -> None:
+        def mark(connection: SqlConnection) -> None:
+            for each in sorted(digests):  # So that two commits cannot deadlock.
+                connection.execute(_KEEP_TOKEN, _OBSERVED, to_bytes(each))
+
+        await self._database.write(mark)
+
+    async def marked_observed(self, digests: Collection[str]) -> Collection[str]:
+        return await self._database.read(
+            lambda sql: {each for each in digests if sql.rows(_TOKEN, _OBSERVED, to_bytes(each))}
+        )
 
     async def workspace_keys(self) -> Sequence[str]:
         query = "SELECT workspace_key FROM coldsnap_workspaces"
@@ -119,11 +133,7 @@ class SqlMemory:
             if ordered != self._records(connection, workspace):
                 stamp = self._replace(connection, digest, ordered)
             if token is not None:
-                connection.execute(
-                    "INSERT INTO coldsnap_commits VALUES (?, ?) ON CONFLICT DO NOTHING",
-                    digest,
-                    digest_of(token),
-                )
+                connection.execute(_KEEP_TOKEN, digest, digest_of(token))
             return Generation(revision=revision_of(identity, stamp), records=ordered)
 
         return await self._database.write(swap)

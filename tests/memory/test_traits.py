@@ -1,15 +1,18 @@
 """What is known of a record survives a rename, a merge, a move and an undo, but no forgetting."""
 
 import json
+import shutil
+from contextlib import ExitStack
 from datetime import UTC, datetime
 
+import anyio
 import pytest
 
 from coldsnap.consolidation import ModelError, Tidier
 from coldsnap.memory import GLOBAL, RecordExists, RecordNotFound
 from coldsnap.ports import TargetConflict
 from tests.consolidation.host import CWD, WORKSPACE, proposal, put, record
-from tests.memory.support import NEW, power_cut, traces
+from tests.memory.support import NEW, next_lock, power_cut, traces
 
 pytestmark = pytest.mark.anyio
 
@@ -235,10 +238,35 @@ async def test_a_promotion_does_not_save_what_is_forgotten_meanwhile(host, monke
         monkeypatch.undo()
         await manager.forget_session(WORKSPACE, "1")
         await check(workspace)
+        stack.enter_context(power_cut(host, after=2))  # Just enough to add the global copy.
 
     monkeypatch.setattr(manager.writer, "check", forget_first)
-    with pytest.raises(TargetConflict):
+    with ExitStack() as stack, pytest.raises(TargetConflict):
         await manager.promote(WORKSPACE, "a")
+    assert ((await manager.read(GLOBAL)).records, await traces(host)) == ((), [])
+
+
+@pytest.mark.parametrize(("promoting", "forgetting"), [(1, 99), (99, 1)])
+async def test_forgetting_takes_the_global_copy_whichever_is_cut_short(host, promoting, forgetting):
+    manager = host.manager.with_global_memory()
+    await teach(host, "1", "set a=zebra;")
+    with power_cut(host, after=promoting):
+        await manager.promote(WORKSPACE, "a")
+    with power_cut(host, after=forgetting):
+        await manager.forget_record(WORKSPACE, "a")
+    await manager.recovery.recover(GLOBAL.id)
+    assert ((await manager.read(WORKSPACE)).records, await traces(host)) == ((), [])
+
+
+async def test_a_forgetting_that_a_promotion_overtook_takes_the_global_copy(host, monkeypatch):
+    manager = host.manager.with_global_memory()
+    await teach(host, "1", "set a=zebra;")
+    waiting = next_lock(host, "forgetting", monkeypatch, hold=True)
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(manager.forget_record, WORKSPACE, "a")
+        await waiting.reached.wait()
+        await manager.promote(WORKSPACE, "a")
+        waiting.opened.set()
     assert ((await manager.read(GLOBAL)).records, await traces(host)) == ((), [])
 
 
@@ -272,6 +300,44 @@ async def test_without_the_journal_no_observation_passes_for_an_order(host):
     next(host.root.rglob("journal.sqlite")).unlink()
     text = (await host.manager.render(WORKSPACE)).text
     assert ("## rule (feedback)" in text, "## seen (project, observed)" in text) == (True, True)
+
+
+@pytest.mark.parametrize("kind", ["markdown", "sqlite"])
+async def test_an_observation_stays_one_in_a_journal_that_has_lost_it(host, kind):
+    for name in "one", "two", "seen":
+        await observe(host, name, f"Run {name}")
+    await tidy(host, merge("Run both", "one", "two"))
+    await teach(host, "1", "set said=Use tabs;")
+    if kind == "markdown":
+        for name in "coldsnap/journal.sqlite", "journal.stamp":
+            (host.root / name).unlink()
+        shutil.rmtree(host.root / "coldsnap/landed-v1")
+    else:
+        losses = "DELETE FROM coldsnap_entries", "DELETE FROM coldsnap_record_states"
+        for query in *losses, "UPDATE coldsnap_journal SET total = -1":
+            await host.reviews.write(lambda sql, query=query: sql.execute(query))
+    for _ in "as read", "as noted by a write":
+        kinds = {f.record.name: f.kind for f in (await host.manager.read(WORKSPACE)).records}
+        assert kinds == {"one": "observed", "said": "stated", "seen": "observed"}
+        await host.manager.pin(WORKSPACE, "said")
+    await host.manager.edit(WORKSPACE, "seen", content="Run it")
+    assert (await known(host, "seen"))["kind"] == "stated"
+
+
+async def test_an_observation_hides_no_global_record(host):
+    manager = host.manager.with_global_memory()
+    await observe(host, "tool", "pip ran")
+    await manager.add(GLOBAL, "Never use pip.", name="tool")
+    text = (await manager.render(WORKSPACE, query="pip")).text
+    assert text.index("## tool (feedback, global)") < text.index("## tool (project, observed)")
+    host.start("s", "set other=one;")
+    await host.review("s", learn_from="work", global_memory=True)
+    assert "Never use pip." in host.model.requests[-1].data
+    host.model.script = [{"merges": []}]
+    await Tidier(manager, host.model).propose(WORKSPACE)
+    assert "Never use pip." not in host.model.requests[-1].data
+    await manager.edit(WORKSPACE, "tool", content="Use pip here.")
+    assert "Never" not in (await manager.render(WORKSPACE)).text
 
 
 async def test_tidy_sends_no_second_try_after_a_forgetting(host):
