@@ -73,6 +73,11 @@ async def connect(options: ConnectOptions) -> int:
     return output.DONE if done else output.FAILED
 
 
+def are_connected(homes: Sequence[Location], file: Path) -> bool:
+    connected = Connections.of(file).connected()
+    return connected is not None and all(home in connected.homes for home in homes)
+
+
 async def connect_homes(
     homes: Sequence[Location], file: Path, *, yes: bool, also: Sequence[Edit] = ()
 ) -> bool:

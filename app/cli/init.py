@@ -11,7 +11,7 @@ from typing import Any
 
 from coldsnap.cli import config, output, review_output
 from coldsnap.cli.config import UsageError, flag
-from coldsnap.cli.connect import agents_among, connect_homes, refuse_keys
+from coldsnap.cli.connect import agents_among, are_connected, connect_homes, refuse_keys
 from coldsnap.cli.dispatch import parse
 from coldsnap.cli.model import ROUTE, agents_on_path, keep_one_route, reviewer_from, try_endpoint
 from coldsnap.cli.options import (
@@ -90,9 +90,9 @@ async def run(options: InitOptions) -> int:
     output.say(f"Wrote {options.config}.", "green")
     output.say(f"Memory is kept in {'the database' if as_url(memory) else settings['memory']}.")
     await _offer_history(options)
-    if homes := agents_among(list(memories)):
+    homes, connects = agents_among(list(memories)), options.connect or asks
+    if homes and (connects or not are_connected(homes, options.config)):
         output.say()
-        connects = options.connect or asks
         if not (connects and await connect_homes(homes, options.config, yes=options.connect)):
             output.say(f"To give the agents their memory: {_command(options, 'connect')}")
     return output.DONE

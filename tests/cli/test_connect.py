@@ -137,6 +137,13 @@ def test_nothing_changes_without_a_yes(coldsnap, home, monkeypatch):
     assert (outcome.status, "coldsnap.hook" in outcome.out, settings(home)) == (1, True, {})
 
 
+def test_init_advises_connecting_only_while_it_is_needed(coldsnap, home):
+    assert coldsnap("init", "--yes", "--connect").status == 0
+    assert "coldsnap connect" not in coldsnap("init", "--yes").out
+    assert coldsnap("disconnect", "codex", "--yes").status == 0
+    assert "coldsnap connect" in coldsnap("init", "--yes").out
+
+
 def test_a_new_source_does_not_move_the_memory(coldsnap, home, config_file):
     coldsnap("connect", "codex", "--yes")
     assert tomllib.loads(config_file.read_text()) == {
