@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -62,6 +63,8 @@ def pytest_runtest_setup(item):
 def pytest_configure(config):
     if sys.platform == "win32" and "WINEPREFIX" in os.environ:
         del sys.modules["_winapi"].CopyFile2  # Wine lacks it, and shutil can do without.
+    # A background job ignores Ctrl-C, and so would every process that a test starts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     gc.disable()  # Until the test modules, and the frameworks that they import, have loaded.
     # A false alarm after gc.freeze(), which the command line calls too: it hides referrers.
     config.addinivalue_line("filterwarnings", "ignore:It looks like `register_random` was passed")

@@ -37,9 +37,7 @@ def press_ctrl_c(monkeypatch):
         signal.raise_signal(signal.SIGINT)
         return generation
 
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job has none.
-    yield lambda: monkeypatch.setattr(MarkdownMemory, "commit_once", interrupted)
-    signal.signal(signal.SIGINT, handler)
+    return lambda: monkeypatch.setattr(MarkdownMemory, "commit_once", interrupted)
 
 
 @pytest.mark.parametrize("which", [CRON, ("s", "--into", "AGENTS.md")])
