@@ -148,13 +148,16 @@ class Hook:
 
         if rendered.postings is None:
             rendered = self._keep(rendered.indexed())
+        # They have room of their own, also beside the whole memory, if the agent takes that much.
+        room = len(self.memory.encode()) + rendered.room
+        room = min(room, self._connector.max_bytes or room)
         for position in clear_matches(rendered.postings or {}, len(rendered.sections), prompt):
             name, section = rendered.sections[position]
             if digest(section) in report.held or section in in_files:
                 continue
             pointer = f"\nThere is no room for {name}: `coldsnap memory show {name}` prints it.\n"
             for text in section, pointer:
-                if len((memory := (self.memory or _MORE) + text).encode()) <= rendered.room:
+                if len((memory := (self.memory or _MORE) + text).encode()) <= room:
                     self.memory = memory
                     report.held.add(digest(section))
                     break

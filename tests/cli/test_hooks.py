@@ -168,6 +168,11 @@ def test_gemini_cli_does_not_take_a_recalled_record_for_the_memory(
     assert prompt("Should money be a float?")[0] == ""
 
 
+def test_a_first_prompt_brings_its_record_beside_the_whole_memory(gemini, overflow):
+    given, _ = gemini[1]("Should money be a float?")
+    assert ("with tabs" in given, "integer cents" in given) == (True, True)
+
+
 def test_gemini_clis_prompts_do_not_fail_over_and_over(gemini, configure):
     configure("idle = = 3")
     assert ["failed" in gemini[1]("Hello.")[0] for _ in range(2)] == [True, False]
