@@ -87,6 +87,7 @@ def create_app(
             around_change=around_change,
             history=history,
             max_memory_bytes=max_memory_bytes,
+            has_hooks=agents is not None,
         )
     sessions = SessionService(pipeline, memory, max_proposals=max_proposals, max_plans=max_plans)
     overview = Overview(

@@ -11,7 +11,7 @@ from pydantic import StrictBool
 
 from coldsnap.consolidation import Change, Plan, Receipt
 from coldsnap.evidence.redaction import holds_secret, redact
-from coldsnap.evidence.values import Step, Turn
+from coldsnap.evidence.values import Answer, Step, Turn
 from coldsnap.journal.history import RecordState
 from coldsnap.memory import Forgotten, Found, LogEntry
 from coldsnap.ports import ColdsnapError, MemoryRecord
@@ -74,18 +74,39 @@ def masked(record: MemoryRecord) -> MemoryRecord:
     return record.model_copy(update=update)
 
 
-def without_directories(turns: Iterable[Turn], cwd: str | None) -> tuple[Turn, ...]:
-    """Commands and their errors name the cwd and other places, which a Browser never sees."""
-    own = re.compile(re.escape(cwd.rstrip("/\\")) + r"(?![\w-])") if cwd and cwd != "/" else None
+def without_cwd(text: str, cwd: str | None, stand_in: str | None = None) -> str:
+    """Agents name files in full. By default the cwd's last part stays, as it does in the list."""
+    if not (cwd := (cwd or "").rstrip("/\\")):
+        return text
+    shown = stand_in or "…/" + re.split(r"[/\\]", cwd)[-1]
+    return re.sub(rf"(?<![\w.]){re.escape(cwd)}(?![\w-])", lambda _: shown, text)
 
-    def shown(text: str) -> str:
-        return _DIRECTORIES.sub("…/", own.sub(".", text) if own else text)
+
+def without_directories(turns: Iterable[Turn], cwd: str | None) -> tuple[Turn, ...]:
+    """What was said loses the cwd. Commands and their errors lose every other place too."""
+
+    def said(text: str) -> str:
+        return without_cwd(text, cwd)
+
+    def worked(text: str) -> str:
+        return _DIRECTORIES.sub("…/", without_cwd(text, cwd, "."))
 
     def step(old: Step) -> Step:
-        texts = {key: shown(value) for key, value in old if isinstance(value, str)}
-        return old.model_copy(update=texts | {"paths": tuple(map(shown, old.paths))})
+        texts = {key: worked(value) for key, value in old if isinstance(value, str)}
+        return old.model_copy(update=texts | {"paths": tuple(map(worked, old.paths))})
 
-    return tuple(turn.model_copy(update={"work": tuple(map(step, turn.work))}) for turn in turns)
+    def turn(old: Turn) -> Turn:
+        answers = (Answer(question=said(e.question), answer=said(e.answer)) for e in old.answers)
+        update = {
+            "user": tuple(map(said, old.user)),
+            "answers": tuple(answers),
+            "summaries": tuple(map(said, old.summaries)),
+            "assistant_final": old.assistant_final and said(old.assistant_final),
+            "work": tuple(map(step, old.work)),
+        }
+        return old.model_copy(update=update)
+
+    return tuple(map(turn, turns))
 
 
 class Aliases:

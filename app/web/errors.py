@@ -91,7 +91,7 @@ _FIXED: Mapping[str, tuple[int, str]] = {
     "foreign-host": (403, "This server answers only at its loopback address."),
     "no-route": (404, "Nothing is at this address."),
     "not-found": (404, "No Session has that id."),
-    "plan-not-found": (404, "The server does not hold that plan. Propose again."),
+    "plan-not-found": (404, "That plan has been answered, or is no longer held. Propose again."),
     "review-not-found": (404, "No review has that id."),
     "workspace-not-found": (404, "No Workspace has that id."),
     "record-not-found": (404, "No record has that name."),
@@ -192,6 +192,8 @@ def _details(error: Exception) -> dict[str, object]:
         cause = error.receipt.cause
     elif isinstance(error, ModelError):
         cause = error.cause
-    if cause and cause in MODEL_FAILURES:
-        return {"cause": cause, "message": " ".join(MODEL_FAILURES[cause])}
-    return {}
+    return words_for(cause) if cause and cause in MODEL_FAILURES else {}
+
+
+def words_for(cause: str) -> dict[str, object]:
+    return {"cause": cause, "message": " ".join(MODEL_FAILURES[cause])}

@@ -2,12 +2,9 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import (
-    AbstractAsyncContextManager,
-    AsyncExitStack,
-    asynccontextmanager,
-)
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -29,7 +26,8 @@ from coldsnap.memory import (
     UndoConflict,
     WorkspaceInfo,
 )
-from coldsnap.memory.render import ADD_HINT, SEARCH_HINT, section_of
+from coldsnap.memory.render import ADD_HINT, SEARCH_HINT, render
+from coldsnap.memory.results import Memory
 from coldsnap.memory.search import Searcher
 from coldsnap.pipeline import Pipeline
 from coldsnap.ports import MemoryRecord, TargetConflict, Workspace
@@ -47,26 +45,26 @@ from coldsnap.web.access import (
     require,
     tag_of,
     tag_of_erasure,
+    without_cwd,
 )
 from coldsnap.web.errors import log
 
 AroundChange = Callable[[Workspace], AbstractAsyncContextManager[object]]
 
 _REVIEW_ID = re.compile(r"review-[0-9a-f]{64}")
-
-
 _PASSAGES = 20
 
 
 class Listed(NamedTuple):
-    """`given` at the start, but not to the kinds of agent that have `no_room`.
+    """Whether it is `given` at the start, and by kind, to each agent that has less room.
 
-    It is None in global memory, where that depends on each Workspace's own records.
+    `given` is None in global memory, where that depends on each Workspace's own records, and for a
+    global record that the Workspace's own of that name hides.
     """
 
     found: Found
     given: bool | None
-    no_room: Sequence[str]
+    given_to: Mapping[str, bool]
 
 
 class WorkspaceView(NamedTuple):
@@ -95,8 +93,10 @@ class MemoryService:
         around_change: AroundChange | None,
         history: SessionHistory | None,
         max_memory_bytes: int,
+        has_hooks: bool,
     ) -> None:
-        self.history, self._max_memory_bytes = history, max_memory_bytes
+        self.history = history
+        self._max_memory_bytes, self._has_hooks = max_memory_bytes, has_hooks
         self._pipeline, self.reviewer, self._around_change = pipeline, reviewer, around_change
         # Two, so that nothing global is ever mixed into what one Workspace's viewer gets.
         self._own = reviewer.manager
@@ -122,35 +122,32 @@ class MemoryService:
     ) -> WorkspaceView:
         """`limits` has, by kind, the bytes that an agent takes at most."""
         manager, workspace = await self.open(viewer, workspace_id)
-        memory = await manager.read(workspace)
+        memory = await self._global.read(workspace)  # All that an agent could be given there.
+        is_global = workspace.id == GLOBAL.id
+        own = [each for each in memory.records if is_global or each.scope == "workspace"]
+        common = await self._global_records(viewer, workspace)
+        files = _unreadable(await manager.skipped(workspace))
         receipts = await self.reviewer.receipts(workspace_id)
         history = await manager.log(workspace)
-        common, files = await self._global_records(viewer, workspace), _unreadable(memory.skipped)
         # Of these very records, in case one has been written since they were read.
-        aliases = await self._aliases_of(
-            workspace.id, [each.record for each in memory.records], files
-        )
+        aliases = await self._aliases_of(workspace.id, [each.record for each in own], files)
         global_aliases = (
             await self._aliases_of(GLOBAL.id, [e.record for e in common]) if common else aliases
         )
-        given = None if workspace.id == GLOBAL.id else await self._given(workspace)
-        less = {
-            kind: await self._given(workspace, limit)
-            for kind, limit in limits.items()
-            if given and limit < self._max_memory_bytes
-        }
-
-        def listed(found: Found, aliases: Aliases) -> Listed:
-            section = section_of(found)
-            no_room = [kind for kind, text in less.items() if section not in text]
-            return Listed(
-                aliases.found(found), None if given is None else section in given, no_room
-            )
 
         def view() -> WorkspaceView:
+            room = self._max_memory_bytes
+            given = {} if is_global else self._given(memory, room)
+            less = {kind: self._given(memory, most) for kind, most in limits.items() if most < room}
+
+            def listed(found: Found, aliases: Aliases) -> Listed:
+                key = found.scope, found.record.name
+                given_to = {kind: each[key] for kind, each in less.items() if key in given}
+                return Listed(aliases.found(found), given.get(key), given_to)
+
             return WorkspaceView(
                 workspace,
-                [listed(each, aliases) for each in memory.records],
+                [listed(each, aliases) for each in own],
                 [listed(each, global_aliases) for each in common],
                 [name and aliases.name(name) for name in files],
                 [aliases.entry(each) for each in history],
@@ -159,11 +156,18 @@ class MemoryService:
 
         return await run_blocking(view)
 
-    async def _given(self, workspace: Workspace, max_bytes: int | None = None) -> str:
-        """As a hook renders it."""
-        hints = {"search_hint": SEARCH_HINT, "add_hint": ADD_HINT}
-        budget = max_bytes or self._max_memory_bytes
-        return (await self._global.render(workspace, max_bytes=budget, **hints)).text
+    def _given(self, memory: Memory, max_bytes: int) -> dict[tuple[str, str], bool]:
+        """By scope and name, whether a record fits. The hooks' hints take room too."""
+        rendered = render(
+            memory.records,
+            max_bytes=max_bytes,
+            skipped=[os.path.basename(file.path) for file in memory.skipped],
+            purpose=self._own.purpose,
+            search_hint=SEARCH_HINT if self._has_hooks else "",
+            add_hint=ADD_HINT if self._has_hooks else "",
+        )
+        left_out = set(rendered.left_out)
+        return {(e.scope, e.record.name): e.record.name not in left_out for e in memory.records}
 
     async def _global_records(self, viewer: Viewer, beside: Workspace) -> Sequence[Found]:
         if beside.id == GLOBAL.id or not self.sees(viewer, GLOBAL.id):
@@ -224,13 +228,29 @@ class MemoryService:
 
     async def search_history(self, viewer: Viewer, workspace_id: str, query: str) -> Passages:
         history, workspace = await self._open_history(viewer, workspace_id)
-        return await history.search(workspace, query, _PASSAGES)
+        return await self._without_cwds(await history.search(workspace, query, _PASSAGES))
 
     async def turns_around(
         self, viewer: Viewer, workspace_id: str, session_id: str, turn: int
     ) -> Passages:
         history, workspace = await self._open_history(viewer, workspace_id)
-        return await history.around(workspace, session_id, turn)
+        return await self._without_cwds(await history.around(workspace, session_id, turn))
+
+    async def _without_cwds(self, found: Passages) -> Passages:
+        snapshots = await self._pipeline.consolidator.observe() if found.turns else ()
+
+        def shown() -> Passages:
+            cwds = {each.header.id: each.header.cwd for each in snapshots}
+            turns = tuple(
+                each.model_copy(update={"text": without_cwd(each.text, cwds[each.session_id])})
+                for each in found.turns
+                if each.session_id in cwds
+            )
+            gone = {each.session_id for each in found.turns} - cwds.keys()
+            skipped = Counter(found.skipped) + Counter({"not-found": len(gone)})
+            return found.model_copy(update={"turns": turns, "skipped": skipped})
+
+        return await run_blocking(shown)
 
     async def _open_history(
         self, viewer: Viewer, workspace_id: str

@@ -24,6 +24,7 @@ from coldsnap.web.sessions import SessionService
 
 _SECONDS_PER_CALL = 1.0
 _SECONDS_PER_LOG = 30.0
+_NEWEST_LOGS = 500  # Reading all of a large home would take minutes.
 
 
 class AgentConnection(WireValue):
@@ -60,16 +61,17 @@ class LogChecker:
         self._checked: dict[str, _Checked] = {}
         self._failures = Counter[str]()
 
-    async def check(self, viewer: Viewer) -> dict[str, object]:
-        """The newest first. What takes too long is left to later calls."""
-        ids = [
-            row.session_id
-            for row in (await self._sessions.sessions(viewer)).sessions
-            if row.eligible
-        ]
+    async def check(self, viewer: Viewer, shown: Sequence[int]) -> dict[str, object]:
+        """The rows at these positions, then the newest. Those still `due` wait for a later call."""
+        rows = (await self._sessions.sessions(viewer)).sessions
         revisions = {s.header.id: s.revision for s in await self._pipeline.consolidator.observe()}
         self._checked = {k: v for k, v in self._checked.items() if revisions.get(k) == v.revision}
-        due = [key for key in ids if key in revisions and key not in self._checked]
+        wanted = [*(rows[at] for at in shown if 0 <= at < len(rows)), *rows[:_NEWEST_LOGS]]
+        due = [
+            key
+            for key in dict.fromkeys(row.session_id for row in wanted if row.eligible)
+            if key in revisions and key not in self._checked
+        ]
         deadline = anyio.current_time() + _SECONDS_PER_CALL
         # One that keeps failing must not keep the others waiting.
         for session_id in sorted(due, key=self._failures.__getitem__):
@@ -81,10 +83,12 @@ class LogChecker:
                 )
             except (SessionRefused, BackendError):  # It may pass, at the same revision.
                 self._failures[session_id] += 1
+        ids = [row.session_id for row in rows if row.eligible]
         checked = {key: self._checked[key].damage for key in ids if key in self._checked}
         return {
             "damaged": {key: damage for key, damage in checked.items() if damage},
             "unchecked": len(ids) - len(checked),
+            "due": sum(key not in self._checked for key in due),
         }
 
     async def _read(self, session_id: str) -> str | None:

@@ -181,7 +181,8 @@ class Endpoints:
         return await _json(wire.encode, await self._overview.status(request.user))
 
     async def _damage(self, request: Request) -> Response:
-        return await _json(wire.encode, await self._logs.check(request.user))
+        shown = [_integer(each) for each in request.query_params.getlist("row")]
+        return await _json(wire.encode, await self._logs.check(request.user, shown))
 
     async def _waiting(self, request: Request) -> Response:
         return await _json(wire.waiting, await self._service.waiting(request.user))
@@ -189,14 +190,16 @@ class Endpoints:
     async def _reopen(self, request: Request) -> Response:
         plan = await self._service.reopen(request.user, request.path_params["id"])
         unreadable = await self._service.in_the_way(request.user, plan)
-        return await _json(partial(wire.plan, unreadable=unreadable), plan)
+        free = await self._service.is_free(plan)
+        return await _json(partial(wire.plan, unreadable=unreadable, free=free), plan)
 
     async def _propose(self, request: Request) -> Response:
         asked, viewer = await _body(request, _ProposeBody), request.user
 
         async def propose(on_progress: OnProgress) -> bytes:
             plan = await self._service.propose(viewer, asked.session_id, asked.redo, on_progress)
-            return await run_blocking(wire.plan, plan, await self._service.in_the_way(viewer, plan))
+            unreadable = await self._service.in_the_way(viewer, plan)
+            return await run_blocking(partial(wire.plan, unreadable=unreadable), plan)
 
         return _LinesResponse(partial(_with_progress, propose))
 
@@ -252,10 +255,7 @@ class Endpoints:
 
     async def _turns_around(self, request: Request) -> Response:
         workspace_id, session_id = _query(request, "workspaceId"), _query(request, "sessionId")
-        try:
-            turn = int(_query(request, "turn"))
-        except ValueError:
-            raise RequestRefused("bad-request") from None
+        turn = _integer(_query(request, "turn"))
         found = await self._service.memory.turns_around(
             request.user, workspace_id, session_id, turn
         )
@@ -382,6 +382,13 @@ def _query(request: Request, name: str) -> str:
     if (value := request.query_params.get(name)) is None:
         raise RequestRefused("bad-request")
     return value
+
+
+def _integer(text: str) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        raise RequestRefused("bad-request") from None
 
 
 async def _body(request: Request, form: type[Body]) -> Body:

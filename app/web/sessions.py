@@ -16,16 +16,11 @@ from coldsnap.journal.changes import deletes_everything
 from coldsnap.journal.review import Review
 from coldsnap.memory import GLOBAL, LogEntry
 from coldsnap.pipeline import Pipeline
-from coldsnap.ports import (
-    BackendError,
-    Catalog,
-    CatalogRow,
-    ColdsnapError,
-    SessionRefused,
-)
+from coldsnap.ports import BackendError, Catalog, CatalogRow, ColdsnapError, SessionRefused
+from coldsnap.ports.model import ModelError
 from coldsnap.runtime.threads import run_blocking
 from coldsnap.web.access import Aliases, RequestRefused, Viewer, require, without_directories
-from coldsnap.web.errors import log
+from coldsnap.web.errors import log, words_for
 from coldsnap.web.memory import MemoryService
 
 Held = TypeVar("Held", Plan, TidyPlan)
@@ -148,8 +143,14 @@ class SessionService:
         _, workspace = await self.memory.open(viewer, workspace_id)
         if workspace.id == GLOBAL.id:
             raise RequestRefused("bad-request")
-        with self._slot():
-            plan = await self._reviewer.tidier.propose(workspace, on_progress=on_progress)
+        try:
+            with self._slot():
+                plan = await self._reviewer.tidier.propose(workspace, on_progress=on_progress)
+        except ModelError as error:
+            if error.cause != "content-refused":
+                raise
+            log.warning("tidying was refused: %s", error)  # Only records were sent.
+            raise RequestRefused("provider-failed", **words_for("memory-refused")) from None
         if plan.failure:
             log.warning("tidying stopped early: %s", plan.failure)
         self._hold(plan.plan_id, plan)
@@ -222,7 +223,7 @@ class SessionService:
         if receipt.cause == "empties-workspace":
             raise RequestRefused("empties-workspace")
         if receipt.state in ("source-changed", "target-conflict"):
-            raise RequestRefused(receipt.state, free=await self._is_free(plan))
+            raise RequestRefused(receipt.state, free=await self.is_free(plan))
         if receipt.state != "internal-error":  # Of a later attempt, after this plan was undone.
             raise RequestRefused("stale-plan")
         if names := await self.in_the_way(viewer, aliases.review(plan)):
@@ -234,7 +235,7 @@ class SessionService:
         unreadable = await self.memory.unreadable(viewer, plan.workspace_id) if plan.changes else ()
         return [change.name for change in plan.changes if change.name in unreadable]
 
-    async def _is_free(self, plan: Plan) -> bool:
+    async def is_free(self, plan: Plan) -> bool:
         """Whether the stored answers still do, so that proposing again asks no model."""
         with suppress(ColdsnapError):
             preview = await self._reviewer.preview(plan.session_id, redo=True)

@@ -42,10 +42,10 @@ async def catalog(value: Catalog) -> tuple[bytes, str]:
     return b'{"sessions":[%b],%b' % (b",".join(pieces), rest), f'"{digest.hexdigest()[:32]}"'
 
 
-def plan(value: Plan, unreadable: Sequence[str]) -> bytes:
+def plan(value: Plan, **more: object) -> bytes:
     fields = value.model_dump(by_alias=True, exclude={*_CHANGES, "receipt"}) | _changes(value)
     fields["receipt"] = _receipt(value.receipt) if value.receipt else None
-    return encode({"plan": fields | {"unreadable": unreadable}})
+    return encode({"plan": fields | more})
 
 
 def waiting(values: Sequence[Plan]) -> bytes:
@@ -130,7 +130,7 @@ def _record(listed: Listed) -> dict[str, object]:
         "scope": found.scope,
         "masked": shown != found.record,
         "given": listed.given,
-        "noRoom": listed.no_room,
+        "givenTo": listed.given_to,
         "tag": tag_of(shown),
         "date": found.date and to_time(found.date),
         "entryId": found.entry_id,

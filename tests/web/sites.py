@@ -46,6 +46,8 @@ ROUTES = [
     ("POST", "api/tidyings/tidy-0/approve", {}),
     ("POST", "api/memory/pin", {"workspaceId": SHOP, "name": "a", "pinned": True}),
     ("POST", "api/memory/promote", {"workspaceId": SHOP, "name": "a"}),
+    ("POST", f"api/reviews/{NO_REVIEW}/accept", {}),
+    ("GET", f"api/reviews/{NO_REVIEW}/turns", None),
     ("GET", "api/workspaces", None),
     ("GET", f"api/memory/search?workspaceId={SHOP}&query=a", None),
     ("GET", f"api/entries/{NO_REVIEW}", None),

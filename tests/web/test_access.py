@@ -1,5 +1,7 @@
 """Who may see and do what."""
 
+import re
+
 import pytest
 from starlette.exceptions import HTTPException
 
@@ -21,6 +23,9 @@ async def test_the_check_is_required(site):
 
 
 async def test_every_route_refuses_a_stranger(site):
+    for served in site.app()._app.routes:  # So that no test of all routes passes over a new one.
+        paths = ["/" + path.split("?")[0] for method, path, _ in ROUTES if method in served.methods]
+        assert any(map(served.path_regex.match, paths)) == served.path.startswith("/api/"), served
     site.start("s1", "set tabs=Use tabs;")
     stranger = site.client("stranger")
     for route in [*ROUTES, ("GET", "api/unknown", None)]:
@@ -33,7 +38,7 @@ async def test_every_write_plan_and_conversation_needs_a_right(site):
     site.start("s1", "set tabs=Use tabs;")
     reader = site.client("reader")
     for method, path, body in ROUTES:
-        needs_a_right = method == "POST" or "plan" in path or "history" in path
+        needs_a_right = method == "POST" or re.search("plan|history|turns", path) is not None
         assert ((await reader.ask(method, path, body)).status_code == 403) == needs_a_right
     plan = await Client(reader.app, "owner").plan("s1")
     assert refusal(await reader.approve(plan)) == (403, "forbidden")

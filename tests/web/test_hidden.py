@@ -85,7 +85,7 @@ async def test_such_a_name_stays_hidden_in_global_memory(site):
     assert [(each.status_code, SECRET in each.text) for each in replies] == [(200, False)] * 3
 
 
-async def test_a_turns_work_names_no_directory(site):
+async def test_a_turn_names_no_cwd_and_its_work_no_directory(site):
     cwd = "/srv/my shop"
     said = {
         f"cd '{cwd}' && make -I/opt/lib/include": "cd '.' && make …/include",
@@ -97,13 +97,21 @@ async def test_a_turns_work_names_no_directory(site):
     failure = Work(command="make", exit_code=1, output=f'File "{cwd}/f.py", in /usr/lib/g.py')
     tools = [("shell", True, Work(command=each)) for each in said] + [("shell", False, failure)]
     site.start("s1", cwd=cwd)
-    site.sessions.append("s1", turn_events(user="set a=B;", tools=tools))
-    client = site.client(reviewer=site.reviewer(learn_from="work"))
+    words = f"set a=B; see {cwd}/README", f"Wrote `{cwd}/a.py`, not {cwd}s or /mnt{cwd}."
+    shown = "set a=B; see …/my shop/README", f"Wrote `…/my shop/a.py`, not {cwd}s or /mnt{cwd}."
+    site.sessions.append("s1", turn_events(user=words[0], assistant=words[1], tools=tools))
+    reviewer = site.reviewer(learn_from="work")
+    client = site.client(reviewer=reviewer, history=SessionHistory(site.pipeline, reviewer.manager))
     await client.approve(plan := await client.plan("s1"))
     later = (await client.get(f"api/reviews/{plan['reviewId']}/turns")).json()
     for [turn] in plan["turns"], later["turns"]:
         assert [step["command"] for step in turn["work"]] == [*said.values(), "make"]
         assert turn["work"][-1]["output"] == 'File "./f.py", in …/g.py'
+        assert (*turn["user"], turn["assistantFinal"]) == shown
+    asked = {"workspaceId": plan["workspaceId"], "query": "readme", "sessionId": "s1", "turn": 1}
+    for route in "api/history", "api/history/turns":
+        [passage] = (await client.get(route, params=asked)).json()["turns"]
+        assert passage["text"] == "User: {}\nAgent: {}".format(*shown)
 
 
 async def test_plans_conversations_and_damage_stay_within_a_viewers_workspaces(site):
@@ -130,11 +138,23 @@ async def test_plans_conversations_and_damage_stay_within_a_viewers_workspaces(s
     search = f"api/memory/search?workspaceId={SHOP}&query=redis"
     assert [(await c.get(search)).json()["scopes"] for c in (shopkeeper, owner)] == [[], ["global"]]
     assert refusal(await shopkeeper.change("promote", name="mine")) == (403, "forbidden")
-    tidying = await shopkeeper.ask("POST", "api/tidyings", {"workspaceId": BLOG})
-    assert refusal(tidying) == (404, "workspace-not-found")
+    for route, fields in [
+        ("tidyings", {}),
+        ("memory/pin", {"name": "a", "pinned": True}),
+    ]:
+        unseen, missing = ({"workspaceId": each, **fields} for each in (BLOG, "none"))
+        alike(*[await shopkeeper.ask("POST", f"api/{route}", each) for each in (unseen, missing)])
+    tidying = last_line(await owner.ask("POST", "api/tidyings", {"workspaceId": BLOG}))["plan"]
+    await owner.approve(plan)
+    for route, unseen, missing in [
+        ("api/tidyings/{}/approve", tidying["planId"], "none"),
+        ("api/reviews/{}/accept", plan["reviewId"], NO_REVIEW),
+    ]:
+        alike(*[await shopkeeper.ask("POST", route.format(each), {}) for each in (unseen, missing)])
 
     reads, inspect = [], site.sessions.inspect
     site.sessions.inspect = lambda session_id: reads.append(session_id) or inspect(session_id)
     for _ in range(2):
-        assert (await shopkeeper.get("api/damage")).json() == {"damaged": {}, "unchecked": 0}
+        checked = (await shopkeeper.get("api/damage?row=0&row=1")).json()
+        assert checked == {"damaged": {}, "unchecked": 0, "due": 0}
     assert reads == ["cart"]

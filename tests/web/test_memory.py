@@ -1,16 +1,31 @@
 """Reading and changing memory through the routes, and who may."""
 
+import re
 from contextlib import asynccontextmanager
 from functools import partial
 
 import anyio
 import pytest
 
+from coldsnap.consolidation import ModelError
 from coldsnap.memory import GLOBAL
-from tests.consolidation.host import record
+from coldsnap.memory.render import ADD_HINT, SEARCH_HINT
+from coldsnap.web.overview import AgentConnection, Agents
+from tests.consolidation.host import WORKSPACE, record
 from tests.dsh.homes import Home
 from tests.web.servers import said
-from tests.web.sites import BLOG, BLOG_CWD, NO_REVIEW, SHOP, Client, Gate, alike, open_site, refusal
+from tests.web.sites import (
+    BLOG,
+    BLOG_CWD,
+    NO_REVIEW,
+    SHOP,
+    Client,
+    Gate,
+    alike,
+    last_line,
+    open_site,
+    refusal,
+)
 
 pytestmark = pytest.mark.anyio
 
@@ -69,6 +84,45 @@ async def test_other_workspaces_and_global_memory_do_not_exist_for_a_viewer_of_o
     assert (await viewer.status())["sessions"] == {}
     assert (await owner.status())["sessions"].keys() == {"theirs"}
     alike(await site.client().memory(GLOBAL.id), missing)  # Off unless the Host asks for it.
+
+
+async def test_given_is_what_a_host_renders_and_what_each_hook_does(site):
+    async def agents():
+        facts = {"connected": True, "working": True, "given_at": None, "learned_at": None}
+        return Agents(connections=[AgentConnection(kind="small", max_bytes=2250, **facts)])
+
+    # Short ones fill the gap that the long ones leave, which is wider in the smaller room.
+    long = [record(f"r{n:02}", "x" * 620, type="feedback") for n in range(5)]
+    await site.write(*long, *(record(f"r{n:02}", "Short.") for n in range(5, 30)))
+    manager = site.reviewer().manager.with_global_memory()
+    for name in "r00", "brief":
+        await manager.add(GLOBAL, f"Global {name}.", name=name)
+    site.start("s1")
+
+    async def rendered(max_bytes, **hints):
+        text = (await manager.render(WORKSPACE, max_bytes=max_bytes, **hints)).text
+        return set(re.findall(r"^## (\S+)", text, re.MULTILINE))
+
+    async def shown(**options):
+        client = site.client(global_memory=True, max_memory_bytes=3300, **options)
+        memory = (await client.memory(SHOP)).json()
+        assert [each["given"] for each in memory["globalRecords"]] == [True, None]
+        return {e["record"]["name"]: e for e in memory["globalRecords"] + memory["records"]}.items()
+
+    assert {name for name, each in await shown() if each["given"]} == await rendered(3300)
+    hints, hooked = {"search_hint": SEARCH_HINT, "add_hint": ADD_HINT}, await shown(agents=agents)
+    large, small = await rendered(3300, **hints), await rendered(2250, **hints)
+    assert large != await rendered(3300)
+    assert small - large
+    assert {name for name, each in hooked if each["given"]} == large
+    assert {name for name, each in hooked if each["givenTo"]["small"]} == small
+
+
+async def test_a_refused_tidying_blames_the_records(site):
+    await site.write(record("a", "One."), record("b", "Two."))
+    site.model.script = [ModelError("no", cause="content-refused")]
+    reply = await site.client().ask("POST", "api/tidyings", {"workspaceId": SHOP})
+    assert last_line(reply)["error"]["cause"] == "memory-refused"
 
 
 async def test_forgetting_needs_exactly_one_target(site):

@@ -6,7 +6,7 @@ import pytest
 from coldsnap.ports.errors import CorruptSession
 from tests.dsh.homes import Home, append
 from tests.web.servers import said
-from tests.web.sites import SHOP, open_site
+from tests.web.sites import SHOP, open_site, refusal
 
 
 @pytest.mark.anyio
@@ -82,6 +82,26 @@ async def test_damage_has_a_fixed_code():
         site.sessions.inspect, client = damaged, site.client()
         await client.propose("s1")
         assert (await client.status())["sessions"]["s1"]["damage"] == "corrupt-session"
+
+
+@pytest.mark.trio
+async def test_only_the_shown_logs_and_the_newest_are_read_for_damage(monkeypatch, mock_clock):
+    monkeypatch.setattr("coldsnap.web.overview._NEWEST_LOGS", 2)
+    async with open_site() as site:
+        for session_id in "edcba":
+            site.start(session_id, "Hello.")
+        client, reads, inspect = site.client(), [], site.sessions.inspect
+
+        async def slowly(session_id):
+            reads.append(session_id)
+            mock_clock.jump(0.6)
+            return await inspect(session_id)
+
+        site.sessions.inspect = slowly
+        for read, unchecked, due in ("ea", 3, 1), ("eab", 2, 0), ("eab", 2, 0):
+            found = (await client.get("api/damage?row=4&row=5&row=-2")).json()
+            assert (reads, found["unchecked"], found["due"]) == ([*read], unchecked, due)
+        assert refusal(await client.get("api/damage?row=x")) == (400, "bad-request")
 
 
 @pytest.mark.trio

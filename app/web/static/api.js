@@ -43,11 +43,13 @@ async function send(path, { body, signal, headers = {} } = {}) {
   if (token) headers.Authorization = `Bearer ${String.fromCharCode(...new TextEncoder().encode(token))}`;
   if (body) headers["Content-Type"] = "application/json";
   const method = body ? "POST" : "GET";
-  const response = await fetch(`api/${path}`, { method, headers, signal, body: JSON.stringify(body) });
+  const response = await fetch(`api/${path}`, { method, headers, signal, body: JSON.stringify(body), redirect: "manual" });
   const viewer = response.headers.get("Coldsnap-Viewer"); // A proxy's own error names none.
-  if (viewer || response.status === 401) await admit(viewer);
+  // A sign-in that stands before the page may redirect or forbid instead. A forbidden POST may be its check of forms.
+  const locked = response.status === 401 || response.type === "opaqueredirect" || (response.status === 403 && !viewer && !body);
+  if (viewer || locked) await admit(viewer);
   if (response.ok || response.status === 304) return response;
-  throw new ApiError(response.status === 401 ? LOCKED : ((await response.json()).error ?? UNREACHABLE));
+  throw new ApiError(locked ? LOCKED : ((await response.json()).error ?? UNREACHABLE));
 }
 
 /** Whatever goes wrong comes out with a code and a message. */
@@ -65,7 +67,7 @@ export const viewer = route((signal) => json("viewer", { signal }));
 export const memory = route((id, signal) => json(`memory?workspaceId=${part(id)}`, { signal }));
 export const status = route((signal) => json("status", { signal }));
 export const workspaces = route(async (signal) => (await json("workspaces", { signal })).workspaces);
-export const damage = route(() => json("damage"));
+export const damage = route((positions) => json(`damage?${new URLSearchParams(positions.map((at) => ["row", at]))}`));
 export const waiting = route(async (signal) => (await json("plans", { signal })).plans);
 export const waitingPlan = route(async (id, signal) => (await json(`reviews/${part(id)}/plan`, { signal })).plan);
 export const search = route((asked, signal) => json(`memory/search?${new URLSearchParams(asked)}`, { signal }));

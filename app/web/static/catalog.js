@@ -3,8 +3,18 @@
 import { isolated } from "./dom.js";
 import { folded, searchWords, stateOf } from "./words.js";
 
-/** `listed` once a list has come; `failure` if the latest has not. `status` is null until it has first been asked for. `workspaces` holds a label for each id. */
-export const catalog = { viewer: null, listed: false, failure: null, rows: [], unavailable: [], status: null, unchecked: 0, workspaces: new Map(), byId: new Map() };
+export const catalog = {
+  viewer: null,
+  listed: false, // Whether a list has ever come.
+  failure: null, // Why the latest has not.
+  rows: [],
+  byId: new Map(),
+  unavailable: [],
+  status: null, // Until it has first been asked for.
+  logs: "", // Changes whenever an eligible log does.
+  unchecked: 0,
+  workspaces: new Map(), // A label for each id.
+};
 let stored = [];
 let damaged = new Map();
 
@@ -12,7 +22,10 @@ let damaged = new Map();
 export const ownId = ({ sessionId, source }) => (sessionId.startsWith(`${source}:`) ? sessionId.slice(source.length + 1) : sessionId);
 
 export function setRows(rows, unavailable) {
-  for (const row of rows) row.text = folded(`${row.title ?? ""}\n${ownId(row)}\n${row.workspaceName ?? ""}`);
+  for (const [position, row] of rows.entries()) {
+    Object.assign(row, { position, text: folded(`${row.title ?? ""}\n${ownId(row)}\n${row.workspaceName ?? ""}`) });
+  }
+  catalog.logs = JSON.stringify(rows.filter((row) => row.eligible).map((row) => [row.sessionId, row.modifiedAt]));
   Object.assign(catalog, { listed: true, rows, unavailable, byId: new Map(rows.map((row) => [row.sessionId, row])) });
   setStatus(catalog.status);
   setStored(stored);

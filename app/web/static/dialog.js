@@ -24,7 +24,7 @@ export function open(title, about) {
 export function show({ status, body, actions }) {
   setRefusal(null);
   fill(byId("dialog-status"), status);
-  fill(byId("dialog-body"), body).scrollTop = 0;
+  Object.assign(fill(byId("dialog-body"), body), { inert: false, scrollTop: 0 });
   fill(byId("dialog-actions"), actions);
   byId("dialog-title").focus();
 }
@@ -71,6 +71,7 @@ export async function read(signal, request, onAnswer, onFailure) {
 export async function write(signal, request, failure, onAnswer, onRefusal) {
   for (const node of byId("dialog-actions").querySelectorAll("button")) setDisabled(node, true);
   for (const box of byId("dialog-actions").querySelectorAll("input")) box.disabled = true; // It would enable its button again.
+  byId("dialog-body").inert = true; // So would a tick there, and what is typed now would be lost.
   const pending = { about: subject, ...LEFT };
   atStake.add(pending);
   const { answer, error } = await request.then((answer) => ({ answer }), (error) => ({ error }));

@@ -2,6 +2,7 @@
 
 import * as api from "./api.js";
 import { catalog } from "./catalog.js";
+import { inClearView } from "./changes.js";
 import * as dialog from "./dialog.js";
 import { banner, button, el, revealed } from "./dom.js";
 import { addNote } from "./notes.js";
@@ -16,7 +17,7 @@ addEventListener("erasing", () => drafts.clear());
 const about = (workspaceId) => el("span.theirs", catalog.workspaces.get(workspaceId));
 const field = (label, control, hint) => el("label.field", el("span", label, hint && el("span.quiet", ` ${hint}`)), control);
 const textOf = (found) => (found ? { ...found.record, content: found.record.content.trimEnd() } : { ...BLANK });
-const textView = ({ record }) => el("p.quoted.theirs", revealed(record.content.trimEnd()));
+const textView = ({ record, masked }) => el("div", el("p.quoted.theirs", revealed(record.content.trimEnd())), masked && inClearView());
 const keyOf = (workspaceId, found) => `${workspaceId} ${found?.record.name ?? ""}`;
 
 /** Without `found`, a new record. */
@@ -45,7 +46,7 @@ function edit(workspaceId, draft, preface) {
     });
   }
   const optional = draft.base ? "" : "(optional)";
-  const form = el("div.form", field("Text", controls.content), field("Description", controls.description, optional),
+  const form = el("div.form", draft.base?.masked && inClearView(), field("Text", controls.content), field("Description", controls.description, optional),
     el("div.pair", !draft.base && field("Name", controls.name, optional), field("Type", controls.type)));
 
   const finish = (entry) => (entry ? showEntry(entry) : dialog.close());

@@ -47,9 +47,9 @@ export function showHealth() {
 function connectionWords({ kind, connected, working, givenAt, learnedAt }) {
   const when = (time) => (time === null ? "never" : age(time));
   const title = sourceTitle(kind);
-  if (!connected) return [title, "Not connected", "dull", `\`coldsnap connect ${kind}\` has it get memory, and learn.`];
+  if (!connected) return [title, "Not connected", "dull", `\`coldsnap connect ${kind}\` connects it.`];
   if (!working) return [title, "Not working", "bad", "`coldsnap doctor` says why, and what to do."];
-  return [title, "Connected", "good", `Memory last given: ${when(givenAt)}. Last learned: ${when(learnedAt)}.`];
+  return [title, "Connected", "good", `Given memory: ${when(givenAt)}\nLearned from: ${when(learnedAt)}`];
 }
 
 const connectionView = ([title, state, tone, more]) =>

@@ -16,6 +16,7 @@ export function showFromTop(next) {
   rows = next;
   start = 0;
   draw();
+  dispatchEvent(new Event("turned"));
 }
 
 /** After a refresh: the row that the user is at stays where it is on the screen. */
@@ -58,8 +59,10 @@ function nearest(row, test) {
   return nodes.slice(nodes.indexOf(row)).find(test) ?? nodes.findLast(test);
 }
 
+export const shownRows = () => rows.slice(start, start + PAGE);
+
 function draw() {
-  const page = rows.slice(start, start + PAGE);
+  const page = shownRows();
   const next = new Map(page.map(({ sessionId: id }) => [id, drawn.get(id) ?? createRow(id)]));
   for (const [id, { node }] of drawn) if (!next.has(id)) node.remove();
   let place = list.firstChild;
@@ -84,6 +87,7 @@ function turnTo(index) {
   draw();
   list.firstChild.focus({ preventScroll: true });
   byId("list").scrollIntoView();
+  dispatchEvent(new Event("turned"));
 }
 
 function turnToOldest() {

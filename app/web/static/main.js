@@ -1,7 +1,8 @@
 // Keeps the list fresh, and shows the view that the address names.
 
 import * as api from "./api.js";
-import { catalog, setDamage, setRows, setStatus } from "./catalog.js";
+import { catalog, setRows, setStatus } from "./catalog.js";
+import { checkLogs } from "./damage.js";
 import { banner, byId, el, empty, fill, prose, setText } from "./dom.js";
 import { showHealth } from "./health.js";
 import { showInbox } from "./inbox.js";
@@ -22,8 +23,6 @@ let tookBefore = 0;
 let attempt = new AbortController();
 let showing = new AbortController();
 let troubleShown = null;
-let checking = false;
-let soundTag = null; // Of the latest list in which every log was found whole.
 
 /** Replaces a listing that is under way: it may be hung, or older than the change that asks. */
 async function refresh() {
@@ -39,8 +38,10 @@ async function refresh() {
     await Promise.allSettled(asked);
     const [, listing] = await Promise.all(asked);
     if (signal.aborted) return;
-    if (listing) setRows(listing.sessions, listing.unavailable);
-    if (listing) tag = listing.tag;
+    if (listing) {
+      setRows(listing.sessions, listing.unavailable);
+      tag = listing.tag;
+    }
     setText(byId("updated"), `Updated ${CLOCK.format()}`);
     if (!troubleShown?.startsWith("slow")) showTrouble(null);
   } catch (error) {
@@ -81,19 +82,6 @@ async function refreshStatus(signal) {
   setStatus(status);
   showHealth();
   showInbox();
-  if (view === "sessions") showSessions();
-}
-
-/** Beside the refreshes, which would keep cancelling the read of a long log. */
-async function checkLogs() {
-  if (checking || view !== "sessions" || (tag && tag === soundTag)) return;
-  checking = true;
-  const listed = tag;
-  const found = await api.damage().catch(() => null); // The next listing says what has failed.
-  checking = false;
-  if (!found) return;
-  if (!found.unchecked && !Object.keys(found.damaged).length) soundTag = listed;
-  setDamage(found);
   if (view === "sessions") showSessions();
 }
 

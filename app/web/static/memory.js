@@ -7,15 +7,15 @@ import { banner, byId, el, empty, fill, link, onPress, redraw, setOptions } from
 import { openEditor } from "./editor.js";
 import { askToForget } from "./forget.js";
 import { askToTidy } from "./tidy.js";
-import { budgetView, eventView, eventsOf, recordView, unreadableView } from "./workspace.js";
+import { answersFor, budgetView, eventView, eventsOf, recordView, unreadableView } from "./workspace.js";
 import { age, counted, folded, number, searchWords } from "./words.js";
 
 const STEPS = { records: 200, events: 20 };
 const LIST_PAUSE = 60_000;
 const FILTERS = {
   "": () => true,
-  given: (found) => found.given !== false,
-  left: (found) => found.given === false || found.noRoom.length > 0,
+  given: (found) => answersFor(found).includes(true),
+  left: (found) => answersFor(found).includes(false),
   pinned: (found) => found.pinned,
   stated: (found) => found.kind === "stated",
   observed: (found) => found.kind === "observed",
@@ -81,6 +81,7 @@ function choose(id) {
   byId("memory-tidy").hidden = !(mayEdit && mayReview && hasModel) || id === globalId;
   byId("memory-conversations").hidden = !(mayReview && hasHistory) || id === globalId;
   byId("memory-global").hidden = !id || id !== globalId;
+  for (const option of filter.querySelectorAll("[value=given], [value=left]")) option.hidden = id === globalId;
   showChoices();
 }
 

@@ -24,13 +24,12 @@ export function openReview(sessionId, refused) {
   dialog.read(signal, request, (plan) => showProposed(plan, signal, refused), failed).then(() => dispatchEvent(new Event("outdated")));
 }
 
-/** Proposing again gives its turns too. Where that cannot be done, or has new turns to pay for, it is shown as stored. */
+/** Proposing again brings it up to date, and gives its turns. Where the model would be asked, it is shown as stored. */
 export function openWaiting(reviewId, sessionId) {
-  const row = catalog.byId.get(sessionId);
-  if (catalog.viewer.hasModel && row?.status === "eligible" && row.newTurns === false) return openReview(sessionId);
   const signal = openFor(sessionId);
+  const show = (plan) => (plan.free && catalog.viewer.hasModel ? openReview(sessionId) : showProposed(plan, signal));
   dialog.showWaiting("Reading the plan…");
-  dialog.read(signal, api.waitingPlan(reviewId, signal), (plan) => showProposed(plan, signal), dialog.showUnread);
+  dialog.read(signal, api.waitingPlan(reviewId, signal), show, dialog.showUnread);
 }
 
 function showProposed(plan, signal, refused) {

@@ -11,6 +11,7 @@ const SKIPPED = [
   ["subagent", "Unattended reviews skip the Sessions of subagents."],
   ["automated", "A program drove it, so unattended reviews skip it unless they are given --automated."],
 ];
+const SET_ASIDE = ["content-refused", "memory-refused"];
 const LONG_TITLE = 140;
 let made = 0;
 
@@ -64,7 +65,7 @@ export function createRow(sessionId) {
   /** Only when they change, so that a selection survives. */
   function showTexts() {
     const text = row.title?.trim() ?? "";
-    const advice = adviceFor(row) ?? (row.review?.cause === "content-refused" && catalog.viewer.causes["content-refused"]);
+    const advice = adviceFor(row) ?? (SET_ASIDE.includes(row.review?.cause) && catalog.viewer.causes[row.review.cause]);
     const key = JSON.stringify([text, unfolded, advice]);
     if (key === written) return;
     written = key;

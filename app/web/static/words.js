@@ -42,7 +42,7 @@ export const CAUSES = {
 };
 
 // The causes that say more than their state.
-const LABELS = { discarded: "Discarded", excluded: "Excluded", "held-back": "Held back", "content-refused": "Set aside" };
+const LABELS = { discarded: "Discarded", excluded: "Excluded", "held-back": "Held back", "content-refused": "Set aside", "memory-refused": "Set aside" };
 
 /** `failures` are the server's words for each way in which a model fails. */
 export function stateOf({ state, cause }, failures = {}) {

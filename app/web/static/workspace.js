@@ -18,7 +18,7 @@ export function recordView(shown, found) {
   return el(
     "article.card.record",
     el("header", el("h3", name), el("span.tags", record.type), workspaceId !== shown && el("span.tags", "global"),
-      found.kind === "observed" && observedTag(), found.pinned && el("span.pill.info", "Pinned"), givenView(found),
+      found.kind === "observed" && observedTag(), found.pinned && el("span.pill.info", "Pinned"), givenView(found, workspaceId !== shown),
       date !== null && el("time.quiet", { title: moment(date) }, day(date))),
     record.description !== content && el("p.quiet.theirs", revealed(record.description)),
     el("p.content.theirs", revealed(content)),
@@ -42,23 +42,28 @@ function actionsView(workspaceId, found) {
   ];
 }
 
-function givenView({ given, noRoom }) {
-  if (given === null) return null;
-  if (!given) return el("span.pill.warn", "Left out at the start");
-  return noRoom.length ? el("span.pill.warn", `Left out for ${noRoom.map(sourceTitle).join(" and ")}`) : el("span.pill.good", "Given at the start");
+function givenView({ given, givenTo }, isBorrowed) {
+  if (given === null) return isBorrowed && el("span.pill.dull", "Hidden here by a record of the same name");
+  const others = Object.keys(givenTo).filter((kind) => givenTo[kind] !== given).map(sourceTitle).join(" and ");
+  if (others) return el("span.pill.warn", given ? `Left out for ${others}` : `Given only to ${others}`);
+  return given ? el("span.pill.good", "Given at the start") : el("span.pill.warn", "Left out at the start");
 }
+
+/** Whether the record is given, for each size of an agent's room. */
+export const answersFor = ({ given, givenTo }) => [given, ...Object.values(givenTo)];
 
 const repeatsWords = ({ repeats }) => repeats > 0 && `. You have said it again ${counted(repeats, "time")}`;
 
 /** How much of memory fits into what an agent is given, unless all of it does. */
 export function budgetView({ records, globalRecords }) {
-  const all = [...records, ...globalRecords];
-  if (all.every(({ given, noRoom }) => given !== false && !noRoom.length)) return null;
-  const given = all.filter((each) => each.given);
-  const smaller = [...new Set(given.flatMap((each) => each.noRoom))].map((kind) =>
-    `${sourceTitle(kind)} has room for ${number(given.filter((each) => !each.noRoom.includes(kind)).length)}. `);
-  const total = counted(all.length, "record") + (globalRecords.length ? `, ${number(globalRecords.length)} of them global` : "");
-  return banner("info", `At the start, agents get ${given.length === all.length ? "all" : `${number(given.length)} of`} ${total}.`,
+  const all = [...records, ...globalRecords].filter(({ given }) => given !== null);
+  if (all.flatMap(answersFor).every(Boolean)) return null;
+  const count = (test) => all.filter(test).length;
+  const given = count((each) => each.given);
+  const global = count((each) => each.scope === "global");
+  const smaller = Object.keys(all[0].givenTo).map((kind) => `${sourceTitle(kind)} has room for ${number(count((each) => each.givenTo[kind]))}. `);
+  const total = counted(all.length, "record") + (global ? `, counting ${number(global)} global` : "");
+  return banner("info", `At the start, agents get ${given === all.length ? "all" : `${number(given)} of`} ${total}.`,
     `${smaller.join("")}They can search for the rest. A pinned record goes first.`);
 }
 

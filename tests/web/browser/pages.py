@@ -6,9 +6,9 @@ def sign_in(page, user):
 
 
 def visit(page, site, user="owner", view=""):
-    sign_in(page, user)
-    if view and page.url.startswith(site.url):  # Or only the fragment would change.
+    if page.url != "about:blank":  # An open page would meet its new viewer, and load itself anew.
         page.goto("about:blank")
+    sign_in(page, user)
     page.goto(site.url + view)
 
 

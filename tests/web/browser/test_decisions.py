@@ -36,6 +36,28 @@ def test_the_inbox_holds_a_viewers_plans_and_needs_no_model(page, expect, dialog
     assert host.do(host.remembered) == {"tabs": "Use tabs", "a": "B"}
 
 
+def test_opening_a_waiting_plan_never_asks_the_model(page, expect, dialog, host):
+    for session_id in "first", "second":
+        host.do(host.start, session_id, f"set tabs=The {session_id};")
+        host.do(host.reviewer().propose, session_id)
+    host.do(host.start, "redone", "set a=B;")
+    host.do(host.review, "redone")
+    host.do(host.write)
+    host.do(host.reviewer().propose, "redone", redo="all")
+    visit(page, host)
+    inbox, asked = page.get_by_label("Waiting plans"), len(host.model.requests)
+    for session_id in "redone", "first":
+        button(inbox, session_id).click()
+        expect(dialog.locator("blockquote")).to_be_visible()
+        button(dialog, "Approve").click()
+        button(dialog, "Done").click()
+    button(inbox, "second").click()  # Its record has been written since.
+    button(dialog, "Approve").click()
+    expect(button(dialog, "Propose again")).to_be_visible()
+    assert len(host.model.requests) == asked
+    assert host.do(host.remembered) == {"a": "B", "tabs": "The first"}
+
+
 def test_a_part_is_approved_also_after_the_plan_was_checked_again(page, expect, dialog, host):
     host.do(host.start, "s1", "set tabs=Use tabs; set cents=Use cents;")
     visit(page, host)

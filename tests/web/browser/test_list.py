@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from coldsnap import workspace_for
 from coldsnap.cli import main
 from coldsnap.consolidation import ModelError, open_service
+from coldsnap.ports.errors import CorruptSession
 from tests.dsh.homes import append
 from tests.web.browser.pages import button, refresh, review, row_of, visit
 from tests.web.servers import command, said
@@ -212,7 +213,7 @@ def test_each_agents_connection_is_shown_with_what_it_has_room_for(page, expect,
             assert thread.submit(main, arguments).result() == 0
     with command("serve", "--config", file) as server:
         page.goto(server.url)
-        states = ["Claude Code ConnectedMemory last given: never.", "DSH Not connected"]
+        states = ["Claude Code ConnectedGiven memory: never", "DSH Not connected"]
         expect(page.get_by_label("Agents").locator("li")).to_contain_text(states)
         page.goto(f"{server.base}#memory/{workspace_for(str(tmp_path)).id}")
         expect(page.locator(".record .pill")).to_have_text("Left out for Claude Code")
@@ -236,14 +237,21 @@ def test_a_filter_outlasts_its_workspace_and_the_counts_agree_with_the_column(pa
     expect(page.locator("li .id")).to_have_text(["back"])
 
 
-def test_the_oldest_of_ten_thousand_is_one_step_away(page, expect, host):
-    host.do(lambda: [host.start(f"s{n}") for n in range(10_000)])
+def test_the_oldest_is_one_step_away_and_is_then_checked(page, expect, host, monkeypatch):
+    async def damaged(session_id):
+        raise CorruptSession("damaged")
+
+    monkeypatch.setattr("coldsnap.web.overview._NEWEST_LOGS", 0)
+    host.do(lambda: [host.start(f"s{n}") for n in range(201)])
     visit(page, host)
+    expect(page.get_by_text("101 logs not yet checked")).to_be_visible()
+    host.sessions.inspect = damaged
     button(page, "Oldest").click()
     expect(row_of(page, "s0")).to_be_focused()
     expect(row_of(page, "s0")).to_be_in_viewport()
+    expect(row_of(page, "s0").locator(".pill")).to_have_text("Damaged")
     page.keyboard.press("Home")
-    expect(row_of(page, "s9999")).to_be_focused()
+    expect(row_of(page, "s200")).to_be_focused()
 
 
 def test_the_services_status_is_for_a_viewer_of_all(page, expect, host):

@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 import pytest
 
 from coldsnap.cli import main
-from coldsnap.memory.render import SEARCH_HINT
 from tests.consolidation.host import WORKSPACE, record
 from tests.web.browser.pages import button, record_of, review, row_of, visit
 from tests.web.servers import said
@@ -273,7 +272,7 @@ def test_each_record_says_whether_agents_get_it_and_a_pin_changes_that(page, exp
 
     def left_out():
         manager = site.reviewer().manager
-        return site.do(manager.render, WORKSPACE, max_bytes=1200, search_hint=SEARCH_HINT).left_out
+        return site.do(manager.render, WORKSPACE, max_bytes=1200).left_out
 
     visit(page, site, view="#memory")
     expect(page.get_by_text("At the start, agents get 2 of 4 records.")).to_be_visible()

@@ -4,6 +4,7 @@ import re
 from typing import get_args
 
 import pytest
+from starlette.responses import Response
 
 from coldsnap.consolidation import ModelError
 from coldsnap.journal.review import Cause, ReceiptState
@@ -41,6 +42,7 @@ def test_each_failure_of_the_model_has_its_words_and_no_useless_retry(page, expe
         hopeless = cause == "context-too-small" or cause.endswith("-refused")
         expect(button(dialog, "Try again")).to_have_count(0 if hopeless else 1)
         page.keyboard.press("Escape")
+    expect(row_of(page, "s1").locator(".remedy")).to_contain_text("Edit or remove the record")
 
 
 def test_a_real_401_is_explained_in_the_receipt_too(page, expect, dialog, served):
@@ -201,7 +203,7 @@ def test_after_a_restart_the_page_points_to_the_new_address(page, expect, dialog
     expect(dialog).to_have_count(0)
 
 
-@pytest.mark.parametrize("way", ["a 401", "another viewer", "a reload"])
+@pytest.mark.parametrize("way", [401, 302, 403, "another viewer", "a reload"])
 def test_nothing_of_a_viewer_outlives_their_access(page, expect, dialog, host, way):
     host.do(host.start, "post", cwd=BLOG_CWD, title="Private plans")
     host.do(host.start, "cart")
@@ -212,12 +214,21 @@ def test_nothing_of_a_viewer_outlives_their_access(page, expect, dialog, host, w
     button(page, "Add a record").click()
     dialog.get_by_label("Text").fill("A private draft")
 
-    sign_in(page, "nobody" if way == "a 401" else "shopkeeper")
+    own = host.mount.app
+
+    async def behind_a_gate(scope, receive, send):
+        refusal = Response(status_code=way, headers={"location": "/sign-in"})
+        await (refusal if "/api/" in scope["path"] else own)(scope, receive, send)
+
+    if way in (302, 403):
+        host.mount.app = behind_a_gate
+    sign_in(page, "nobody" if way == 401 else "shopkeeper")
     page.reload(wait_until="commit") if way == "a reload" else refresh(page)
-    if way == "a 401":
+    if isinstance(way, int):
         expect(page.get_by_text("This page is locked")).to_be_visible()
         assert not re.search("(?i)private|blog", page.content())
         sign_in(page, "shopkeeper")
+        host.mount.app = own
         refresh(page)
     expect(page.locator("li .id")).to_have_text(["cart"])
     expect(page.get_by_label("Search", exact=True)).to_have_value("")
