@@ -21,6 +21,7 @@ from coldsnap.runtime.clock import now
 Skip = Callable[[CatalogRow], str | Awaitable[str | None] | None]
 # Yes, no, the names of the approved changes, or None for later.
 Approve = Callable[[Plan], Awaitable[bool | Collection[str] | None]]
+OnReceipt = Callable[[Receipt], Awaitable[object]]
 
 _SECONDS_TO_SKIP = 60.0  # Every other Session waits meanwhile.
 _OUTAGES = (

@@ -1,24 +1,32 @@
 """Many reviews: in order within a Workspace, side by side across Workspaces."""
 
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
 import anyio
 
-from coldsnap.consolidation.attempt import Approve, ReviewRules, attempt, settled_as, skipped_for
+from coldsnap.consolidation.attempt import (
+    Approve,
+    OnReceipt,
+    ReviewRules,
+    attempt,
+    settled_as,
+    skipped_for,
+)
 from coldsnap.consolidation.drafting import OnProgress
 from coldsnap.consolidation.pace import LONGEST_WAIT
 from coldsnap.consolidation.results import Batch, Plan, Preview, Progress, Receipt, Skipped
+from coldsnap.consolidation.screening import Shared
 from coldsnap.consolidation.time_limit import PortTimeout, TimeLimit, time_limit
 from coldsnap.consolidation.workflow import Workflow
 from coldsnap.ports._internal.dates import to_time
 from coldsnap.ports.errors import ColdsnapError
 from coldsnap.ports.model import Usage
 from coldsnap.ports.results import CatalogRow
-from coldsnap.runtime.tasks import open_tasks
+from coldsnap.runtime.tasks import finish, open_tasks
 from coldsnap.runtime.telemetry import logger
 
 _CONCURRENT_FREEZES = 4
@@ -35,6 +43,8 @@ class Candidate(NamedTuple):
     row: CatalogRow
     revision: str
     preview: Preview
+    shared: Shared | None
+    """In a dry run."""
 
     @property
     def age(self) -> tuple[int, int, str]:
@@ -79,11 +89,7 @@ class Selection:
 
         async def look() -> None:
             for row in unseen:
-                try:
-                    with time_limit(self.workflow.timeout):
-                        found.extend(await self._look_at(row))
-                except (ColdsnapError, MemoryError) as error:
-                    self.skipped.append(skipped_for(row.session_id, error))
+                found.extend(await self._look_at(row))
 
         async with open_tasks() as tasks:
             for _ in range(min(_CONCURRENT_FREEZES, len(waiting))):
@@ -98,6 +104,22 @@ class Selection:
             else:
                 self.chosen.append(candidate)
         self.chosen.sort(key=lambda each: each.age)
+        if self.dry_run:
+            self.chosen = await self._counted_once(self.chosen)
+
+    async def _counted_once(self, chosen: Sequence[Candidate]) -> list[Candidate]:
+        """A real run knows a copy once it has reviewed the other Session, and does not send it."""
+        holders: dict[str, Shared] = {}  # By the id of a turn, or of a Session.
+        counted = []
+        for candidate in chosen:
+            shared = candidate.shared
+            assert shared is not None
+            keys = (shared.turn_ids | shared.also_in) & holders.keys()
+            ahead = list({holders[key].session_id: holders[key] for key in keys}.values())
+            counted += await self._look_at(candidate.row, ahead) if ahead else [candidate]
+            for key in shared.session_id, *shared.turn_ids:
+                holders.setdefault(key, shared)
+        return counted
 
     def _skip(self, row: CatalogRow, reason: str) -> None:
         detail = _UNDATED if reason == "not-idle" and row.modified_at is None else ""
@@ -108,9 +130,17 @@ class Selection:
             return reason
         return None if self.rules.is_idle(row.modified_at) else "not-idle"
 
-    async def _look_at(self, row: CatalogRow) -> list[Candidate]:
+    async def _look_at(self, row: CatalogRow, ahead: Sequence[Shared] = ()) -> list[Candidate]:
+        try:
+            with time_limit(self.workflow.timeout):
+                return await self._assess(row, ahead)
+        except (ColdsnapError, MemoryError) as error:
+            self.skipped.append(skipped_for(row.session_id, error))
+            return []
+
+    async def _assess(self, row: CatalogRow, ahead: Sequence[Shared]) -> list[Candidate]:
         frozen = await self.workflow.freeze(row.session_id)
-        pending = await self.workflow.assess(frozen, redo=False)
+        pending = await self.workflow.assess(frozen, redo=False, ahead=ahead)
         if skipped := self.rules.against_reviews(pending):
             if not self.dry_run:
                 await self.workflow.note_read(pending.review)
@@ -120,7 +150,8 @@ class Selection:
         if reason := self.rules.against_preview(preview):
             self._skip(row, reason)
             return []
-        return [Candidate(row, frozen.source_revision, preview)]
+        shared = Shared.of(pending.new) if self.dry_run else None
+        return [Candidate(row, frozen.source_revision, preview, shared)]
 
 
 @dataclass
@@ -130,7 +161,7 @@ class BatchRun:
     concurrency: int
     approve: Approve | None
     on_progress: OnProgress | None
-    on_receipt: Callable[[Receipt], Awaitable[object]] | None
+    on_receipt: OnReceipt | None
     _receipts: list[Receipt] = field(default_factory=list)
     _skipped: list[Skipped] = field(default_factory=list)
     _done: int = 0
@@ -183,11 +214,8 @@ class BatchRun:
                         await self.workflow.recover(workspace_id)
             except ColdsnapError as error:
                 self._skipped.append(skipped_for(session_id, error))
-            await self._record_recovered()
-
-    async def _record_recovered(self) -> None:
-        while self._recovered:
-            await self._record(self._recovered.pop(0))
+            finally:
+                await self._record()
 
     async def _review(self, chosen: list[Candidate]) -> None:
         left = await self._review_until_stopped(chosen)
@@ -219,10 +247,7 @@ class BatchRun:
                     if self._stopped and candidate.preview.requests:
                         left.append(candidate)
                         continue
-                    if receipt := await self._settle(candidate):
-                        if candidate.preview.requests:
-                            self._count_failures(receipt)
-                        await self._record(receipt)
+                    await self._settle(candidate)
                     self._done += 1
                     self._report()
 
@@ -245,18 +270,24 @@ class BatchRun:
     def _skip(self, candidate: Candidate, reason: str) -> None:
         self._skipped.append(Skipped(session_id=candidate.row.session_id, reason=reason))
 
-    async def _record(self, receipt: Receipt) -> None:
-        self._receipts.append(receipt)
-        if self.on_receipt:
+    async def _record(self, *receipts: Receipt) -> None:
+        """With the recovered ones. Also after a cancellation, since no later run would."""
+        receipts = *self._recovered, *receipts
+        self._recovered.clear()
+        self._receipts += receipts
+        if self.on_receipt and receipts:
+            await finish(self._call_back, self.on_receipt, receipts)
+
+    async def _call_back(self, on_receipt: OnReceipt, receipts: Sequence[Receipt]) -> None:
+        for receipt in receipts:
             try:
                 with time_limit(self.workflow.timeout):
-                    await self.on_receipt(receipt)
+                    await on_receipt(receipt)
             except PortTimeout as error:
                 _log.error("on_receipt failed for %s (%s)", receipt.review_id, error.code)
 
-    async def _settle(self, candidate: Candidate) -> Receipt | None:
-        """None if the Session is skipped after all."""
-        spent = Usage()
+    async def _settle(self, candidate: Candidate) -> None:
+        spent, receipts = Usage(), list[Receipt]()
 
         def count(progress: Progress) -> None:
             nonlocal spent
@@ -271,22 +302,25 @@ class BatchRun:
         try:
             with time_limit(self.workflow.timeout) as limit:
                 ended = await attempt(
-                    self.workflow.within(limit),
+                    replace(self.workflow.within(limit), on_applied=receipts.append),
                     self.selection.rules,
                     session_id,
                     candidate.revision,
                     approve=partial(self._approved, limit) if self.approve else None,
                     on_progress=count,
                 )
+            if isinstance(ended, Receipt):
+                receipts = [ended]
+                if candidate.preview.requests:
+                    self._count_failures(ended)
+            else:
+                self._skipped.append(ended)
+                if ended.reason == "waiting":
+                    self._failures = 0  # The model has answered.
         except (ColdsnapError, MemoryError) as error:
-            ended = skipped_for(session_id, error)
-        await self._record_recovered()
-        if isinstance(ended, Receipt):
-            return ended
-        if ended.reason == "waiting":
-            self._failures = 0  # The model has answered.
-        self._skipped.append(ended)
-        return None
+            self._skipped.append(skipped_for(session_id, error))
+        finally:
+            await self._record(*receipts)
 
     async def _approved(self, limit: TimeLimit, plan: Plan) -> bool | Collection[str] | None:
         assert self.approve is not None

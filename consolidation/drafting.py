@@ -21,7 +21,15 @@ from coldsnap.journal.states import Trigger, allows
 from coldsnap.journal.store import Journal
 from coldsnap.journal.tables import ENTRIES
 from coldsnap.ports.errors import BackendError, ColdsnapError
-from coldsnap.ports.model import FailureCause, Model, ModelError, ModelReply, ModelRequest, Usage
+from coldsnap.ports.model import (
+    FailureCause,
+    Model,
+    ModelError,
+    ModelReply,
+    ModelRequest,
+    Usage,
+    rechecked_by,
+)
 from coldsnap.ports.reviews import Transaction
 from coldsnap.runtime.guard import PortGuard
 from coldsnap.runtime.tasks import finish
@@ -56,6 +64,14 @@ class _TooLong(Exception):
 
 class _TooSoon(Exception):
     """The same request can pass later, or beside fewer others."""
+
+
+class _Withdrawn(ModelError):
+    """The request may not be sent again. As a ModelError, it learns what it has cost so far."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(outcome.detail)
+        self.outcome = outcome
 
 
 class Drafter:
@@ -170,6 +186,9 @@ class Drafter:
         self._asked = True
         try:
             reply = await self._complete(request)
+        except _Withdrawn as withdrawn:
+            self._charge(withdrawn.usage, billed=withdrawn.billed, replied=True)
+            await self._fail(withdrawn.outcome)
         except ModelError as error:
             too_long = error.cause == "context-too-small"
             replied = too_long or error.usage != Usage() or error.cause == "content-refused"
@@ -212,6 +231,7 @@ class Drafter:
         if self._supervisor:
             await self._supervisor.before_request(request)
         try:
+            await self._recheck()
             reply = await self._complete(request)
         except ModelError as error:
             self._charge(error.usage, billed=error.billed, replied=True)
@@ -227,8 +247,12 @@ class Drafter:
         reasonable = self._pace.wait <= LONGEST_WAIT and self._waits < _WAITS_PER_REQUEST
         return reasonable and not self._supervisor
 
+    async def _recheck(self) -> None:
+        if outcome := await self._obstacle(False):
+            raise _Withdrawn(outcome)
+
     async def _complete(self, request: ModelRequest) -> ModelReply:
-        with span("model", review_id=self.review.id) as annotate:
+        with span("model", review_id=self.review.id) as annotate, rechecked_by(self._recheck):
             async with PortGuard("ask the model", ColdsnapError):
                 reply = await self._model.complete(request)
                 if not isinstance(reply, ModelReply):

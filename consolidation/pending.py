@@ -35,7 +35,7 @@ class PendingWork:
         *,
         asks: bool | str,
     ) -> None:
-        self._new, self.around, self._asks = new, around, asks
+        self.new, self.around, self._asks = new, around, asks
         self.history, self.barriers = history, barriers
         self._records = [
             r for r in new.frozen.generation.records if r.name not in history.resurrected
@@ -47,7 +47,7 @@ class PendingWork:
         self.review = new.settled or self._open_review()
 
     def draft(self) -> Draft:
-        new, earlier = self._new, self._earlier
+        new, earlier = self.new, self._earlier
         cause: Cause = "nothing-new" if len(new.conversation) else "no-evidence"
         cause = "excluded" if new.excluded else cause
         draft = self.builder.draft(
@@ -65,11 +65,11 @@ class PendingWork:
     @property
     def excluded(self) -> Exclusion | None:
         """Why nothing is sent, though there are new turns."""
-        return None if self._new.turns else self._new.excluded
+        return None if self.new.turns else self.new.excluded
 
     @property
     def turn_ids(self) -> set[str]:
-        return {each.span.id for each in self._new.turns if each.span.id}
+        return {each.span.id for each in self.new.turns if each.span.id}
 
     @property
     def clock_was_ahead(self) -> bool:
@@ -77,7 +77,7 @@ class PendingWork:
         until, limit = self.barriers.forgotten_until, now() + SKEW_MS
         if until is None or until <= limit:
             return False
-        said = newest(each.turn for each in self._new.conversation.turns)
+        said = newest(each.turn for each in self.new.conversation.turns)
         return said is not None and said <= limit
 
     @property
@@ -121,12 +121,12 @@ class PendingWork:
             workspace_id=self.review.workspace.id,
             workspace_name=self.review.workspace.name,
             turns=len(unsent),
-            reviewed_turns=len(self._new.conversation) - len(unsent),
+            reviewed_turns=len(self.new.conversation) - len(unsent),
             records=records,
             requests=len(sizes),
             request_bytes=sum(sizes),
             too_large=too_large,
-            date=to_date(newest(each.turn for each in self._new.turns)),
+            date=to_date(newest(each.turn for each in self.new.turns)),
         )
 
     def plan(self, review: Review) -> Plan:
@@ -134,26 +134,26 @@ class PendingWork:
         plan = plan_of(review)
         changes = (*plan.changes, *plan.held_back_changes)
         cited = {turn.from_seq for change in changes for turn in change.evidence}
-        turns = tuple(each.turn for each in self._new.turns if each.turn.from_seq in cited)
+        turns = tuple(each.turn for each in self.new.turns if each.turn.from_seq in cited)
         empties = deletes_everything(self._records, plan.changes)
         return plan.model_copy(update={"turns": turns, "empties_workspace": empties})
 
     def superseded(self) -> list[Review]:
         """The reviews that say nothing once this one is stored. The last plan may still be held."""
-        others = [r for r in self._new.reviews if r.id != self.review.id]
+        others = [r for r in self.new.reviews if r.id != self.review.id]
         others = [each for each in others if each.phase is not Phase.FORGOTTEN]
         plans = [each for each in others if each.draft and each.draft.done == each.draft.total > 0]
         return [each for each in others if not (each.reviewed or each.write or each in plans[-1:])]
 
     def _new_builder(self) -> DraftBuilder:
         builder = DraftBuilder(
-            self._new.turns, self._records, self.history, self.around, self._new.redo
+            self.new.turns, self._records, self.history, self.around, self.new.redo
         )
-        builder.reuse(self._earlier.replies if self._earlier else (), self._new.conversation)
+        builder.reuse(self._earlier.replies if self._earlier else (), self.new.conversation)
         return builder
 
     def _open_review(self) -> Review:
-        frozen, own, latest = self._new.frozen, self._new.own, self.latest
+        frozen, own, latest = self.new.frozen, self.new.own, self.latest
         ordinal = latest.ordinal + 1 if latest else 1
         if own and own[-1].is_open:
             review = own[-1]
@@ -161,7 +161,7 @@ class PendingWork:
         else:
             # A review lands once. Another of the same revision needs an id that `undo` can tell.
             again = sha256(f"{frozen.review_id} {ordinal}".encode()).hexdigest()
-            taken = own or any(each.id == frozen.review_id for each in self._new.reviews)
+            taken = own or any(each.id == frozen.review_id for each in self.new.reviews)
             review = Review(
                 id=f"review-{again}" if taken else frozen.review_id,
                 consolidator_version=frozen.consolidator_version,
@@ -178,5 +178,5 @@ class PendingWork:
                 failures = latest.paid_failures
         review = replace(review, paid_failures=failures, furthest=furthest, ordinal=ordinal)
         review = replace(review, waiting=bool(latest and latest.waiting))
-        review = replace(review, said_after=self._new.said_after, reading=READING)
-        return replace(review, has_excluded=bool(self._new.excluded)).drafted(draft)
+        review = replace(review, said_after=self.new.said_after, reading=READING)
+        return replace(review, has_excluded=bool(self.new.excluded)).drafted(draft)

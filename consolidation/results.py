@@ -1,6 +1,6 @@
 """What a `Reviewer` gives back or raises. No wire form holds a cwd, a key or a revision."""
 
-from pydantic import Field
+from pydantic import Field, field_serializer
 
 from coldsnap.evidence.values import Turn
 from coldsnap.journal.changes import Change
@@ -57,7 +57,8 @@ def receipt_of(review: Review) -> Receipt:
 class Plan(WireValue):
     """Changes that await `commit` or `discard`. Unattended runs leave it waiting.
 
-    `turns` are those that the changes cite, and `cause` says why there are no changes.
+    `turns` are those that the changes cite. Their `work` may name any directory, so JSON has none
+    of it. `cause` says why there are no changes.
     `receipt` is set if this revision of the Session was settled before: `commit` returns it.
     """
 
@@ -74,6 +75,10 @@ class Plan(WireValue):
     cause: Cause | None = None
     usage: Usage = Usage()
     receipt: Receipt | None = None
+
+    @field_serializer("turns", when_used="json")
+    def _without_work(self, turns: tuple[Turn, ...]) -> tuple[Turn, ...]:
+        return tuple(turn.model_copy(update={"work": ()}) for turn in turns)
 
     def cited_by(self, change: Change) -> tuple[Turn, ...]:
         """The turns that one change came from."""

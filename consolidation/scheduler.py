@@ -1,13 +1,13 @@
 """A service's two loops: one sweeps for work, and one hands it out."""
 
 import math
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 import anyio
 from anyio.abc import TaskGroup
 
-from coldsnap.consolidation.attempt import ReviewRules
+from coldsnap.consolidation.attempt import OnReceipt, ReviewRules
 from coldsnap.consolidation.backlog import Backlog, SessionProgress
 from coldsnap.consolidation.budget import DailyTokens
 from coldsnap.consolidation.results import Receipt
@@ -26,10 +26,8 @@ from coldsnap.consolidation.workflow import Workflow
 from coldsnap.ports.errors import ColdsnapError, PipelineClosed
 from coldsnap.runtime.clock import now
 from coldsnap.runtime.guard import PortGuard
-from coldsnap.runtime.tasks import open_tasks
+from coldsnap.runtime.tasks import finish, open_tasks
 from coldsnap.runtime.telemetry import code_of, logger, span
-
-OnReceipt = Callable[[Receipt], Awaitable[object]]
 
 # Hints may bring sweeps forward, but not make them more than a fifth of all time.
 _REST_PER_SWEEP = 4
@@ -127,7 +125,7 @@ class Scheduler:
         """Queue what has become idle, and say in how many seconds to look again."""
         with span("sweep") as annotate:
             async with STORES:
-                await self._announce_recovered(await self._sweeper.recover())
+                await self._announce(await self._sweeper.recover())
                 with time_limit(self._workflow.timeout):
                     await self.tokens.sync()
                     wait = await self._sweeper.queue_idle(hints)
@@ -166,14 +164,16 @@ class Scheduler:
             return self.backlog.next_turn_at() <= anyio.current_time()
 
         attempt = Attempt(self._workflow, self._rules, self.tokens, others_wait)
-        with span("attempt", session_id=session.session_id) as annotate:
-            result = await attempt.run(session)
-            annotate(verdict=result.verdict.name.lower())
-        if attempt.requests:
-            await self._store_costs()
-        await self._announce_recovered(attempt.recovered)
-        if result.receipt:
-            await self._announce(result.receipt)
+        receipts = attempt.applied
+        try:
+            with span("attempt", session_id=session.session_id) as annotate:
+                result = await attempt.run(session)
+                annotate(verdict=result.verdict.name.lower())
+            receipts = [result.receipt] if result.receipt else receipts
+            if attempt.requests:
+                await self._store_costs()
+        finally:
+            await self._announce(attempt.recovered, receipts)
         self._end_turn(session, attempt, result)
 
     def _end_turn(self, session: SessionProgress, attempt: Attempt, result: AttemptResult) -> None:
@@ -213,18 +213,20 @@ class Scheduler:
             async with STORES:
                 await self.tokens.flush()
 
-    async def _announce_recovered(self, receipts: list[Receipt]) -> None:
-        for receipt in receipts:
+    async def _announce(self, recovered: Sequence[Receipt], others: Sequence[Receipt] = ()) -> None:
+        """Also while the block is being left, since no later service would."""
+        for receipt in recovered:
             _log.info("finished the interrupted commit of %s: %s", receipt.review_id, receipt.state)
             self.done += receipt.state == "committed"
-            await self._announce(receipt)
+        if self._on_receipt and (recovered or others):
+            await finish(self._call_back, self._on_receipt, [*recovered, *others])
 
-    async def _announce(self, receipt: Receipt) -> None:
-        try:
-            if self._on_receipt:
+    async def _call_back(self, on_receipt: OnReceipt, receipts: Sequence[Receipt]) -> None:
+        for receipt in receipts:
+            try:
                 with time_limit(self._workflow.timeout):
                     async with _CALLBACK:
-                        await self._on_receipt(receipt)
-        except ColdsnapError as error:
-            code = code_of(error.__cause__ or error)
-            _log.error("on_receipt failed for %s (%s)", receipt.review_id, code)
+                        await on_receipt(receipt)
+            except ColdsnapError as error:
+                code = code_of(error.__cause__ or error)
+                _log.error("on_receipt failed for %s (%s)", receipt.review_id, code)

@@ -80,17 +80,50 @@ def _is_same_turn(then: Mark, present: Mark) -> bool:
     return bool(shared) and (in_place or shared == set(then.digests))
 
 
+class Shared(NamedTuple):
+    """A Session's turns that another may hold too: their ids, and the digests of their texts."""
+
+    session_id: str
+    turn_ids: Set[str]
+    also_in: Set[str]
+    digests: Set[str]
+
+    @classmethod
+    def of(cls, new: NewTurns) -> "Shared":
+        return cls(
+            new.frozen.session_id,
+            {each.span.id for each in new.turns if each.span.id},
+            {other for each in new.turns for other in each.span.also_in},
+            {text for each in new.turns for text in each.mark.digests},
+        )
+
+
 async def screened(
-    new: NewTurns, manager: MemoryManager, exclude: Collection[str], *, named: bool
+    new: NewTurns,
+    manager: MemoryManager,
+    exclude: Collection[str],
+    *,
+    named: bool,
+    ahead: Sequence[Shared] = (),
 ) -> NewTurns:
     """Less the excluded turns and the copies. A redo takes copies too, unless they are forgotten.
 
-    Who has `named` the Session answers for where it lies, but not for a visit to an excluded place.
+    Who has `named` the Session answers for the directories whose project cannot be told.
+    A dry run names the Sessions `ahead` of it, which a real one would have reviewed by then.
     """
     if any(each.span.id or each.span.also_in for each in new.turns):
         holders = await manager.journal.read(_holders, new)
+        for each, others in zip(new.turns, holders, strict=True) if ahead else ():
+            span = each.span
+            earlier = (s for s in ahead if span.id in s.turn_ids or s.session_id in span.also_in)
+            others.extend(_Holder(session.digests, forgotten=False) for session in earlier)
         new = await run_blocking(_without_copies, new, holders)
     return await _not_excluded(new, manager, exclude, named=named)
+
+
+async def is_excluded(new: NewTurns, manager: MemoryManager, exclude: Collection[str]) -> bool:
+    """Whether any of what was to be sent lies in one of these directories."""
+    return (await _not_excluded(new, manager, exclude, named=True)).turns != new.turns
 
 
 async def _not_excluded(
@@ -100,8 +133,6 @@ async def _not_excluded(
         return new
     reasons = await _exclusions(new, manager.router, exclude)
     if named:
-        if reasons.get(new.frozen.header.cwd or "") == "excluded":
-            return new
         reasons = {cwd: reason for cwd, reason in reasons.items() if reason == "excluded"}
     return await run_blocking(_without_excluded, new, reasons)
 

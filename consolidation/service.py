@@ -10,9 +10,15 @@ import anyio
 import anyio.lowlevel
 from pydantic import Field
 
-from coldsnap.consolidation.attempt import ReviewRules, Skip, require_at_least, seconds_of
+from coldsnap.consolidation.attempt import (
+    OnReceipt,
+    ReviewRules,
+    Skip,
+    require_at_least,
+    seconds_of,
+)
 from coldsnap.consolidation.reviewer import Reviewer
-from coldsnap.consolidation.scheduler import OnReceipt, Scheduler
+from coldsnap.consolidation.scheduler import Scheduler
 from coldsnap.consolidation.supervision import Paused
 from coldsnap.ports._internal.values import WireValue
 from coldsnap.runtime.tasks import open_tasks
@@ -104,7 +110,7 @@ async def open_service(
 
     Any number of services may share the stores. No failure of a model, a store or a callback
     comes out of the block. Leaving it cancels the requests in flight, keeps the answers so far,
-    and waits only for a commit that has begun.
+    and waits only for a commit that has begun, and for its `on_receipt`.
 
     Args:
         idle: How long, in seconds if a number, a Session must have gone without a write.

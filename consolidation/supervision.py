@@ -78,7 +78,13 @@ class Attempt:
         others_wait: Callable[[], bool],
     ) -> None:
         self.recovered: list[Receipt] = []
-        self._workflow = replace(workflow, supervisor=self, on_recovered=self.recovered.append)
+        self.applied: list[Receipt] = []
+        self._workflow = replace(
+            workflow,
+            supervisor=self,
+            on_recovered=self.recovered.append,
+            on_applied=self.applied.append,
+        )
         self._rules = rules
         self._tokens = tokens
         self._others_wait = others_wait

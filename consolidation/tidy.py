@@ -25,7 +25,7 @@ from coldsnap.ports._internal.dates import to_date, to_time
 from coldsnap.ports._internal.values import WireValue
 from coldsnap.ports.errors import ColdsnapError, TargetConflict
 from coldsnap.ports.memory import MemoryRecord, Workspace
-from coldsnap.ports.model import Model, ModelError, ModelRequest, Usage
+from coldsnap.ports.model import Model, ModelError, ModelRequest, Usage, rechecked_by
 from coldsnap.runtime.guard import PortGuard
 from coldsnap.runtime.threads import run_blocking
 
@@ -215,7 +215,8 @@ class _Asking:
     async def _ask(self, request: ModelRequest) -> str:
         await self._before_each()
         async with PortGuard("ask the model", ColdsnapError):
-            reply = await self._model.complete(request)
+            with rechecked_by(self._before_each):
+                reply = await self._model.complete(request)
         self.usage += reply.usage
         if reply.cut_off:
             raise ModelError(

@@ -22,7 +22,7 @@ from coldsnap.consolidation.results import (
     StalePlan,
     receipt_of,
 )
-from coldsnap.consolidation.screening import contexts_of, screened
+from coldsnap.consolidation.screening import Shared, contexts_of, is_excluded, screened
 from coldsnap.consolidation.time_limit import TimedModel, TimeLimit
 from coldsnap.evidence.transcript import first_turn
 from coldsnap.journal import queries
@@ -45,6 +45,7 @@ from coldsnap.ports.model import Model
 from coldsnap.ports.results import FrozenInput
 from coldsnap.ports.reviews import Transaction
 from coldsnap.ports.turns import LearnFrom
+from coldsnap.runtime.tasks import finish
 from coldsnap.runtime.telemetry import count, logger, span
 from coldsnap.runtime.threads import run_blocking
 
@@ -58,6 +59,7 @@ _log = logger("review")
 class Workflow:
     """`on_recovered` is told of each interrupted commit that is finished along the way.
 
+    `on_applied` is told of each plan's outcome, which a cancellation may keep from its caller.
     With `said_after`, earlier turns are left unreviewed.
     """
 
@@ -69,6 +71,7 @@ class Workflow:
     timeout: float
     supervisor: Supervisor | None = None
     on_recovered: Callable[[Receipt], object] | None = None
+    on_applied: Callable[[Receipt], object] | None = None
     pace: Pace = field(default_factory=Pace)
     exclude: Sequence[str] | Callable[[], Awaitable[Collection[str]]] = ()
     said_after: int | None = None
@@ -164,7 +167,13 @@ class Workflow:
                     return
 
     async def assess(
-        self, frozen: FrozenInput, *, redo: Redo, asks: bool | str = False, named: bool = False
+        self,
+        frozen: FrozenInput,
+        *,
+        redo: Redo,
+        asks: bool | str = False,
+        named: bool = False,
+        ahead: Sequence[Shared] = (),
     ) -> PendingWork:
         workspace = frozen.workspace
         unmoved = await self.manager.unmoved(frozen.header.cwd)
@@ -187,7 +196,7 @@ class Workflow:
         else:
             new = await run_blocking(new.only_after, self.said_after)
         exclude = await self.exclude() if callable(self.exclude) else self.exclude
-        new = await screened(new, self.manager, exclude, named=named)
+        new = await screened(new, self.manager, exclude, named=named, ahead=ahead)
         history, around = History(workspace.id), Surroundings((), (), {})
         if new.turns:
             history = await self.manager.writer.history(workspace, frozen.generation.records)
@@ -259,6 +268,10 @@ class Workflow:
         assert review.draft is not None
         if asked and (drifted := await self._drift(review)):
             return drifted
+        if callable(self.exclude) and await is_excluded(
+            pending.new, self.manager, await self.exclude()
+        ):
+            return Outcome("source-changed", detail="one of its directories was excluded meanwhile")
         barriers = await self.journal.read(queries.barriers, workspace.id, review.header.id)
         if barriers.have_risen_since(pending.barriers):
             return _MEMORY_MOVED
@@ -298,12 +311,21 @@ class Workflow:
                 if not stored.is_open:
                     return receipt_of(stored)
                 if review.phase is Phase.COMMITTING:
-                    review, _ = await self.manager.writer.commit(review)
+                    review, _ = await self.manager.writer.commit(review, self._applied)
                 else:
-                    review = await self.journal.save(review)
-            _record(receipt := receipt_of(review))
+                    review = await finish(self._close, review)
+            receipt = receipt_of(review)
             annotate(state=receipt.state, cause=receipt.cause, changes=len(receipt.changes))
             return receipt
+
+    async def _close(self, review: Review) -> Review:
+        self._applied(review := await self.journal.save(review))
+        return review
+
+    def _applied(self, review: Review) -> None:
+        _record(receipt := receipt_of(review))
+        if self.on_applied:
+            self.on_applied(receipt)
 
     async def _decided(
         self, review: Review, draft: Draft, allow_empty: bool, only: Collection[str] | None

@@ -4,7 +4,7 @@ It knows entries, and nothing of Sessions or models.
 """
 
 import secrets
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import PurePath
@@ -226,16 +226,28 @@ class MemoryWriter:
             f"the memory of {old.name!r} was moved to {new.name!r}; try again there"
         )
 
-    async def commit(self, entry: AnyEntry) -> tuple[AnyEntry, ColdsnapError | None]:
-        """Make its `write`. Gives the entry as it is now stored, and why that failed if it did."""
+    async def commit(
+        self, entry: AnyEntry, on_end: Callable[[AnyEntry], None] = lambda entry: None
+    ) -> tuple[AnyEntry, ColdsnapError | None]:
+        """Make its `write`. Gives the entry as it is now stored, and why that failed if it did.
+
+        `on_end` gets that entry even if a cancellation keeps it from the caller.
+        """
+
+        async def write() -> tuple[AnyEntry, ColdsnapError | None]:
+            ended = await self._begin(replace(entry, files=files, order=order))
+            on_end(ended[0])
+            return ended
+
         assert entry.write is not None
         if refusal := await self._refusal(entry.workspace):
-            return await self._journal.save(entry.missed(refusal)), refusal
+            on_end(missed := await self._journal.save(entry.missed(refusal)))
+            return missed, refusal
         # Read after `expected`, so an edit since then fails the swap.
         replaced = [change.name for change in entry.write.changes if change.before]
         files = await self.saved_files(entry.workspace, replaced)
         order = await self._journal.read(queries.next_order, entry.workspace.id)
-        return await finish(self._begin, replace(entry, files=files, order=order))
+        return await finish(write)
 
     async def undo(self, entry: AnyEntry) -> AnyEntry:
         """Raises NothingToUndo, UndoConflict, or the store's error."""

@@ -1,5 +1,8 @@
 """The language model that proposes changes to memory."""
 
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Literal, Protocol, get_args, runtime_checkable
 
 from pydantic import Field
@@ -124,6 +127,28 @@ class NamedModel(Protocol):
     @property
     def identity(self) -> str:
         """The same text for the same model on the same server. Only its digest is stored."""
+
+
+_recheck: ContextVar[Callable[[], Awaitable[None]] | None] = ContextVar("recheck", default=None)
+
+
+async def before_resending() -> None:
+    """For a `complete` that sends its request again. Let what this raises through.
+
+    It does raise if the request may hold something that was forgotten meanwhile.
+    """
+    if recheck := _recheck.get():
+        await recheck()
+
+
+@contextmanager
+def rechecked_by(recheck: Callable[[], Awaitable[None]]) -> Iterator[None]:
+    """Around a call of `complete`: what its `before_resending` does."""
+    token = _recheck.set(recheck)
+    try:
+        yield
+    finally:
+        _recheck.reset(token)
 
 
 _CHECK = ModelRequest(

@@ -12,7 +12,14 @@ from coldsnap.adapters.openai.http import Endpoint, Response
 from coldsnap.adapters.openai.reply import Completion, read_completion, usage_in
 from coldsnap.adapters.openai.request import Bodies, ServerQuirk, ServerRefusal, quirks_shown_by
 from coldsnap.ports.errors import MissingExtra
-from coldsnap.ports.model import ModelError, ModelReply, ModelRequest, Usage, check_model
+from coldsnap.ports.model import (
+    ModelError,
+    ModelReply,
+    ModelRequest,
+    Usage,
+    before_resending,
+    check_model,
+)
 from coldsnap.runtime.threads import run_blocking
 
 if TYPE_CHECKING:
@@ -31,6 +38,7 @@ class _CallState:
     deadline: float
     usage: Usage = field(default_factory=Usage)
     billed: bool = False
+    sent: bool = False
 
 
 class OpenAIModel:
@@ -116,7 +124,9 @@ class OpenAIModel:
         """Ends, because each round uses up a retry or adds one of the few quirks."""
         retried = 0
         while True:
-            quirks = self._quirks
+            if call.sent:
+                await before_resending()
+            quirks, call.sent = self._quirks, True
             body = self._bodies.write(request, quirks, limit)
             response = await self._endpoint.post(call.client, body)
             succeeded = 200 <= response.status < 300

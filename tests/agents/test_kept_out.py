@@ -93,6 +93,13 @@ def test_a_turn_in_an_excluded_folder_waits_until_that_is_lifted(cli, secret, ki
     assert (cli.sent(), cli.reasons) == ([], ["already-reviewed"])
 
 
+def test_naming_a_session_does_not_lift_an_exclusion(cli, secret):
+    (log := CodexLog(cli.home, secret)).turn("Inside")
+    assert cli.sent(log.session_id, "--exclude", secret) == []
+    assert [each["cause"] for each in cli.result["receipts"]] == ["excluded"]
+    assert cli.sent(log.session_id) == ["Inside"]
+
+
 def test_a_service_follows_the_same_rules(cli, secret):
     log = ClaudeCodeLog(cli.home, secret.parent)
     log.write(log.user("Outside", entrypoint="sdk-py"), log.assistant("Noted."))
@@ -194,6 +201,8 @@ class TestCopies:
     def test_side_by_side_in_two_workspaces(self, cli, pair):
         _, copy = pair(cli.home)
         copy.path.write_text(copy.path.read_text().replace(CWD, "/srv/elsewhere"))
+        dry = cli.run("consolidate", "--all", "--idle", "0", "--dry-run")
+        assert sum(each["turns"] for each in dry["previews"]) == 2
         assert sorted(cli.sent()) == ["Own", "Shared"]
 
     def test_the_original_of_a_forgotten_copy(self, cli, pair):

@@ -147,3 +147,26 @@ async def test_a_conversation_for_which_owners_hangs_stops_no_other(autojump_clo
     assert set(ids) - set(await asked.of(ids)) == {"7"}
     assert (found_at := anyio.current_time()) < 90
     assert (len(await asked.of(ids)), anyio.current_time()) == (4999, found_at)
+
+
+@pytest.mark.parametrize("run", ["service", "batch"])
+async def test_a_commit_that_lands_during_an_exit_is_announced(clock, host, run, monkeypatch):
+    async def commit_and_leave(*args, **options):
+        scope.cancel()
+        await anyio.sleep(1)
+        return await commit(*args, **options)
+
+    async def on_receipt(receipt):
+        await anyio.sleep(1)
+        told.append(receipt.state)
+
+    told, commit = [], host.memory.commit_once
+    monkeypatch.setattr(host.memory, "commit_once", commit_and_leave)
+    host.start("s", "set a=1;")
+    async with open_pipeline(host.sessions, host.agents, host.memory) as host.pipeline:
+        with anyio.move_on_after(60) as scope:
+            if run == "batch":
+                await host.reviewer().review_all(idle=0, on_receipt=on_receipt)
+            async with open_service(host.reviewer(), idle=0, on_receipt=on_receipt):
+                await anyio.sleep_forever()
+    assert (told, await host.remembered()) == (["committed"], {"a": "1"})

@@ -7,9 +7,9 @@ import pytest
 
 from coldsnap.consolidation import ReviewFailed
 from coldsnap.memory import GLOBAL
-from coldsnap.ports.turns import turn_events
+from coldsnap.ports.turns import Work, turn_events
 from tests.consolidation.endpoint import completion
-from tests.consolidation.host import WORKSPACE, delete, proposal, put, record, suggest
+from tests.consolidation.host import CWD, WORKSPACE, delete, proposal, put, record, suggest
 
 pytestmark = pytest.mark.anyio
 
@@ -181,6 +181,27 @@ async def test_no_context_from_an_excluded_place(host, tmp_path):
     await host.review("s", exclude=[str(private)])
     assert host.model.sent[-1] == ["yes, always"]
     assert QUESTION not in host.model.requests[-1].data
+
+
+async def test_a_review_stops_once_its_directory_is_excluded(host, tmp_path):
+    async def excluded():
+        return [str(tmp_path)] if host.model.requests else []
+
+    host.start("s", "set a=1;", cwd=str(tmp_path))
+    host.model.script = ["invalid"]
+    with pytest.raises(ReviewFailed, match="excluded meanwhile"):
+        await host.review("s", exclude=excluded)
+    assert len(host.model.requests) == 1
+
+
+async def test_a_plans_json_has_no_directory_of_the_work(host):
+    tool = "shell", True, Work(command=f"make -C {CWD}")
+    host.start("s")
+    host.sessions.append("s", turn_events(user="set a=1;", assistant="Done.", tools=[tool]))
+    plan = await host.reviewer(learn_from="work").propose("s")
+    assert CWD in plan.turns[0].work[0].command
+    sent = plan.model_dump_json(by_alias=True)
+    assert (CWD in sent, json.loads(sent)["turns"][0]["fromSeq"]) == (False, 0)
 
 
 async def test_global_records_are_shown_with_work_and_only_a_person_writes_there(host):

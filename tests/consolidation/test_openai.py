@@ -10,11 +10,18 @@ import anyio
 import pytest
 
 from coldsnap.adapters.openai import OpenAIModel
-from coldsnap.consolidation import Correction, ModelError, ModelReply, ModelRequest, Usage
+from coldsnap.consolidation import (
+    Correction,
+    ModelError,
+    ModelReply,
+    ModelRequest,
+    ReviewFailed,
+    Usage,
+)
 from coldsnap.consolidation.prompt import TOOL
-from coldsnap.ports import MissingExtra
+from coldsnap.ports import MissingExtra, TargetConflict
 from tests.consolidation.endpoint import HANG, Raw, completion, serve_model
-from tests.consolidation.host import proposal, put
+from tests.consolidation.host import WORKSPACE, proposal, put, record
 
 REQUEST = ModelRequest(instructions="Review.", data='{"turns":[]}', tool=TOOL)
 KEY = "our-" + "own-secret"
@@ -193,3 +200,31 @@ async def test_a_socks_proxy_is_used_under_each_of_its_names(endpoint, monkeypat
     monkeypatch.setenv("no_proxy", "localhost")
     assert (await model.complete(REQUEST)).arguments
     assert proxy.names == ["localhost"] * 3
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.parametrize("caller", ["retry", "tidy", "records alone"])
+async def test_nothing_is_sent_again_once_it_is_forgotten(host, endpoint, caller):
+    async def forget():
+        tasks.start_soon(reviewer.manager.forget_record, WORKSPACE, "a")
+        while "a" in await host.remembered():  # noqa: ASYNC110 - it cannot end before the review.
+            await anyio.sleep(0.001)
+
+    def refuse(data):
+        anyio.from_thread.run(forget, token=token)
+        if caller == "records alone":
+            return Raw(400, {"error": {"code": "content_filter", "message": "content filter"}})
+        return Raw(429, headers={"Retry-After": "0"})
+
+    token, endpoint.script = anyio.lowlevel.current_token(), [refuse]
+    host.model = OpenAIModel(base_url=endpoint.url, model="m")
+    reviewer = host.reviewer()
+    await host.write(record("a", "zebra"), record("b", "okapi"))
+    host.start("s", "set c=1;")
+    async with anyio.create_task_group() as tasks:
+        with pytest.raises((ReviewFailed, TargetConflict)):
+            await (
+                reviewer.tidier.propose(WORKSPACE) if caller == "tidy" else reviewer.propose("s")
+            )
+    assert [b"zebra" in body for body in endpoint.bodies] == [True]
