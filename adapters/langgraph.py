@@ -116,6 +116,8 @@ class LangGraphSessions(Conversations):
             messages: list[tuple[Key, BaseMessage]] = []
             for each in (checkpoint, *history.unfinished_subgraphs()):
                 held, known = messages_at(each), dict(messages)
+                if each is checkpoint:
+                    held = [*history.trimmed(held, self._retells), *held]
                 messages += [p for p in zip(keys_of(held), held, strict=True) if p[0] not in known]
             converted = list(self._converted(messages, history))
         if self._revisions([session_id]).get(session_id) != revision:
@@ -158,6 +160,11 @@ class LangGraphSessions(Conversations):
             if self._exclude and self._exclude(original):
                 yield FrameworkMessage("exclusion", "")
 
+    def _retells(self, message: BaseMessage) -> bool:
+        if "summarization" in str(message.additional_kwargs.get("lc_source")):
+            return True
+        return bool(self._is_summary and self._is_summary(message))
+
     def _convert(
         self,
         key: Key,
@@ -178,7 +185,7 @@ class LangGraphSessions(Conversations):
                 answer=history.answer_in(key) or (rejection[1] if rejection else None),
                 work=_work(name, call["args"] if call else {}, message),
             )
-        if "summarization" in str(source) or (self._is_summary and self._is_summary(message)):
+        if self._retells(message):
             return FrameworkMessage("summary", text)
         if isinstance(message, AIMessage):
             calls |= {call["id"]: call for call in message.tool_calls}

@@ -5,13 +5,13 @@ A person's words enter as the graph's input, a resume, or an update that the Hos
 """
 
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import pairwise
+from itertools import dropwhile, pairwise, takewhile
 from typing import Any
 
 from langchain_core.messages import BaseMessage, convert_to_messages
@@ -65,6 +65,8 @@ class ThreadHistory:
         self._entered: dict[str, str] = {}  # The first checkpoint, by a message's id or text.
         self._as_entered: dict[str, str] = {}  # The text, by a message's id.
         self._arrivals: dict[str, _Arrival] = defaultdict(_Arrival)
+        self._deletions: set[str] = set()  # The checkpoints from which the Host removed messages.
+        self._last_holders: dict[Key, str] = {}  # Of the messages that were trimmed.
         following = dict(pairwise(self._line))
         updated = {each.parent for each in stored.checkpoints if each.source == "update"}
         last_resumes = {}
@@ -75,6 +77,8 @@ class ThreadHistory:
                 messages = _messages_in(value)
                 if is_input or write.task_id == NO_TASK or at in updated:
                     self._note_entered(at, messages)
+                    if hasattr(value, "value") or any(m.type == "remove" for m in messages):
+                        self._deletions.add(at)
                 # A write with answers or removals may be putting old messages back.
                 if at in following and all(m.id and m.type in _PROMPTS for m in messages):
                     for key in keys_of(messages):
@@ -98,10 +102,47 @@ class ThreadHistory:
         newest = sorted(line[-1] for line in self._subgraphs.values())
         return [self._checkpoints[each] for each in newest if each > self._line[-1]]
 
+    def trimmed(
+        self, kept: Sequence[BaseMessage], is_summary: Callable[[BaseMessage], bool]
+    ) -> list[BaseMessage]:
+        """Those that the graph has cut off the front of its state, or summarized, oldest first.
+
+        What was meant to be gone stays so: whatever the Host has deleted, with all before it, a
+        state that a node has cleared, and a message that did not outlast its run.
+        """
+
+        def said(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+            return [each for each in messages if each.type != "system"]
+
+        def states() -> Iterator[tuple[str, list[BaseMessage]]]:
+            for at in filter(self._is_between_runs, self._line[:-1]):
+                yield at, said(self._messages_at(self._checkpoints[at]))
+            yield self._line[-1], said(kept)
+
+        found: list[BaseMessage] = []
+        present = {each.id for each in kept}
+        pairs = pairwise(dropwhile(lambda state: not state[1], states()))
+        for number, ((at, old), (_, new)) in enumerate(pairs):
+            if None in present or (number == 0 and old[0].id in present):
+                return []  # Without ids nothing tells, and most threads were never trimmed.
+            left = {each.id for each in new}
+            gone = list(takewhile(lambda each: each.id not in left, old))  # noqa: B023
+            if gone and at in self._deletions:
+                found.clear()
+            elif len(gone) < len(old) or any(is_human(each) or is_summary(each) for each in new):
+                found += gone
+                self._last_holders.update(dict.fromkeys(keys_of(gone), at))
+        return [each for each in found if each.id not in present]
+
+    def _is_between_runs(self, at: str) -> bool:
+        unrecorded = at not in self._recorded
+        return unrecorded or at in self._deletions or self._checkpoints[at].source == "input"
+
     def first_holder(self, key: Key) -> str:
         """The id of the first checkpoint that holds the message, which has no time of its own."""
         if key not in self._holders:  # Searching is slow, and is for a message without a write.
-            at = self._search(self._line, key)
+            end = bisect_right(self._line, self._last_holders.get(key, self._line[-1]))
+            at = self._search(self._line[:end], key)
             after = self._line[at - 1] if at else ""
             holders = self._line[at : at + 1]
             for whole in self._subgraphs.values():

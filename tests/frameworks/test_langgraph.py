@@ -283,9 +283,38 @@ async def test_a_real_summary_is_not_the_users_words_nor_newer_than_what_was_kep
         before = await dates_of(host.sessions, "t")
         await host.say("t", "Three.")
         turns, dates = await turns_of(host.sessions, "t"), await dates_of(host.sessions, "t")
-    assert [turn.user for turn in turns] == [(), ("Two.",), ("Three.",)]
-    assert "adores Perl" in turns[0].summaries[0]
-    assert dates[:2] == [before[1]] * 2
+    assert [turn.user for turn in turns] == [("One.",), (), ("Two.",), ("Three.",)]
+    assert "adores Perl" in turns[1].summaries[0]
+    assert dates[:3] == [before[0], before[1], before[1]]
+
+
+@sqlite_only
+@pytest.mark.parametrize(("keep", "durability"), [(2, "async"), (4, "exit")])
+async def test_trimmed_turns_are_read_and_deleted_ones_are_not(open_harness, keep, durability):
+    def answer(state):
+        *old, last = state["messages"]
+        if last.text in ("Blocked.", "Reset."):
+            return {"messages": [RemoveMessage(each.id) for each in gone[last.text](old, last)]}
+        trimmed = (RemoveMessage(each.id) for each in state["messages"][: 1 - keep])
+        return {"messages": [*trimmed, AIMessage("Noted.")]}
+
+    def make_graph(saver):
+        builder = StateGraph(MessagesState).add_node(answer)
+        return builder.add_edge(START, "answer").compile(checkpointer=saver)
+
+    async def read():
+        return [text for turn in await turns_of(host.sessions, "t") for text in turn.user]
+
+    gone = {"Blocked.": lambda old, last: [last], "Reset.": lambda old, last: [*old, last]}
+    async with open_harness(make_graph) as host:
+        dates = []
+        for text in "Zero.", "Reset.", "One.", "Blocked.", "Two.", "Three.", "Four.":
+            await host.say("t", text, durability=durability)
+            dates += (await dates_of(host.sessions, "t"))[-1:]
+        assert await read() == ["One.", "Two.", "Three.", "Four."]
+        assert await dates_of(host.sessions, "t") == [dates[1], *dates[3:]]
+        await host.replace("t", "Anew.")
+        assert await read() == ["Anew."]
 
 
 @sqlite_only
