@@ -27,21 +27,28 @@ async def run_blocking(
     Without a `limiter` the call gets one of its own: the actors already bound the calls, and
     so a hung one starves neither the Host's threads nor our next call.
     """
+    call = partial(work, *arguments)
+    if limiter is None:
+        return await _in_thread(call, on_cancel)
+    # Taken here, so that the loop does not give way to a call that has no thread yet.
+    try:
+        limiter.acquire_on_behalf_of_nowait(call)
+    except anyio.WouldBlock:
+        await limiter.acquire_on_behalf_of(call)
+    try:
+        return await _in_thread(call, on_cancel)
+    finally:
+        limiter.release_on_behalf_of(call)
+
+
+async def _in_thread(
+    work: Callable[[], Result], on_cancel: Callable[[], Awaitable[None]] | None
+) -> Result:
     worker = Worker()
 
     def run() -> Result:
         with worker:
-            return work(*arguments)
+            return work()
 
     step = partial(anyio.to_thread.run_sync, run, limiter=anyio.CapacityLimiter(1))
-    if limiter is None:
-        return await run_in_child(step, on_cancel, worker.attend)
-    # Taken here, so that the loop does not give way to a call that has no thread yet.
-    try:
-        limiter.acquire_on_behalf_of_nowait(worker)
-    except anyio.WouldBlock:
-        await limiter.acquire_on_behalf_of(worker)
-    try:
-        return await run_in_child(step, on_cancel, worker.attend)
-    finally:
-        limiter.release_on_behalf_of(worker)
+    return await run_in_child(step, on_cancel, worker.attend)

@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.isolation import pytest_sessionstart, scratch_home  # noqa: F401 - for pytest to find
 from tests.postgres import postgres_or_skip
+from tests.threadless import threadless_module, threads  # noqa: F401 - for pytest to find
 
 settings.register_profile(
     "seeded",
@@ -81,6 +82,8 @@ def pytest_collection_finish():
 def quick_starts():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", str(Path(__file__).with_name("startup")), prepend=os.pathsep)
+        # A command freezes the heap. Here that would keep the garbage of every test before it.
+        patch.setattr(gc, "freeze", lambda: None)
         yield
 
 

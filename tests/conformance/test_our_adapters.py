@@ -54,6 +54,15 @@ def every_rule(module, *, but=()):
     return tuple(name for name in module.RULES.by_name if name not in but)
 
 
+# An engine blocks in a thread and never sees the loop, except for its locks.
+each_engine_on_one_loop = pytest.mark.parametrize(
+    ("open_sql", "anyio_backend"),
+    [("sqlite", "trio"), ("postgres", "asyncio")],
+    indirect=["open_sql"],
+)
+
+
+@each_engine_on_one_loop
 async def test_sql_sessions(open_sql):
     assert await testing.check_sessions(open_sql) == every_rule(sessions)
 
@@ -62,6 +71,7 @@ async def test_sql_agents(open_sql):
     assert await testing.check_agents(open_sql) == every_rule(agents)
 
 
+@each_engine_on_one_loop
 async def test_sql_memory(open_sql):
     kept = await testing.check_memory(lambda: open_sql("memory"))
     assert kept == every_rule(memory, but=FILES)

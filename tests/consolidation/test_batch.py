@@ -8,6 +8,7 @@ import pytest
 from coldsnap.consolidation import ModelError, Usage
 from coldsnap.pipeline import open_pipeline
 from tests.consolidation.host import obey, record
+from tests.loops import anyio_backend, on_both_loops  # noqa: F401 - for pytest to find
 
 pytestmark = pytest.mark.anyio
 
@@ -57,6 +58,7 @@ async def test_a_recent_or_unknown_write_is_not_idle(host, monkeypatch):
     ]
 
 
+@on_both_loops
 async def test_a_session_that_wakes_while_it_waits_is_left_alone(host):
     host.start("first", "Hi.")
     host.start("second", "Hi.")
@@ -64,6 +66,8 @@ async def test_a_session_that_wakes_while_it_waits_is_left_alone(host):
     assert await run(host) == ([("first", "no-change")], {"second": "not-idle"})
 
 
+@on_both_loops
+@pytest.mark.usefixtures("threads")
 async def test_workspaces_go_side_by_side_and_each_in_order(host):
     for name, cwd in ("z1", "/a"), ("y1", "/b"), ("x2", "/a"), ("w2", "/b"):
         host.start(name, f"set last={name};", cwd=cwd)
@@ -121,6 +125,7 @@ async def test_an_outage_neither_stops_the_rest_nor_condemns_a_session(host):
     assert (await run(host))[0] == [("unlucky", "no-change")]
 
 
+@on_both_loops
 async def test_a_declined_plan_is_settled_and_a_callbacks_error_is_itself(host):
     async def approve(plan):
         return {"a": False, "b": True}[plan.session_id]

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.consolidation.host import record
+from tests.loops import anyio_backend  # noqa: F401 - for pytest to find
 
 pytestmark = pytest.mark.anyio
 

@@ -12,6 +12,7 @@ from coldsnap.consolidation import ModelError, ReviewFailed, StalePlan, Usage, w
 from coldsnap.pipeline import open_pipeline
 from coldsnap.ports import BackendError, workspace_for
 from tests.consolidation.host import obey, proposal, put, record
+from tests.loops import anyio_backend, on_both_loops  # noqa: F401 - for pytest to find
 
 pytestmark = pytest.mark.anyio
 
@@ -173,6 +174,7 @@ async def test_a_memory_that_cannot_be_written_is_found_first(host, tmp_path, mo
 
 
 @pytest.mark.parametrize("then_undone", [False, True])
+@on_both_loops
 async def test_a_commit_that_another_process_recovered_is_committed(host, monkeypatch, then_undone):
     async def overtaken(*args, **options):
         monkeypatch.setattr(host.memory, "commit_once", commit_once)
@@ -191,6 +193,7 @@ async def test_a_commit_that_another_process_recovered_is_committed(host, monkey
 
 
 @pytest.mark.parametrize("late", [obey, lambda data: ModelError("down")])
+@on_both_loops
 async def test_a_lock_lost_during_a_request_overwrites_no_receipt(host, monkeypatch, late):
     async def overtaken(data):
         await host.review("s")
@@ -207,6 +210,7 @@ async def test_a_lock_lost_during_a_request_overwrites_no_receipt(host, monkeypa
     assert await host.remembered() == {}
 
 
+@on_both_loops
 async def test_a_lock_lost_just_before_the_write_overwrites_no_receipt(host, monkeypatch):
     async def overtaken(workspace):
         monkeypatch.setattr(host.memory, "read", read)

@@ -7,6 +7,7 @@ import pytest
 from coldsnap.consolidation import ReviewFailed
 from coldsnap.consolidation.prompt import INSTRUCTIONS
 from tests.consolidation.host import delete, proposal, put, record
+from tests.loops import anyio_backend  # noqa: F401 - for pytest to find
 
 pytestmark = pytest.mark.anyio
 

@@ -16,6 +16,7 @@ from coldsnap.consolidation import (
 )
 from coldsnap.ports import BackendError, SessionRefused
 from tests.consolidation.host import CWD, WORKSPACE, PlainMemory, obey, record
+from tests.loops import anyio_backend, on_both_loops  # noqa: F401 - for pytest to find
 
 pytestmark = pytest.mark.anyio
 
@@ -155,6 +156,8 @@ async def test_emptying_a_workspace_needs_permission_but_no_second_payment(host)
     assert (await host.remembered(), len(host.model.requests)) == ({}, 1)
 
 
+@on_both_loops
+@pytest.mark.usefixtures("threads")
 async def test_reviewers_side_by_side_pay_once(host):
     host.start("s", "set a=1;")
     receipts = []

@@ -8,6 +8,7 @@ from coldsnap import turn_events
 from coldsnap.consolidation.screening import shareable_turns
 from coldsnap.runtime.clock import now
 from tests.consolidation.host import WORKSPACE, proposal, put
+from tests.loops import anyio_backend  # noqa: F401 - for pytest to find
 
 pytestmark = pytest.mark.anyio
 

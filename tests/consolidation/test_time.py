@@ -12,6 +12,7 @@ from coldsnap.consolidation import Reviewer
 from coldsnap.evidence import projection
 from coldsnap.runtime.clock import now
 from tests.consolidation.host import CWD, WORKSPACE, proposal, put, record
+from tests.loops import anyio_backend  # noqa: F401 - for pytest to find
 
 pytestmark = pytest.mark.anyio
 

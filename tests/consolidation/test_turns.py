@@ -13,6 +13,7 @@ from coldsnap.consolidation import ModelError, ReviewFailed, novelty
 from coldsnap.consolidation.packing import MIN_REQUEST_BYTES, Background, Packer, length, piece
 from coldsnap.ports.turns import turn_events
 from tests.consolidation.host import obey, proposal, put, record
+from tests.loops import anyio_backend, on_both_loops  # noqa: F401 - for pytest to find
 
 BUDGET = 16_384
 FILLER = " filler" * 1000
@@ -153,6 +154,8 @@ class TestParts:
         assert (await host.review("s", max_request_bytes=BUDGET)).state == "no-change"
         assert BUDGET * 0.8 < max(map(len, endpoint.bodies)) <= BUDGET
 
+    @on_both_loops
+    @pytest.mark.usefixtures("threads")
     async def test_a_long_projection_leaves_the_loop_free_and_can_be_cancelled(
         self, host, monkeypatch
     ):

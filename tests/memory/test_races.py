@@ -19,7 +19,7 @@ from tests.memory.support import (
     traces,
 )
 
-pytestmark = [pytest.mark.anyio, on_both_loops]
+pytestmark = [pytest.mark.anyio, on_both_loops, pytest.mark.usefixtures("threads")]
 
 
 @pytest.mark.parametrize("in_flight", ["secret", "other"])

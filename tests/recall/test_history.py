@@ -197,7 +197,9 @@ async def test_the_next_writer_erases_what_an_interrupted_forgetting_left(agents
 
 
 @pytest.mark.anyio
-async def test_a_search_in_flight_cannot_store_what_was_just_forgotten(agents, monkeypatch):
+async def test_a_search_in_flight_cannot_store_what_was_just_forgotten(
+    agents, threads, monkeypatch
+):
     log, put, stored = agents.claude("quokka"), HistoryIndex.put, []
     async with agents.opened() as (history, manager, workspace):
 

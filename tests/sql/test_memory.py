@@ -17,6 +17,7 @@ from coldsnap.ports import (
     WorkspaceUnavailable,
     workspace_for,
 )
+from tests.loops import anyio_backend, on_both_loops  # noqa: F401 - for pytest to find
 from tests.sql.databases import CWD, until, write
 
 pytestmark = pytest.mark.anyio
@@ -70,6 +71,7 @@ async def test_a_commit_and_its_token_land_together_or_not_at_all(store, databas
     assert await store.memory.read(SHOP) == before
 
 
+@on_both_loops
 async def test_landed_waits_for_a_commit_that_is_still_running(pg):
     answers = []
 
@@ -119,6 +121,7 @@ async def test_any_source_pairs_with_any_memory(store, database, tmp_path):
     assert found == [["Its own.\n"], ["Another's.\n"], []]
 
 
+@on_both_loops
 async def test_waiting_for_a_review_lock_uses_up_no_connection(database):
     turns = []
 

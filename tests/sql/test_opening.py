@@ -9,6 +9,7 @@ import pytest
 
 from coldsnap.adapters.sql import open_store
 from coldsnap.ports import BackendError, MissingExtra, SourceNotFound, UnsupportedFormat
+from tests.loops import anyio_backend, on_both_loops  # noqa: F401 - for pytest to find
 from tests.postgres import free_port
 from tests.sql.databases import is_live, texts, until_nobody_is_live, write
 
@@ -125,6 +126,7 @@ async def test_a_hosts_own_tables_can_be_beside_ours(database):
     assert database.sql("SELECT * FROM sessions") == [(1,)]
 
 
+@on_both_loops
 async def test_stores_that_open_at_once_make_one_schema(database):
     async def start(number):
         async with open_store(database.url) as store:
@@ -236,6 +238,7 @@ async def test_a_path_is_not_a_url(lite):
     assert "takes a URL" in str(await failure_of(lite.path, TypeError))
 
 
+@on_both_loops
 async def test_a_closed_store_leaves_nothing_and_says_so(database):
     before = len(os.listdir("/dev/fd"))
     async with open_store(database.url) as store:

@@ -15,6 +15,7 @@ from coldsnap.ports import (
     SessionRefused,
     Snapshot,
 )
+from tests.loops import anyio_backend, on_both_loops  # noqa: F401 - for pytest to find
 from tests.sql.databases import CWD, is_live, note, revision, texts, write
 
 pytestmark = pytest.mark.anyio
@@ -102,6 +103,7 @@ async def test_an_append_is_all_or_nothing(store):
     assert await texts(store) == ["first", "second"]
 
 
+@on_both_loops
 async def test_concurrent_appends_keep_their_batches_whole(store):
     async with store.run("s1") as session, anyio.create_task_group() as tasks:
         for number in range(10):
