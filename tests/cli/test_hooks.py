@@ -13,7 +13,7 @@ from benchmarks import agent_logs
 from benchmarks.agent_logs import ClaudeCodeLog, GeminiCliLog
 from coldsnap import connections
 from coldsnap.connections import Connections
-from tests.cli.hooks import call_hook, wait_for_runs
+from tests.cli.hooks import call_hook, in_a_fork, through_the_shell, wait_for_runs
 from tests.consolidation.endpoint import Raw
 from tests.consolidation.host import suggest
 
@@ -33,8 +33,8 @@ def log(scratch_home, shop):
 def hook(coldsnap, log, endpoint, shop):
     assert coldsnap("init", "--yes", "--connect", "--no-check", "--quiet-for", "0").status == 0
 
-    def call(event, session=log.id, cwd=shop, **fields):
-        return call_hook(log.home / "settings.json", event, session, cwd, **fields)
+    def call(event, session=log.id, cwd=shop, start=in_a_fork, **fields):
+        return call_hook(log.home / "settings.json", event, session, cwd, start=start, **fields)
 
     yield call
     wait_for_runs()
@@ -118,8 +118,8 @@ def test_a_prompt_brings_a_record_once_for_each_context(hook, overflow):
 
 def test_a_prompt_brings_only_what_is_remembered_now(hook, overflow, coldsnap, shop, scratch_home):
     ask = partial(hook, "UserPromptSubmit", prompt="Should money be a float?")
-    hook("SessionStart")
-    assert "integer cents" in ask()[0]
+    hook("SessionStart", start=through_the_shell)  # So that its late imports are tried.
+    assert "integer cents" in ask(start=through_the_shell)[0]
     coldsnap("memory", "edit", "money", "--text", "Money is a Decimal.", "--cwd", shop)
     assert "a Decimal" in ask()[0]
     hook("SessionStart", "next")
@@ -144,7 +144,7 @@ def gemini(hook, coldsnap, scratch_home, shop):
     settings = shutil.copy(log.home / "settings.json", scratch_home / "as-loaded.json")
 
     def prompt(words):
-        fields = {"prompt": words, "transcript_path": str(log.path)}
+        fields = {"prompt": words, "transcript_path": str(log.path), "start": in_a_fork}
         memory, notice = call_hook(settings, "BeforeAgent", log.id, shop, **fields)
         escaped = memory.replace("<", "&lt;").replace(">", "&gt;")
         row = log.user(words, *[f"<hook_context>{escaped}</hook_context>"] * bool(memory))
