@@ -23,8 +23,8 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 os.environ.setdefault("PYTEST_XDIST_AUTO_NUM_WORKERS", str(min(os.cpu_count() or 1, 8) + 1))
 # LangChain brings a plugin that is slow to load, and that no test uses.
 options = ["--numprocesses=auto", "--dist=worksteal", "-p", "no:langsmith_plugin"]
-if memory_has_room():  # There, no test waits for a disk. Nothing is kept after the run.
+if memory_has_room():  # There, no test waits for a disk. Only what failed is kept.
     os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", MEMORY)
-    options.append("--override-ini=tmp_path_retention_count=0")
+    options.append("--override-ini=tmp_path_retention_policy=failed")
 python = python_with("dev", extras="[all]", groups=("test",))
 run_module(python, "pytest", *options)

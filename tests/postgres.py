@@ -176,8 +176,8 @@ class PostgresServer:
 
 
 @contextmanager
-def temporary_postgres(**settings):
-    """Start a server with these settings, and remove it afterwards.
+def temporary_postgres(*, parent=None, **settings):
+    """Start a server with these settings, in a folder under `parent`, and remove it afterwards.
 
     Raises PostgresUnavailable where there is no server or no driver.
     """
@@ -187,7 +187,7 @@ def temporary_postgres(**settings):
     except ImportError as error:
         raise PostgresUnavailable("psycopg is absent: install the postgres extra") from error
     # Root's own temporary folder may be closed to the account that runs the server.
-    parent = "/tmp" if _account() else None
+    parent = parent or ("/tmp" if _account() else None)
     with tempfile.TemporaryDirectory(prefix="coldsnap-postgres-", dir=parent) as folder:
         server = PostgresServer(binaries, Path(folder), settings)
         with never_outliving_us(server.data / "postmaster.pid", folder):
@@ -216,7 +216,10 @@ def postgres_or_skip(**settings):
     import pytest
 
     try:
-        with temporary_postgres(**{"fsync": "off", **settings}) as server:
+        # Autovacuum would visit each test's database once a minute, in a process of its own.
+        settings = {"fsync": "off", "autovacuum": "off", **settings}
+        in_memory = os.environ.get("PYTEST_DEBUG_TEMPROOT") == "/dev/shm"
+        with temporary_postgres(parent="/dev/shm" if in_memory else None, **settings) as server:
             _hash_password_once(server)
             yield server
     except PostgresUnavailable as reason:
