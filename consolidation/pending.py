@@ -1,6 +1,7 @@
 """What there is to do for a frozen Session, given its earlier reviews. No I/O."""
 
 import secrets
+from collections.abc import Collection
 from dataclasses import replace
 from hashlib import sha256
 
@@ -34,9 +35,10 @@ class PendingWork:
         around: Surroundings,
         *,
         asks: bool | str,
+        exclude: Collection[str],
     ) -> None:
         self.new, self.around, self._asks = new, around, asks
-        self.history, self.barriers = history, barriers
+        self.history, self.barriers, self.exclude = history, barriers, frozenset(exclude)
         self._records = [
             r for r in new.frozen.generation.records if r.name not in history.resurrected
         ]

@@ -108,7 +108,7 @@ async def screened(
 ) -> NewTurns:
     """Less the excluded turns and the copies. A redo takes copies too, unless they are forgotten.
 
-    Who has `named` the Session answers for the directories whose project cannot be told.
+    Who has `named` the Session answers for where it lies, but not for a visit to an excluded place.
     A dry run names the Sessions `ahead` of it, which a real one would have reviewed by then.
     """
     if any(each.span.id or each.span.also_in for each in new.turns):
@@ -123,7 +123,8 @@ async def screened(
 
 async def is_excluded(new: NewTurns, manager: MemoryManager, exclude: Collection[str]) -> bool:
     """Whether any of what was to be sent lies in one of these directories."""
-    return (await _not_excluded(new, manager, exclude, named=True)).turns != new.turns
+    reasons = _only_excluded(await _exclusions(new, manager.router, exclude))
+    return (await run_blocking(_without_excluded, new, reasons)).turns != new.turns
 
 
 async def _not_excluded(
@@ -133,8 +134,14 @@ async def _not_excluded(
         return new
     reasons = await _exclusions(new, manager.router, exclude)
     if named:
-        reasons = {cwd: reason for cwd, reason in reasons.items() if reason == "excluded"}
+        if reasons.get(new.frozen.header.cwd or "") == "excluded":
+            return new
+        reasons = _only_excluded(reasons)
     return await run_blocking(_without_excluded, new, reasons)
+
+
+def _only_excluded(reasons: dict[str, Exclusion]) -> dict[str, Exclusion]:
+    return {cwd: reason for cwd, reason in reasons.items() if reason == "excluded"}
 
 
 async def contexts_of(

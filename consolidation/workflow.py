@@ -210,7 +210,9 @@ class Workflow:
                 history.include(
                     await self.journal.read(queries.history_of_changes, workspace.id, changes)
                 )
-        return await run_blocking(lambda: PendingWork(new, history, barriers, around, asks=asks))
+        return await run_blocking(
+            lambda: PendingWork(new, history, barriers, around, asks=asks, exclude=exclude)
+        )
 
     async def _global_records(self) -> list[MemoryRecord]:
         """Those that the model is shown. With `words` they do not leave the machine."""
@@ -268,9 +270,8 @@ class Workflow:
         assert review.draft is not None
         if asked and (drifted := await self._drift(review)):
             return drifted
-        if callable(self.exclude) and await is_excluded(
-            pending.new, self.manager, await self.exclude()
-        ):
+        added = set(await self.exclude()) - pending.exclude if callable(self.exclude) else ()
+        if added and await is_excluded(pending.new, self.manager, added):
             return Outcome("source-changed", detail="one of its directories was excluded meanwhile")
         barriers = await self.journal.read(queries.barriers, workspace.id, review.header.id)
         if barriers.have_risen_since(pending.barriers):

@@ -93,11 +93,9 @@ def test_a_turn_in_an_excluded_folder_waits_until_that_is_lifted(cli, secret, ki
     assert (cli.sent(), cli.reasons) == ([], ["already-reviewed"])
 
 
-def test_naming_a_session_does_not_lift_an_exclusion(cli, secret):
+def test_a_session_that_is_named_is_reviewed_wherever_it_lies(cli, secret):
     (log := CodexLog(cli.home, secret)).turn("Inside")
-    assert cli.sent(log.session_id, "--exclude", secret) == []
-    assert [each["cause"] for each in cli.result["receipts"]] == ["excluded"]
-    assert cli.sent(log.session_id) == ["Inside"]
+    assert cli.sent(log.session_id, "--exclude", secret) == ["Inside"]
 
 
 def test_a_service_follows_the_same_rules(cli, secret):
