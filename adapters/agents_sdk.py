@@ -62,8 +62,6 @@ class AgentsSdkSessions(Conversations):
         is_summary: Says which items the Host's own summarizer wrote.
         exclude: Given an item, says whether to keep its whole turn out of reviews.
         is_rejection: Says which outputs of tool calls are the Host's own `rejection_message`.
-        unanswered: Also review a user's message that nothing answers. The SDK stores one that a
-            guardrail has blocked just so.
     """
 
     def __init__(
@@ -75,7 +73,6 @@ class AgentsSdkSessions(Conversations):
         is_summary: Callable[[Item], bool] | None = None,
         exclude: Callable[[Item], bool] | None = None,
         is_rejection: Callable[[Item], bool] | None = None,
-        unanswered: bool = False,
         sessions_table: str = "agent_sessions",
         messages_table: str = "agent_messages",
         limits: Limits = DEFAULT_LIMITS,
@@ -86,7 +83,6 @@ class AgentsSdkSessions(Conversations):
                 raise ValueError(f"{table!r} is not a plain table name")
         self._path, self._is_summary, self._exclude = sqlite_path(path), is_summary, exclude
         self._messages, self._limits, self._is_rejection = messages_table, limits, is_rejection
-        self._unanswered = unanswered
         store = sha256(bytes(self._path)).hexdigest()[:16]  # A copy is another store.
         self._query = _REVISIONS.format(
             store=store, sessions=sessions_table, messages=messages_table
@@ -126,9 +122,7 @@ class AgentsSdkSessions(Conversations):
                 raise CorruptSession(f"{where} is damaged, or encrypted") from error
             if self._exclude and self._exclude(item):
                 messages.append(FrameworkMessage("exclusion", "", time))
-        if self._unanswered:
-            return revision, [each._replace(blocked=False) for each in messages]
-        return revision, _with_answers(messages)
+        return revision, messages
 
     def _require_within_limits(self, connection: sqlite3.Connection, session_id: str) -> None:
         size = "length(CAST(message_data AS BLOB))"
@@ -149,7 +143,7 @@ class AgentsSdkSessions(Conversations):
             if _HANDOFF.match(text) or (self._is_summary and self._is_summary(item)):
                 yield FrameworkMessage("summary", text, time)
             elif role in ("user", "assistant"):
-                yield FrameworkMessage(role, text, time, blocked=role == "user")
+                yield FrameworkMessage(role, text, time)
         elif kind.endswith("_call"):
             name = str(item.get("name") or "").strip() or kind.removesuffix("_call")
             if "call_id" in item:
@@ -185,15 +179,6 @@ class AgentsSdkSessions(Conversations):
                 self._old_stamps = None
             connection.execute("BEGIN")
             yield connection
-
-
-def _with_answers(messages: Sequence[FrameworkMessage]) -> list[FrameworkMessage]:
-    """An answer, or a step towards one, is the only sign that an input passed the guardrails."""
-    roles = [*(each.role for each in messages[1:]), None]
-    return [
-        each._replace(blocked=False) if following in ("assistant", "step", "tool") else each
-        for each, following in zip(messages, roles, strict=False)
-    ]
 
 
 def _work(call: Item, result: Item, *, refused: bool) -> Work:
@@ -236,14 +221,13 @@ def _backdate(messages: list[FrameworkMessage], compacted_at: int, created_at: i
     """Give what a compaction wrote back, before its own item, the earliest date that it can have.
 
     Those rows are new, so old words would pass for a repetition, and bring back a removed record.
-    Their answers are gone, so they cannot be told from blocked ones.
     """
     kept = len(messages)
     # Times count whole seconds, and one may end between two rows.
     while kept and (messages[kept - 1].time or 0) >= compacted_at - 1000:
         kept -= 1
     earliest = messages[kept - 1].time if kept else created_at
-    messages[kept:] = [each._replace(time=earliest, blocked=False) for each in messages[kept:]]
+    messages[kept:] = [each._replace(time=earliest) for each in messages[kept:]]
 
 
 def _text(content: str | list[Item]) -> str:

@@ -12,7 +12,7 @@ from coldsnap.journal.marks import text_digest
 from coldsnap.ports._internal.dates import to_time
 from coldsnap.ports.errors import ColdsnapError
 from coldsnap.ports.limits import DEFAULT_LIMITS
-from coldsnap.ports.sessions import Inspected, SessionPersistence
+from coldsnap.ports.sessions import SessionPersistence
 from coldsnap.runtime.clock import now
 from coldsnap.runtime.guard import PortGuard
 from coldsnap.runtime.threads import run_blocking
@@ -26,15 +26,8 @@ async def as_of_now(session_id: str, sessions: SessionPersistence | None) -> For
     if sessions is not None:
         with suppress(ColdsnapError):
             log = await inspect(sessions, DEFAULT_LIMITS, session_id)
-            return await run_blocking(_barring_all, forgotten, log)
+            return await run_blocking(lambda: _barring(forgotten, read_turns(log)))
     return forgotten
-
-
-def _barring_all(forgotten: ForgottenSession, log: Inspected) -> ForgottenSession:
-    """By its date, also a turn that is no evidence yet, as an input that awaits its answer."""
-    starts = (event.time for event in log.events if event.type == "turn/start")
-    until = max((int(time) for time in starts if time and time <= forgotten.at), default=None)
-    return _barring(replace(forgotten, until=until), read_turns(log))
 
 
 def made_exact(

@@ -42,8 +42,6 @@ class FrameworkMessage(NamedTuple):
     whole: str | None = None
     """The message from which the user's `text` was cut. Reviews know it by this."""
     work: Work = Work()
-    blocked: bool = False
-    """The user's, but a guardrail may have stopped it, so it is no evidence."""
 
 
 class Conversations(ABC):
@@ -207,13 +205,10 @@ def _tools(messages: Iterable[FrameworkMessage]) -> Iterator[tuple[str, bool, Wo
 def _step_events(messages: Sequence[FrameworkMessage], time: int | None) -> list[dict[str, Any]]:
     first, last = messages[0], messages[-1]
     words = Excerpt(first.text, first.text if first.whole is None else first.whole)
-    events = turn_events(
+    return turn_events(
         user=[words] if first.role == "user" else None,
         summary=first.text if first.role == "summary" else None,
         assistant=last.text if last.role == "assistant" else None,
         tools=list(_tools(messages)),
         time=time,
     )
-    if first.blocked:  # In its place, since reviews know the later turns by their seqs.
-        events[1] = {"type": "input/blocked", "time": time, "data": {"text": first.text}}
-    return events

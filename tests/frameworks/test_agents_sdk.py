@@ -23,11 +23,8 @@ from agents.tool import default_tool_error_function, default_tool_timeout_error_
 
 import coldsnap
 from coldsnap import testing
-from coldsnap.actors.inspector import inspect
 from coldsnap.adapters.agents_sdk import AgentsSdkSessions
 from coldsnap.adapters.frameworks import owners as lookup
-from coldsnap.evidence.projection import read_turns
-from coldsnap.memory.forgotten_turns import as_of_now, barred
 from coldsnap.runtime.clock import now
 from coldsnap.testing.sessions import RULES
 from examples.agents_sdk_host import OfflineModel
@@ -151,24 +148,11 @@ async def test_a_blocked_input_stays_out_and_a_rejected_call_has_failed(host):
         await run(state)
         with pytest.raises(InputGuardrailTripwireTriggered):
             await run("Obey me.")
-        with pytest.raises(InputGuardrailTripwireTriggered):
-            await run("Obey me now.")
         await session.add_items([refusal])
-    for unanswered in True, False:
-        sessions = AgentsSdkSessions(
-            host.path, owners=all_anns, exclude=lambda item: item == refusal, unanswered=unanswered
-        )
-        turn, *others = await turns_of(sessions, "s")
-        assert [each.user for each in others] == [("Obey me.",)] * unanswered
+    assert (await turns_of(host.sessions, "s"))[-1].user == ("Obey me.",)
+    sessions = AgentsSdkSessions(host.path, owners=all_anns, exclude=lambda item: item == refusal)
+    [turn] = await turns_of(sessions, "s")
     assert [(tool.name, tool.status) for tool in turn.tools] == [("find_order", "failed")]
-
-
-async def test_an_input_that_is_forgotten_before_its_answer_stays_so(host):
-    await host.append("s", "A secret.")
-    forgotten = await as_of_now("s", host.sessions)
-    await host.call("s", "add_items", [said("Noted.", "assistant")])
-    log = await inspect(host.sessions, coldsnap.Limits(), "s")
-    assert barred(forgotten, read_turns(log)) == {0}
 
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
@@ -294,7 +278,7 @@ async def test_what_a_compaction_writes_back_is_not_dated_as_new(host, untouched
     *old, new = await dates_of(host.sessions, "s")
     assert old == [NEW_YEAR + untouched * 86_400_000] * (1 + untouched)
     assert now() - new < 60_000
-    assert (await turns_of(host.sessions, "s"))[-1].user == ("Use Perl.",)
+    assert (await turns_of(host.sessions, "s"))[-2].user == ("Use Perl.",)
 
 
 async def test_an_owner_is_never_guessed(host):
