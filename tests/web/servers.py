@@ -11,6 +11,7 @@ from anyio.from_thread import start_blocking_portal
 from hypercorn.config import Config
 from hypercorn.trio import serve
 from starlette.applications import Starlette
+from starlette.datastructures import MutableHeaders
 from starlette.routing import Mount
 
 from coldsnap import turn_events
@@ -44,16 +45,38 @@ def serving(home, model=None):
     return command("serve", "--source", home.path, "--port", 0, "--quiet-for", 0, *options)
 
 
+@contextmanager
+def reserved_port():
+    """Bound but not listening, so that one Host after another can have it."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
+
+
+def _with_files_cached(app):
+    """Fetching and compiling the scripts would be most of each test."""
+
+    async def cached(scope, receive, send):
+        async def reply(message):
+            if message["type"] == "http.response.start" and "/static/" in scope["path"]:
+                MutableHeaders(scope=message)["cache-control"] = "max-age=3600, immutable"
+            await send(message)
+
+        await app(scope, receive, reply)
+
+    return cached
+
+
 @asynccontextmanager
-async def _mounted(sources, options):
-    listener = socket.create_server(("127.0.0.1", 0))
-    origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
+async def _mounted(port, sources, options):
+    listener = socket.create_server(("127.0.0.1", port))
     config, stop = Config(), anyio.Event()
     config.bind, config.errorlog, config.graceful_timeout = [f"fd://{listener.detach()}"], None, 0
     async with open_site(*sources) as site, anyio.create_task_group() as tasks:
-        site.url = f"{origin}/admin/memory"
+        site.url = f"http://127.0.0.1:{port}/admin/memory"
         site.stop, site.mount = stop.set, Mount("/admin/memory", site.app(**options))
-        app = Starlette(routes=[site.mount])
+        app = _with_files_cached(Starlette(routes=[site.mount]))
         site.stopped = anyio.Event()
 
         async def run(task_status):
@@ -66,10 +89,10 @@ async def _mounted(sources, options):
 
 
 @contextmanager
-def mounted(*sources, **options):
+def mounted(port, *sources, **options):
     """The Site, with its `url`. `site.do(function)` runs that in the Host's loop."""
     with start_blocking_portal("trio") as portal:
-        with portal.wrap_async_context_manager(_mounted(sources, options)) as site:
+        with portal.wrap_async_context_manager(_mounted(port, sources, options)) as site:
             site.entered = portal.wrap_async_context_manager
             site.do = lambda function, *args, **kw: portal.call(partial(function, *args, **kw))
             yield site

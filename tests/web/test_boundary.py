@@ -16,7 +16,7 @@ from coldsnap.reasons import ADVICE
 from coldsnap.web.errors import errors_for
 from coldsnap.web.loopback import PortUnavailable
 from tests.consolidation.host import record
-from tests.web.sites import ROUTES, SHOP, VIEWERS, Caller, Client, last_line, refusal
+from tests.web.sites import ROUTES, SHOP, VIEWERS, Caller, Client, last_line, on_both_loops, refusal
 
 pytestmark = pytest.mark.anyio
 
@@ -46,6 +46,7 @@ async def test_a_failed_store_is_a_code_and_its_words_go_to_the_log(site, error,
     assert LOCATION in caplog.text
 
 
+@on_both_loops
 async def test_an_unexpected_exception_is_one_fixed_code(site, monkeypatch, caplog):
     site.start("s1")
     for method in "propose", "receipt", "receipts":
@@ -79,6 +80,7 @@ async def test_a_credential_that_was_typed_into_memory_is_redacted(site):
         assert key not in reply.text
 
 
+@on_both_loops
 async def test_a_body_past_the_limit_is_refused_with_or_without_a_length(site):
     client = site.client(max_body_bytes=100)
     assert refusal(await client.propose("x" * 100)) == (413, "body-too-large")
@@ -153,8 +155,9 @@ async def test_a_failed_list_of_workspaces_is_an_error_and_not_an_empty_list(sit
 async def test_every_reply_is_under_the_policy(site):
     site.start("s1", "Hello.")
     others = [("GET", path, None) for path in ("/", "static/main.js", "nothing")]
+    client = site.client()
     for route in ROUTES + others:
-        headers = (await site.client().ask(*route)).headers
+        headers = (await client.ask(*route)).headers
         assert headers["content-security-policy"].startswith("default-src 'none';")
         assert "unsafe" not in headers["content-security-policy"]
         assert headers["referrer-policy"] == "no-referrer"

@@ -14,11 +14,6 @@ SECRET = "xk7q9zebra42"
 NAME, TEXT = f"login-{SECRET}", f"Log in with password: {SECRET}"
 
 
-@pytest.fixture
-def anyio_backend():
-    return "trio"
-
-
 async def test_a_name_that_holds_a_secret_is_in_no_reply_and_its_alias_works(site):
     await site.write(record(NAME, TEXT, description="The gate"), record("other", "Log in."))
     site.start("s1")

@@ -23,6 +23,7 @@ from tests.web.sites import (
     Gate,
     alike,
     last_line,
+    on_both_loops,
     open_site,
     refusal,
 )
@@ -252,6 +253,7 @@ async def test_a_session_that_has_left_the_viewers_workspace_is_out_of_reach(sit
 
 
 @pytest.mark.parametrize("verb", ["edit", "remove", "forget", "undo"])
+@on_both_loops
 async def test_a_change_made_while_the_model_answers_outlasts_the_approval(site, verb):
     site.start("first", "set tabs=Use tabs;")
     site.start("second", "set tabs=Use spaces;")

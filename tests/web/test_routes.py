@@ -7,7 +7,7 @@ import pytest
 
 from coldsnap.consolidation import ModelError, Reviewer
 from tests.consolidation.host import record
-from tests.web.sites import SHOP, Caller, Gate, last_line, refusal
+from tests.web.sites import SHOP, Caller, Gate, last_line, on_both_loops, refusal
 
 pytestmark = pytest.mark.anyio
 
@@ -31,6 +31,7 @@ async def test_an_unchanged_list_is_not_sent_again(site):
         assert (await client.get("api/sessions", headers=known)).status_code == 200
 
 
+@on_both_loops
 async def test_a_review_is_proposed_approved_traced_and_undone(site):
     await site.write(record("by-hand", "Mine."))
     site.start("s1", "Hello.", "set tabs=Use tabs;")
@@ -113,6 +114,7 @@ async def test_an_approval_cannot_bring_its_own_changes(site):
     assert refusal(await site.client().approve(plan)) == (404, "plan-not-found")
 
 
+@on_both_loops
 async def test_approvals_at_once_commit_once(site):
     site.start("s1", "set tabs=Use tabs;")
     client, receipts = site.client(), []
@@ -162,6 +164,7 @@ async def test_what_is_not_configured_says_so(site):
     assert refusal(await site.client(reviewer=None).memory(SHOP)) == (409, "reviewer-missing")
 
 
+@on_both_loops
 async def test_progress_comes_while_the_model_works_and_a_failure_is_the_last_line(site):
     site.start("s1", "One.", "Two.")
     gate, caller = Gate(), Caller("POST", "/api/plans", {"sessionId": "s1"})
@@ -181,6 +184,7 @@ async def test_progress_comes_while_the_model_works_and_a_failure_is_the_last_li
     assert not caller.sent[-1].get("more_body")
 
 
+@on_both_loops
 async def test_a_slow_freeze_does_not_leave_the_reply_silent(site, monkeypatch):
     monkeypatch.setattr("coldsnap.web.routes.HEARTBEAT_SECONDS", 0.001)
     site.start("s1", "Hello.")
@@ -194,6 +198,7 @@ async def test_a_slow_freeze_does_not_leave_the_reply_silent(site, monkeypatch):
     assert "plan" in json.loads(caller.sent[-1]["body"])
 
 
+@on_both_loops
 async def test_proposals_are_bounded_and_hanging_up_cancels_one(site):
     site.start("s1", "set tabs=Use tabs;")
     site.start("s2", "set cents=Use cents;")
@@ -213,6 +218,7 @@ async def test_proposals_are_bounded_and_hanging_up_cancels_one(site):
     assert "plan" in last_line(await client.propose("s2"))
 
 
+@on_both_loops
 async def test_hanging_up_cancels_a_listing(site):
     gate, caller = Gate().before(site.sessions, "list_snapshots"), Caller("GET", "/api/sessions")
     async with anyio.create_task_group() as tasks:
@@ -224,6 +230,7 @@ async def test_hanging_up_cancels_a_listing(site):
 
 
 @pytest.mark.parametrize("server_cancels", [False, True])
+@on_both_loops
 async def test_a_commit_outlasts_its_client(site, server_cancels):
     site.start("s1", "set tabs=Use tabs;")
     client = site.client()

@@ -55,7 +55,19 @@ def stop(server, how=signal.SIGTERM):
     return errors
 
 
-def test_it_serves_the_catalog_to_its_token_alone(home, run):
+def status_before_the_end_of_a_body(port, token):
+    head = (
+        f"POST /api/plans HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\n"
+        f"Authorization: Bearer {token}\r\nContent-Type: application/json\r\n"
+        "Transfer-Encoding: chunked\r\n\r\n"
+    )
+    with socket.create_connection(("127.0.0.1", port), timeout=30) as connection:
+        connection.sendall(head.encode() + b"400\r\n%b\r\n" % (b" " * 1024) * 30)
+        with connection.makefile("rb") as reply:
+            return int(reply.read().split()[1])
+
+
+def test_it_serves_its_token_alone_and_leaves_no_refused_request_hanging(home, run):
     home.write("s1", said("Hello."))
     listed = run("list", "--json", "--source", home.path, "--quiet-for", 0).out
     with serving(home) as server, client_of(server) as client:
@@ -71,6 +83,8 @@ def test_it_serves_the_catalog_to_its_token_alone(home, run):
         for wrong in b"Bearer", b"Bearer x", b"Bearer \xe9", f"Basic {server.token}".encode():
             reply = client.get("api/sessions", headers={b"authorization": wrong})
             assert refusal(reply) == (401, "unauthorized")
+        for token, status in (server.token, 413), ("wrong", 401):
+            assert status_before_the_end_of_a_body(port, token) == status
 
         del client.headers["authorization"]
         assert client.get(f"api/sessions?token={server.token}").status_code == 401
@@ -79,22 +93,6 @@ def test_it_serves_the_catalog_to_its_token_alone(home, run):
         assert page.status_code == 200
         assert "set-cookie" not in page.headers
         assert "--base-url" in stop(server, signal.SIGINT)
-
-
-def test_a_chunked_body_is_refused_before_its_end_and_leaves_no_request_hanging(home):
-    with serving(home) as server:
-        port = httpx.URL(server.base).port
-        for token, status in (server.token, b"413"), ("wrong", b"401"):
-            head = (
-                f"POST /api/plans HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\n"
-                f"Authorization: Bearer {token}\r\nContent-Type: application/json\r\n"
-                "Transfer-Encoding: chunked\r\n\r\n"
-            )
-            with socket.create_connection(("127.0.0.1", port), timeout=30) as connection:
-                connection.sendall(head.encode() + b"400\r\n%b\r\n" % (b" " * 1024) * 30)
-                with connection.makefile("rb") as reply:
-                    assert reply.read().split()[1] == status
-        stop(server)
 
 
 def test_a_signal_cancels_a_proposal_and_ends_the_server(home, run):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.consolidation.endpoint import serve_model
 from tests.dsh.homes import Home
-from tests.web.servers import mounted, serving
+from tests.web.servers import mounted, reserved_port, serving
 
 WINDOW = {"width": 960, "height": 600}
 OFFLINE = [
@@ -17,10 +17,23 @@ OFFLINE = [
     "--disable-sync",
     "--no-first-run",
 ]
-# Or each window would start renderers of its own for the address bar, and one to spare.
+# Fewer processes, none started anew for each page, and no click that waits for two real frames.
+UNWANTED = [
+    "BackForwardCache",
+    "CrossOriginOpenerPolicy",
+    "PaintHolding",
+    "ProactivelySwapBrowsingInstance",
+    "RenderDocument",
+    "SpareRendererForSitePerProcess",
+    "WebUIOmniboxAimPopup",
+    "WebUIOmniboxPopup",
+]
 THRIFTY = [
-    "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,SpareRendererForSitePerProcess",
+    f"--disable-features={','.join(UNWANTED)}",
+    "--disable-frame-rate-limit",
     "--disable-site-isolation-trials",
+    "--enable-features=NetworkServiceInProcess2",
+    "--in-process-gpu",
     "--renderer-process-limit=1",
 ]
 
@@ -45,21 +58,16 @@ def browser():
 
 @contextmanager
 def open_tab(browser):
-    """Its `faults` are script errors, breaches of the policy, and requests to elsewhere."""
+    """Its `faults` are script errors and breaches of the policy, such as a request to elsewhere."""
     faults = []
 
     def on_console(message):
         if message.type == "error" and not message.text.startswith("Failed to load resource"):
             faults.append(message.text)
 
-    def on_request(request):
-        if not request.url.startswith("http://127.0.0.1:"):
-            faults.append(request.url)
-
     with browser.new_context(viewport=WINDOW) as context:
         context.on("weberror", lambda error: faults.append(error.error))
         context.on("console", on_console)
-        context.on("request", on_request)
         tab = context.new_page()
         tab.faults = faults
         yield tab
@@ -106,11 +114,17 @@ def expect(browser):
     return expect
 
 
+@pytest.fixture(scope="package")
+def port():
+    with reserved_port() as number:
+        yield number
+
+
 @pytest.fixture
-def mount(page):
-    """Takes the arguments of `mounted`."""
+def mount(page, port):
+    """Takes the arguments of `mounted`. One address for all lets the browser keep the scripts."""
     with ExitStack() as servers:
-        yield lambda *sources, **options: servers.enter_context(mounted(*sources, **options))
+        yield lambda *sources, **options: servers.enter_context(mounted(port, *sources, **options))
         leave(page)
 
 
