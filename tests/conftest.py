@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests import flushing
 from tests.isolation import pytest_sessionstart, scratch_home  # noqa: F401 - for pytest to find
 from tests.postgres import postgres_or_skip
 from tests.threadless import threadless_module, threads  # noqa: F401 - for pytest to find
@@ -79,11 +80,12 @@ def pytest_collection_finish():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def quick_starts():
+def shortcuts():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", str(Path(__file__).with_name("startup")), prepend=os.pathsep)
         # A command freezes the heap. Here that would keep the garbage of every test before it.
         patch.setattr(gc, "freeze", lambda: None)
+        patch.setattr(os, "fsync", flushing.fsync)
         yield
 
 

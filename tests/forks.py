@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import TextIO
 
+from tests import flushing
+
 context = multiprocessing.get_context("forkserver" if hasattr(os, "fork") else "spawn")
 context.set_forkserver_preload(
     [
@@ -78,6 +80,7 @@ def _run(streams, variables, function, arguments):
         stream.close()
     os.environ.clear()
     os.environ.update(variables)
+    os.fsync = flushing.fsync
     warnings.simplefilter("error")
     sys.stdin, sys.stdout = os.fdopen(0), os.fdopen(1, "w")
     function(*arguments)

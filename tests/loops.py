@@ -1,7 +1,8 @@
-"""For a module of rules that no loop can affect: import `anyio_backend`, and it runs on one."""
+"""For rules that no loop can affect. A module that imports `anyio_backend` runs on one loop."""
 
 import pytest
 
+on_one_loop = pytest.mark.parametrize("anyio_backend", ["asyncio"])
 on_both_loops = pytest.mark.parametrize("anyio_backend", ["trio", "asyncio"])
 
 

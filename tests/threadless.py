@@ -11,6 +11,8 @@ import anyio.lowlevel
 import pytest
 
 WITHOUT_THREADS = (
+    "tests/agents/test_kept_out.py",
+    "tests/agents/test_paid_once.py",
     "tests/cli/",
     "tests/consolidation/test_batch.py",
     "tests/consolidation/test_commands.py",
@@ -28,7 +30,7 @@ WITHOUT_THREADS = (
     "tests/consolidation/test_time.py",
     "tests/consolidation/test_turns.py",
     "tests/evidence/",
-    "tests/journal/test_damage.py",
+    "tests/journal/",
     "tests/memory/",
     "tests/recall/",
     "tests/released/",

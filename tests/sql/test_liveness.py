@@ -7,6 +7,7 @@ import pytest
 
 from coldsnap.adapters.sql import open_store
 from coldsnap.ports import ClaimLost, SessionRefused
+from tests.loops import on_one_loop
 from tests.sql.databases import is_live, note, texts, until, write
 
 pytestmark = pytest.mark.anyio
@@ -70,6 +71,7 @@ async def test_an_error_of_the_body_comes_out_as_itself(database):
     assert caught.value is error
 
 
+@on_one_loop
 async def test_a_review_lock_is_not_a_session(store):
     async with store.reviews.lock("s1"):
         assert await store.agents.live([f"s{n}" for n in range(200)] + ["review:s1"]) == set()
@@ -165,6 +167,7 @@ async def test_a_run_that_meets_a_delete_starts_afresh(pg):
         assert await texts(store) == ["new"]
 
 
+@on_one_loop
 async def test_the_rows_of_ended_claims_do_not_pile_up(store, database):
     for number in range(80):
         async with store.run(f"s{number}"):
@@ -172,6 +175,7 @@ async def test_the_rows_of_ended_claims_do_not_pile_up(store, database):
     assert database.sql("SELECT count(*) FROM coldsnap_claims")[0][0] < 20
 
 
+@on_one_loop
 async def test_every_name_of_a_sqlite_file_sees_one_liveness(lite, tmp_path, monkeypatch):
     (tmp_path / "elsewhere").mkdir()
     (tmp_path / "elsewhere/link.db").symlink_to(lite.path)
@@ -183,6 +187,7 @@ async def test_every_name_of_a_sqlite_file_sees_one_liveness(lite, tmp_path, mon
         assert await is_live(store)
 
 
+@on_one_loop
 async def test_other_code_may_open_and_close_the_lock_file(lite, tmp_path):
     async with open_store(lite.url) as store, store.run("s1"):
         copy = lite.copy()
@@ -192,6 +197,7 @@ async def test_other_code_may_open_and_close_the_lock_file(lite, tmp_path):
         assert await is_live(store)
 
 
+@on_one_loop
 async def test_the_lock_file_is_as_open_as_the_database(lite):
     async with open_store(lite.url) as store:
         lite.path.chmod(0o660)
@@ -199,6 +205,7 @@ async def test_the_lock_file_is_as_open_as_the_database(lite):
     assert lite.path.with_name("host.db-live").stat().st_mode & 0o777 == 0o660
 
 
+@on_one_loop
 async def test_stores_on_one_server_do_not_meet(pg, postgres):
     pg.sql("CREATE SCHEMA other")
     neighbours = [f"{pg.url}?options=-csearch_path%3Dother", postgres.create_database()]
@@ -212,6 +219,7 @@ async def test_stores_on_one_server_do_not_meet(pg, postgres):
         assert await texts(store) == []
 
 
+@on_one_loop
 async def test_an_idle_agent_outlasts_the_servers_timeouts(pg):
     pg.sql(f"ALTER DATABASE {pg.name} SET idle_session_timeout = '300ms'")
     async with open_store(pg.url) as store, store.run("s1") as session:
@@ -221,6 +229,7 @@ async def test_an_idle_agent_outlasts_the_servers_timeouts(pg):
         await session.append(note())
 
 
+@on_one_loop
 async def test_the_server_watches_for_a_vanished_host(pg):
     async with open_store(pg.url) as store, store.run("s1"):
         link = store._database.engine.claim_locks._connection
@@ -228,6 +237,7 @@ async def test_the_server_watches_for_a_vanished_host(pg):
     assert shown == [[("10",)], [("5",)], [("3",)]]
 
 
+@on_one_loop
 async def test_a_stricter_default_isolation_changes_nothing(pg):
     pg.sql(f"ALTER DATABASE {pg.name} SET default_transaction_isolation = serializable")
     async with open_store(pg.url) as store:

@@ -15,6 +15,7 @@ import pytest
 from coldsnap import open_pipeline
 from coldsnap.adapters.sql import advisory, open_store
 from coldsnap.ports import BackendError, SessionRefused
+from tests.loops import on_one_loop
 from tests.postgres import free_port, postgres_or_skip
 from tests.sql.databases import is_live, note, texts, until, until_nobody_is_live, write
 
@@ -125,6 +126,7 @@ async def test_connecting_to_a_silent_server_can_be_cancelled_or_times_out():
                 pass
 
 
+@on_one_loop
 async def test_the_next_host_of_a_url_is_tried(pg):
     async with open_store(pg.url.replace("@", f"@127.0.0.1:{free_port()},")) as store:
         await write(store)
@@ -170,6 +172,7 @@ async def test_a_blocked_loop_is_not_taken_for_a_silent_server(pg, monkeypatch):
         await until_nobody_is_live(store)
 
 
+@on_one_loop
 async def test_a_replica_does_not_pass_for_a_place_where_nobody_is_live():
     with postgres_or_skip() as server:
         async with open_store(server.url()) as store:
