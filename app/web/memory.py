@@ -340,7 +340,7 @@ class MemoryService:
         if name is not None and not is_record_name(name):
             raise RequestRefused("bad-name")
         if refuse_credentials:
-            await run_blocking(_require_no_credential, content, description)
+            await run_blocking(_require_no_credential, content, description, name)
         async with self.changing(viewer, workspace_id), _checked():
             entry = await manager.add(
                 workspace, content, name=name, description=description, type=type

@@ -31,6 +31,7 @@ from tests.web.sites import (
 pytestmark = pytest.mark.anyio
 
 KEY = "ghp_" + "a1B2" * 9
+SLUG = "sk-" + "a1b2c3" * 6
 
 
 async def undo(client, entry_id):
@@ -142,6 +143,7 @@ async def test_a_bad_record_is_refused_with_its_reason(site):
         ({"content": "Text.", "name": "../up"}, (400, "bad-name")),
         ({"content": "Text.", "type": "other"}, (400, "bad-request")),
         ({"content": "Text.", "name": "tabs"}, (409, "record-exists")),
+        ({"content": "Text.", "name": SLUG, "refuseCredentials": True}, (409, "holds-credential")),
     ]:
         assert refusal(await site.client().change("add", **fields)) == expected
 

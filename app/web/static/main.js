@@ -172,6 +172,9 @@ addEventListener("keydown", (event) => {
 new ResizeObserver(([{ target }]) => document.documentElement.style.setProperty("--alerts", `${target.offsetHeight}px`)).observe(byId("alerts"));
 history.scrollRestoration = "manual";
 addEventListener("hashchange", show);
-addEventListener("outdated", refresh);
+addEventListener("outdated", () => {
+  if (view === "memory") show(); // A change is seen without waiting for the list.
+  refresh();
+});
 document.addEventListener("visibilitychange", refreshIfSeen);
 refresh();

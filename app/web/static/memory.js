@@ -136,7 +136,7 @@ function drawMemory() {
   if (!memory) return;
   const events = eventsOf(memory);
   const ages = events.slice(0, limits.events).map((event) => age(event.date));
-  draw(JSON.stringify([memory, ages, search.value, filter.value, ranked, limits, hasLostSource()]), () => memoryView(matching(), events));
+  draw(JSON.stringify([memory, ages, search.value, filter.value, ranked, limits, hasLostSource(), catalog.listed]), () => memoryView(matching(), events));
 }
 
 function draw(key, view) {

@@ -82,7 +82,7 @@ def leave(page):
 
 @pytest.fixture(scope="package")
 def shared_tab(browser):
-    """A window costs more than most tests. Each Host has a port, and so storage, of its own."""
+    """A window costs more than most tests. A fresh visit takes up nothing of the last."""
     with open_tab(browser) as tab:
         yield tab
 

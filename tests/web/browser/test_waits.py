@@ -84,7 +84,7 @@ def test_a_failed_refresh_leaves_the_memory_on_the_screen(page, expect, host):
 
 
 @pytest.mark.parametrize("fault", ["fails", "hangs"])
-def test_memory_opens_though_no_list_has_ever_come(page, expect, host, fault):
+def test_memory_is_read_and_changed_though_no_list_has_ever_come(page, expect, host, fault):
     async def listing():
         if fault == "hangs":
             await anyio.sleep_forever()
@@ -95,7 +95,8 @@ def test_memory_opens_though_no_list_has_ever_come(page, expect, host, fault):
     host.sessions.list_snapshots = listing
     visit(page, host)
     page.get_by_role("link", name="Memory").click()
-    expect(page.locator(".record")).to_contain_text("Use tabs")
+    button(page, "Pin tabs").click()
+    expect(page.locator(".record")).to_contain_text("Pinned")
     page.get_by_role("link", name="Sessions").click()
     expect(page.locator("#sessions")).to_be_visible()
     expect(page.get_by_text("No Sessions yet")).to_have_count(0)
