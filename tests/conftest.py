@@ -76,6 +76,7 @@ def pytest_collection_finish():
     # All that was imported stays to the end, so the collector need not walk it again and again.
     gc.collect()
     gc.freeze()
+    gc.set_threshold(10_000)
     gc.enable()
 
 

@@ -15,6 +15,7 @@ context = multiprocessing.get_context("forkserver" if hasattr(os, "fork") else "
 context.set_forkserver_preload(
     [
         "anyio._backends._asyncio",
+        "coldsnap.adapters.claude_code.connector",
         "coldsnap.adapters.dsh",
         "coldsnap.adapters.markdown.commit",
         "coldsnap.adapters.openai",
@@ -23,6 +24,7 @@ context.set_forkserver_preload(
         "coldsnap.background",
         "coldsnap.cli.consolidate",
         "coldsnap.cli.memory_changes",
+        "coldsnap.consolidation.unattended",
         "coldsnap.hook",
         "httpcore2",
         "httpx2",

@@ -6,12 +6,14 @@ import shlex
 import subprocess
 import sys
 import time
-import warnings
+from contextlib import ExitStack
 from importlib import import_module
-from tempfile import NamedTemporaryFile
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import psutil
 
+from coldsnap import connections
 from coldsnap.connections import Connections
 from coldsnap.system.stamps import _TICK_NS
 from tests.forks import forked
@@ -22,21 +24,39 @@ def through_the_shell(command, event):
     return done.returncode, done.stdout, done.stderr
 
 
-def in_a_fork(command, event):
-    """A process of its own too, which is spared the imports."""
-    module, *arguments = shlex.split(command.partition(" -m ")[2])
-    time.sleep(_TICK_NS / 10**9)  # As a real start outlasts it, or no rendering would be kept.
-    with NamedTemporaryFile("r") as errors, forked(_run, module, arguments, errors.name) as child:
-        with child.stdin:
-            child.stdin.write(event)
-        out = child.stdout.read()
-        return child.wait(), out, errors.read()
+class Forks(ExitStack):
+    """Starts hooks and their runs in processes of their own, which are spared the imports."""
+
+    def __init__(self):
+        super().__init__()
+        self._runs = []
+
+    def start(self, command, event):
+        time.sleep(_TICK_NS / 10**9)  # As a real start outlasts it, or no rendering would be kept.
+        with TemporaryDirectory() as folder:
+            errors, asked = Path(folder, "errors"), Path(folder, "asked")
+            with forked(_hook, shlex.split(command), errors, asked) as hook:
+                with hook.stdin:
+                    hook.stdin.write(event)
+                out, status = hook.stdout.read(), hook.wait()
+            if asked.exists():
+                self._runs.append(self.enter_context(forked(_run, *json.loads(asked.read_text()))))
+            return status, out, errors.read_text()
+
+    def wait(self):
+        for run in self._runs:
+            assert run.wait() == 0, [each.log.read_text() for each in Connections.all()]
+        wait_for_runs()
 
 
-def _run(module, arguments, errors):
-    os.dup2(os.open(errors, os.O_WRONLY), 2)
-    warnings.simplefilter("ignore", ResourceWarning)  # Nobody waits for a background run.
-    sys.argv[1:] = arguments
+def _hook(command, errors, asked):
+    connections.start_detached = lambda *run: asked.write_text(json.dumps(run, default=str))
+    _run(command, errors)
+
+
+def _run(command, log):
+    os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 2)
+    module, *sys.argv[1:] = command[command.index("-m") + 1 :]
     import_module(module).main()
 
 

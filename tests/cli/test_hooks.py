@@ -13,7 +13,7 @@ from benchmarks import agent_logs
 from benchmarks.agent_logs import ClaudeCodeLog, GeminiCliLog
 from coldsnap import connections
 from coldsnap.connections import Connections
-from tests.cli.hooks import call_hook, in_a_fork, through_the_shell, wait_for_runs
+from tests.cli.hooks import Forks, call_hook, through_the_shell
 from tests.consolidation.endpoint import Raw
 from tests.consolidation.host import suggest
 
@@ -30,14 +30,20 @@ def log(scratch_home, shop):
 
 
 @pytest.fixture
-def hook(coldsnap, log, endpoint, shop):
+def forks():
+    with Forks() as forks:
+        yield forks
+
+
+@pytest.fixture
+def hook(coldsnap, log, endpoint, shop, forks):
     assert coldsnap("init", "--yes", "--connect", "--no-check", "--quiet-for", "0").status == 0
 
-    def call(event, session=log.id, cwd=shop, start=in_a_fork, **fields):
+    def call(event, session=log.id, cwd=shop, start=forks.start, **fields):
         return call_hook(log.home / "settings.json", event, session, cwd, start=start, **fields)
 
     yield call
-    wait_for_runs()
+    forks.wait()
 
 
 @pytest.fixture
@@ -49,8 +55,8 @@ def configure(hook, scratch_home):
     return append
 
 
-def sent(endpoint):
-    wait_for_runs()
+def sent(endpoint, forks):
+    forks.wait()
     asked = [json.loads(json.loads(body)["messages"][1]["content"]) for body in endpoint.bodies]
     return [text for data in asked for turn in data["turns"] for text in turn["user"]]
 
@@ -137,14 +143,14 @@ def test_prompts_do_not_fail_over_and_over(hook, overflow, configure):
 
 
 @pytest.fixture
-def gemini(hook, coldsnap, scratch_home, shop):
+def gemini(hook, coldsnap, scratch_home, shop, forks):
     """Gives the log, and a function that sends a prompt and stores it as Gemini CLI does."""
     log = GeminiCliLog(scratch_home / ".gemini", shop)
     assert coldsnap("connect", "gemini-cli", "--yes").status == 0
     settings = shutil.copy(log.home / "settings.json", scratch_home / "as-loaded.json")
 
     def prompt(words):
-        fields = {"prompt": words, "transcript_path": str(log.path), "start": in_a_fork}
+        fields = {"prompt": words, "transcript_path": str(log.path), "start": forks.start}
         memory, notice = call_hook(settings, "BeforeAgent", log.id, shop, **fields)
         escaped = memory.replace("<", "&lt;").replace(">", "&gt;")
         row = log.user(words, *[f"<hook_context>{escaped}</hook_context>"] * bool(memory))
@@ -232,11 +238,11 @@ def test_a_rendering_of_sqlite_is_kept_until_it_changes(hook, coldsnap, shop, tm
         assert text in Connections.all()[0].rendered(str(shop), 9900).text
 
 
-def test_a_run_renders_what_a_person_changed(hook, coldsnap, shop):
+def test_a_run_renders_what_a_person_changed(hook, coldsnap, shop, forks):
     hook("SubagentStart")
     coldsnap("memory", "add", "Use tabs.", "--cwd", shop)
     hook("SessionEnd")
-    wait_for_runs()
+    forks.wait()
     assert "Use tabs." in Connections.all()[0].rendered(str(shop), 9900).text
 
 
@@ -252,7 +258,7 @@ def test_a_store_that_hangs_is_given_up(hook, scratch_home):
     assert "had not finished" in hook("SubagentStart")[1]
 
 
-def test_a_session_is_reviewed_once_it_is_closed(hook, coldsnap, log, endpoint, shop):
+def test_a_session_is_reviewed_once_it_is_closed(hook, coldsnap, log, endpoint, shop, forks):
     other = ClaudeCodeLog(log.home, shop)
     other.turn("set other=Not this one;")
     log.turn("set indent=Use tabs.;")
@@ -260,16 +266,16 @@ def test_a_session_is_reviewed_once_it_is_closed(hook, coldsnap, log, endpoint, 
         hook("SessionEnd")
         assert Connections.all()[0].report_of(log.session_id).ended_at
         log.turn("set port=8080;")
-    assert sent(endpoint) == ["set indent=Use tabs.;", "set port=8080;"]
+    assert sent(endpoint, forks) == ["set indent=Use tabs.;", "set port=8080;"]
     assert "Use tabs." in hook("SessionStart", "next")[0]
-    assert sent(endpoint)[2:] == ["set other=Not this one;"]  # Whose end no hook reported.
+    assert sent(endpoint, forks)[2:] == ["set other=Not this one;"]  # Whose end no hook reported.
     [agent] = json.loads(coldsnap("doctor", "--json").out)["agents"]
     assert None not in (agent["lastGiven"], agent["lastLearned"])
 
 
 @pytest.mark.parametrize("hold", [False, True])
 def test_older_turns_are_left_for_the_deliberate_command(
-    hook, configure, coldsnap, log, endpoint, monkeypatch, hold
+    hook, configure, coldsnap, log, endpoint, monkeypatch, hold, forks
 ):
     configure(f"hold = {json.dumps(hold)}")
     with monkeypatch.context() as patch:
@@ -278,45 +284,47 @@ def test_older_turns_are_left_for_the_deliberate_command(
         log.turn("set old=Before connecting;")
     log.turn("set new=After connecting;")
     hook("SessionEnd")
-    wait_for_runs()
+    forks.wait()
     memory, notice = hook("SessionStart", "next")
     assert ("After" in memory, "1 plan waits" in notice) == (not hold, hold)
     if hold:
-        wait_for_runs()
+        forks.wait()
         assert coldsnap("consolidate", log.session_id, "--yes").status == 0
-    assert sent(endpoint) == ["set new=After connecting;"]
+    assert sent(endpoint, forks) == ["set new=After connecting;"]
     assert log.id[:8] in coldsnap("list", "--needs-review").out
     coldsnap("consolidate", *([log.session_id] if hold else ["--all", "--idle", "0"]), "--yes")
-    assert sent(endpoint)[1:] == ["set old=Before connecting;"]
+    assert sent(endpoint, forks)[1:] == ["set old=Before connecting;"]
 
 
-def test_a_suggestion_to_promote_is_told_once(hook, configure, log, endpoint):
+def test_a_suggestion_to_promote_is_told_once(hook, configure, log, endpoint, forks):
     configure('learn-from = "work"')
     endpoint.script = [suggest]
     log.turn("In all my projects, use uv")
     hook("SessionEnd")
-    wait_for_runs()
+    forks.wait()
     told = ["memory promote uv" in hook("SessionStart", each)[1] for each in ("next", "later")]
     assert told == [True, False]
 
 
-def test_the_budget_and_exclusions_hold(hook, configure, log, endpoint, shop):
+def test_the_budget_and_exclusions_hold(hook, configure, log, endpoint, shop, forks):
     configure(f'daily-tokens = 50\nexclude = ["{shop}/api"]')
     for number, cwd in enumerate([shop / "api", shop, shop]):
         ClaudeCodeLog(log.home, cwd).turn(f"set r{number}=Lesson {number};")
     hook("SessionStart")
-    assert len(sent(endpoint)) == 1
-    assert "Lesson 0" not in sent(endpoint)[0]
+    assert len(sent(endpoint, forks)) == 1
+    assert "Lesson 0" not in sent(endpoint, forks)[0]
     assert "budget of 50 tokens is spent" in hook("SessionStart", "next")[1]
 
 
-def test_a_failing_run_is_told_at_the_next_start_and_made_up_for(hook, coldsnap, log, endpoint):
+def test_a_failing_run_is_told_at_the_next_start_and_made_up_for(
+    hook, coldsnap, log, endpoint, forks
+):
     endpoint.script = [Raw(401, {"error": {"message": "bad key"}})]
     log.turn("set indent=Use tabs.;")
     hook("SessionEnd")
-    wait_for_runs()
+    forks.wait()
     assert "COLDSNAP_API_KEY" in hook("SessionStart", "next")[1]
-    wait_for_runs()
+    forks.wait()
     memory, notice = hook("SessionStart", "third")
     assert ("Use tabs." in memory, notice) == (True, "")
 
