@@ -111,5 +111,4 @@ dialog.addEventListener("close", () => {
   if (dialog.open) return; // The event comes late, and the dialog has been opened again.
   setRefusal(null);
   visit.abort();
-  dispatchEvent(new Event("outdated"));
 });

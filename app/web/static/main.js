@@ -80,6 +80,10 @@ async function refreshStatus(signal) {
   const status = await asked.then(([answer, plans]) => ({ ...answer, plans }), (failure) => ({ ...catalog.status, failure }));
   if (signal.aborted) return;
   setStatus(status);
+  showStatus();
+}
+
+function showStatus() {
   showHealth();
   showInbox();
   if (view === "sessions") showSessions();
@@ -176,5 +180,6 @@ addEventListener("outdated", () => {
   if (view === "memory") show(); // A change is seen without waiting for the list.
   refresh();
 });
+byId("dialog").addEventListener("close", showStatus); // What was kept in place behind it.
 document.addEventListener("visibilitychange", refreshIfSeen);
 refresh();
