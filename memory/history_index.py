@@ -171,7 +171,8 @@ def _transaction(path: Path) -> Iterator[sqlite3.Connection]:
             # Only a new file is opened here: a close would drop other threads' locks on an old one.
             with suppress(FileExistsError):
                 os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
-            with closing(sqlite3.connect(path, _PATIENCE, isolation_level=None)) as sql, sql:
+            sql = sqlite3.connect(path, timeout=_PATIENCE, isolation_level=None)
+            with closing(sql), sql:
                 # What is deleted is overwritten, and the file shrinks. Nothing spills elsewhere.
                 sql.execute("PRAGMA secure_delete = ON")
                 sql.execute("PRAGMA temp_store = MEMORY")
