@@ -395,7 +395,8 @@ class OpenCodeLog:
     @contextmanager
     def change(self) -> Iterator[sqlite3.Connection]:
         """One event. As in OpenCode, it need not touch the Session's `time_updated`."""
-        with closing(sqlite3.connect(self.path, 60, isolation_level=None)) as database, database:
+        database = sqlite3.connect(self.path, timeout=60, isolation_level=None)
+        with closing(database), database:
             database.executescript("PRAGMA synchronous = OFF; BEGIN IMMEDIATE")
             (self.seq,) = database.execute(
                 "INSERT INTO event_sequence VALUES (?, 0) "

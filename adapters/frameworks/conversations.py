@@ -137,7 +137,8 @@ def open_sqlite(path: Path) -> Iterator[sqlite3.Connection]:
         raise SourceNotFound(f"there is no SQLite database at {path}")
     try:
         uri = f"{path.as_uri()}?mode=rw"
-        with closing(sqlite3.connect(uri, TIMEOUT, isolation_level=None, uri=True)) as connection:
+        connection = sqlite3.connect(uri, timeout=TIMEOUT, isolation_level=None, uri=True)
+        with closing(connection):
             yield connection
     except sqlite3.Error as error:
         raise BackendError(f"the SQLite database {path} cannot be used: {error}") from error

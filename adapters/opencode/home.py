@@ -251,7 +251,7 @@ def _reading(path: str, limits: Limits) -> Iterator[sqlite3.Connection]:
     alone = not (os.access(os.path.dirname(path), os.W_OK) or os.path.exists(f"{path}-wal"))
     uri = f"{Path(path).as_uri()}?mode=ro&immutable={alone:d}"
     try:
-        with closing(sqlite3.connect(uri, _BUSY_SECONDS, uri=True)) as database:
+        with closing(sqlite3.connect(uri, timeout=_BUSY_SECONDS, uri=True)) as database:
             database.text_factory = lambda text: text.decode(errors="replace")
             database.execute("BEGIN")
             yield database
