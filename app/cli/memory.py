@@ -5,6 +5,7 @@ import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from heapq import merge
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -37,6 +38,7 @@ from coldsnap.memory.reading import promotion_advice
 from coldsnap.memory.render import ADD_HINT, SEARCH_HINT
 from coldsnap.memory.results import record_json
 from coldsnap.ports import SessionPersistence, TargetConflict, Workspace
+from coldsnap.ports._internal.dates import to_time
 from coldsnap.ports._internal.text import visible
 from coldsnap.ports.errors import MissingExtra
 from coldsnap.runtime.threads import run_blocking
@@ -233,8 +235,9 @@ async def show_record(options: ShowRecordOptions) -> int:
 
 async def log(options: ReportOptions) -> int:
     async with opened(options) as memory:
-        entries = [*await memory.manager.log(memory.workspace), *await memory.manager.log(GLOBAL)]
-    entries.sort(key=lambda entry: entry.date or "", reverse=True)
+        logs = await memory.manager.log(memory.workspace), await memory.manager.log(GLOBAL)
+    # Not sorted: each log is in the order of its changes, whatever the clock did.
+    entries = list(merge(*logs, key=_time_of, reverse=True))
     if options.json:
         output.print_json({"entries": [_entry_json(entry) for entry in entries]})
     elif not entries:
@@ -243,6 +246,10 @@ async def log(options: ReportOptions) -> int:
         for entry in entries:
             _show_entry(entry)
     return output.DONE
+
+
+def _time_of(entry: LogEntry) -> int:
+    return to_time(entry.date) if entry.date else 0
 
 
 def _entry_json(entry: LogEntry) -> dict[str, object]:

@@ -5,6 +5,7 @@ import os
 import pty
 import sys
 import tempfile
+import time
 from datetime import datetime
 
 import pytest
@@ -58,6 +59,18 @@ def test_each_change_is_logged_reaches_the_block_and_can_be_undone(any_site, mon
     for entry, text in zip(entries, texts[-2::-1], strict=False):
         assert site.run("undo", entry["id"][:-4], "--json").json["state"] == "undone"
         assert file.read_text() == text
+
+
+def test_the_log_is_newest_first_at_a_whole_second_and_after_the_clock_went_back(here, monkeypatch):
+    second = time.time_ns() // 10**9 * 10**9
+    changes = {"a": (0,), "b": (1, "--global"), "c": (2,), "d": (-5000,)}
+    for name, (milliseconds, *scope) in changes.items():
+        monkeypatch.setattr(time, "time_ns", lambda at=second + milliseconds * 10**6: at)
+        assert here.run("memory", "add", f"Rule {name}.", "--name", name, *scope).status == 0
+        if name == "c":
+            assert [each["changes"][0]["name"] for each in log(here)] == ["c", "b", "a"]
+    names = [each["changes"][0]["name"] for each in log(here)]
+    assert [name for name in names if name != "b"] == ["d", "c", "a"]
 
 
 def test_global_memory_reaches_every_block(here, tmp_path):
