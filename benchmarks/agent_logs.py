@@ -413,8 +413,9 @@ class OpenCodeLog:
                 name, created = f"msg_{rising_id()}", time or _now()
                 self.prompts += [name] * (message["role"] == "user")
                 data = {"time": {"created": created}, "parentID": self.prompts[-1]} | message
-                row = [name, self.id, created, _now(), json.dumps(data)]
+                row = [name, self.id, created, _now(), text := json.dumps(data)]
                 database.execute("INSERT INTO message VALUES (?, ?, ?, ?, ?)", row)
+                self.size += len(text)
                 for part in parts:
                     row = [f"prt_{rising_id()}", name, self.id, _now(), text := json.dumps(part)]
                     database.execute("INSERT INTO part VALUES (?, ?, ?, ?, ?)", row)

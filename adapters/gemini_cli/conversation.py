@@ -38,10 +38,10 @@ _GO_ON = "Please continue."
 _CANCELLED = "Request cancelled."
 _INTERRUPTED = "[The previous response was interrupted before it completed.]"
 
-# The shell tool puts these after the command's own output.
+# The shell tool puts these lines after the command's own output.
 _SHELL_STATUS = re.compile(
-    r"(?:\nExit Code: (?P<code>-?\d{1,9}))?(?:\nSignal: (?P<signal>.*))?(?:\nBackground PIDs: .*)?"
-    r"(?:\nProcess Group PGID: .*)?(?:\n</untrusted_context>)?\Z"
+    r"\n(?:Exit Code: (?P<code>-?\d{1,9})\n)?(?:Signal: (?P<signal>.*)\n)?"
+    r"(?:Background PIDs: .*\n)?(?:Process Group PGID: .*\n)?(?:</untrusted_context>\n)?\Z"
 )
 _SHELL_START = re.compile(r"\A(<untrusted_context>\n)?Output: ")
 _REFUSED = re.compile(r"User denied execution|User did not allow|denied by policy")
@@ -175,7 +175,7 @@ class GeminiCliConversation:
         output, error = string(response.get("output")), string(response.get("error"))
         path = string(given.get("file_path"))
         if call.name == "run_shell_command":
-            ending = _SHELL_STATUS.search(output, max(len(output) - 1000, 0))
+            ending = _SHELL_STATUS.search(f"{output}\n", max(len(output) - 1000, 0))
             assert ending is not None
             code = int(ending["code"] or 0)
             # A failed command is a `success`. Older releases name the signal as "(none)".
@@ -271,6 +271,7 @@ class GeminiCliConversation:
                 for each in message.cwds:
                     turn.visit(os.path.join(cwd, each))
         self._messages.clear()
+        self._positions.clear()
         return [turn for turn in turns if turn.has_human or turn.final or turn.calls]
 
 
