@@ -19,6 +19,7 @@ from coldsnap.cli.options import DAILY_TOKENS, WatchOptions, connect_from, open_
 from coldsnap.connections import CATCH_UP, Connected, Connections, RenderedMemory, stamp_of_files
 from coldsnap.journal.queries import waiting_reviews
 from coldsnap.memory import GLOBAL, MemoryManager
+from coldsnap.memory.blocks import moved_advice
 from coldsnap.memory.render import ADD_HINT, SEARCH_HINT, section_of
 from coldsnap.memory.render import render as render_records
 from coldsnap.ports import BackendError, ColdsnapError, Workspace
@@ -51,6 +52,9 @@ async def _render(options: ShowOptions, directory: str, max_bytes: int | None) -
             stamp = await run_blocking(stamp_of_files, watched)
         room = min(options.max_memory_bytes, max_bytes or options.max_memory_bytes)
         memory = await manager.read(workspace)
+        moved = ""
+        if moved_to := await manager.moved_to(options.cwd):
+            moved = moved_advice(await manager.router.directory_of(options.cwd), moved_to)
         try:
             waiting = [each.header.id for each in await manager.journal.read(waiting_reviews)]
         except BackendError:  # Agents get their memory all the same, and a run reports it.
@@ -74,6 +78,7 @@ async def _render(options: ShowOptions, directory: str, max_bytes: int | None) -
         sections,
         shown,
         room,
+        moved,
     )
 
 

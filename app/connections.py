@@ -84,6 +84,8 @@ class RenderedMemory(msgspec.Struct):
     shown: list[int]
     """The positions of those that are in `text`."""
     room: int
+    moved: str = ""
+    """What to tell the person, if the directory shares another's memory since a move."""
     postings: dict[str, list[int]] | None = None
     """As `recall.index` makes them. A start does not wait for that."""
 

@@ -183,10 +183,13 @@ class Hook:
 
     def _suggest(self, rendered: RenderedMemory) -> None:
         """One at a start, and only if there is no more urgent notice to crowd it out."""
+        texts = {rendered.moved: rendered.moved} if rendered.moved else {}
         for name in rendered.suggested:
-            if not self.notices and self._connections.is_new_suggestion(rendered.directory, name):
-                command = f"coldsnap memory promote {name}"
-                self.notices.append(f"{name} may hold in all your projects. If so: `{command}`")
+            command = f"coldsnap memory promote {name}"
+            texts[name] = f"{name} may hold in all your projects. If so: `{command}`"
+        for key, text in texts.items():
+            if not self.notices and self._connections.is_new_suggestion(rendered.directory, key):
+                self.notices.append(text)
 
 
 def _project_of(directory: str, earlier: str) -> str:

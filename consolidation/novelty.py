@@ -246,11 +246,33 @@ class NewTurns:
         return replace(self._without(None, time), said_after=time)
 
     def not_forgotten(self, barriers: Barriers) -> "NewTurns":
+        new = self._without_cited(barriers.cited) if barriers.cited else self
         # A fork does not say whose turns it inherited, so any forgetting may have been of those.
         forked = self.frozen.inherited and barriers.forgettings
         if barriers.session is None and barriers.forgotten_until is None and not forked:
-            return self
-        return self._without(barriers.session, barriers.forgotten_until)
+            return new
+        return new._without(barriers.session, barriers.forgotten_until)
+
+    def _without_cited(self, packed: str) -> "NewTurns":
+        """Without the turns of forgotten records, and the summaries that may retell those.
+
+        A new turn with the same words stays: the user has said it again. A redo cannot tell.
+        """
+        reviewed = {mark for review in self.reviews for mark in unpack(review.reviewed)}
+        cited = self.conversation.marks_in(packed)
+        own = [mark for mark, kept in zip(cited, unpack(packed), strict=True) if kept in reviewed]
+        # A compaction may have left nothing of the turn but a summary.
+        was_cited, turns = bool(own), []
+        for each in self.turns:
+            texts = set(_digests(each.texts))
+            if any(_stands_at(mark, each.mark, texts) for mark in own) or (
+                self.redo and any(_is_copy(mark, each.mark) for mark in cited)
+            ):
+                was_cited = True
+            else:
+                summaries = [text for text in each.texts if text.role == "summary"]
+                turns += each.less(summaries if was_cited else ())
+        return replace(self, turns=turns)
 
     def _without(self, session: ForgottenSession | None, until: int | None) -> "NewTurns":
         """Without the Session's barred turns, and those that may have been said `until` then.
@@ -267,6 +289,18 @@ class NewTurns:
             if turn.user or turn.answers or turn.assistant_final or not turn.summaries
         ]
         return replace(self, turns=later)
+
+
+def _stands_at(then: Mark, present: Mark, texts: Set[str]) -> bool:
+    """Whether it is the same turn of one log, which may have gained or lost a text since."""
+    in_place = (then.from_seq, then.time) == (present.from_seq, present.time)
+    return in_place and not texts.isdisjoint(then.digests)
+
+
+def _is_copy(then: Mark, present: Mark) -> bool:
+    """As in a fork, or a renumbered log. Another's turn may have the same time and answer."""
+    opening = set(present.digests[:1])
+    return set(present.digests).issuperset(then.digests) or _stands_at(then, present, opening)
 
 
 def find_new_turns(

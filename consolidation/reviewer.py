@@ -52,7 +52,8 @@ class Reviewer:
         timeout: Seconds that a batch or a service waits for the model, or for the ports between
             two requests. That Session is then left for later, and the others go on.
         exclude: Directories. No turn that happened in or below one, or in a worktree of a checkout
-            there, is sent. An async function that gives them is asked before each request.
+            there, is sent, unless you name a Session that lies there. An async function that gives
+            them is asked before each request.
         learn_from: With "work", the model is also shown what the agent did, and what it learns
             from that is `observed`. With "words", nothing of that leaves the machine.
         global_memory: With "work", also show it the records of `GLOBAL`, which it cannot change.

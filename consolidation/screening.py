@@ -9,10 +9,10 @@ from typing import NamedTuple
 from coldsnap.consolidation.novelty import Exclusion, NewTurns, find_new_turns
 from coldsnap.evidence.values import Turn
 from coldsnap.journal import queries
-from coldsnap.journal.marks import Mark, unpack
+from coldsnap.journal.marks import unpack
 from coldsnap.journal.review import Review
 from coldsnap.journal.states import Phase
-from coldsnap.journal.tables import FORGETTINGS, FORGOTTEN_SESSIONS, TAKEN_TURNS
+from coldsnap.journal.tables import FORGOTTEN_SESSIONS, TAKEN_TURNS
 from coldsnap.memory.forgotten_turns import made_exact
 from coldsnap.memory.git import checkouts_of, main_checkout, worktrees_of
 from coldsnap.memory.manager import MemoryManager
@@ -44,40 +44,19 @@ async def shareable_turns(
 class _Known(NamedTuple):
     reviews: list[Review]
     barriers: queries.Barriers
-    cited: str
 
 
 def _known(sql: Transaction, frozen: FrozenInput, unmoved: Collection[str]) -> _Known:
     workspace = queries.moved_to(sql, frozen.workspace.id) or frozen.workspace
     barriers = queries.barriers(sql, workspace.id, frozen.session_id, unmoved)
-    cited = "".join(each.cited for each in FORGETTINGS.get_each(sql, barriers.forgettings))
-    return _Known(queries.reviews_of(sql, frozen.session_id), barriers, cited)
+    return _Known(queries.reviews_of(sql, frozen.session_id), barriers)
 
 
 def _unforgotten(frozen: FrozenInput, known: _Known) -> NewTurns:
     new = find_new_turns(frozen, known.reviews, "all")
     if session := known.barriers.session:
         session = made_exact(session, new.conversation.turns, None)
-    new = new.not_forgotten(known.barriers._replace(session=session))
-    # A forgotten record's turns go too, also from a fork, and so do summaries that may retell them.
-    cited, turns = new.conversation.marks_in(known.cited), []
-    # A compaction may have left nothing of the turn but a summary.
-    reviewed = (mark for review in known.reviews for mark in unpack(review.reviewed))
-    was_cited = bool(cited) and not set(unpack(known.cited)).isdisjoint(reviewed)
-    for each in new.turns:
-        if any(_is_same_turn(mark, each.mark) for mark in cited):
-            was_cited = True
-        else:
-            summaries = [text for text in each.texts if text.role == "summary"]
-            turns += each.less(summaries if was_cited else ())
-    return replace(new, turns=turns)
-
-
-def _is_same_turn(then: Mark, present: Mark) -> bool:
-    """It may have gained or lost a text since, or moved in the log."""
-    shared = set(then.digests).intersection(present.digests)
-    in_place = (then.from_seq, then.time) == (present.from_seq, present.time)
-    return bool(shared) and (in_place or shared == set(then.digests))
+    return new.not_forgotten(known.barriers._replace(session=session))
 
 
 class Shared(NamedTuple):
@@ -201,7 +180,12 @@ async def _exclusions(
     if router.by == "git" and any(each.workspace == new.frozen.workspace for each in new.reviews):
         # It was told when the Session was reviewed, and has not changed.
         known[normal_cwd(own)] = await router.directory_of(own)
-    return await run_blocking(_reasons, cwds, own, new.turns[0].span.repository, exclude, known)
+    reasons = await run_blocking(_reasons, cwds, own, new.turns[0].span.repository, exclude, known)
+    # After a move, the records that go with each request are another directory's.
+    home = await router.directory_for(new.frozen.workspace) or own
+    if await run_blocking(lambda: lies_in([home], names_of(map(absolute, exclude)))):
+        reasons[own] = "excluded"
+    return reasons
 
 
 def _reasons(

@@ -97,7 +97,7 @@ class Forgetting:
     that is written after its `order`. Turns said until `time` cannot bring back the names and
     contents whose digests are `erased`. The names whose digests are `erasing` are still to be taken
     out of the `drafts`, which has the Session of each open review by its id. `cited` has the
-    packed marks of the turns that a forgotten record rested on, which history no longer shows.
+    packed marks of the turns that a forgotten record rested on, which stay out from then on.
     """
 
     id: str

@@ -188,7 +188,7 @@ class Barriers(NamedTuple):
     """All that forgettings and moves mean for a review.
 
     No turn of the Workspace that was said until `forgotten_until` may be sent. `blocked`: its
-    records are about to be erased, or were moved.
+    records are about to be erased, or were moved. `cited` marks the turns of forgotten records.
     """
 
     forgotten_until: int | None
@@ -196,6 +196,7 @@ class Barriers(NamedTuple):
     forgettings: frozenset[str]
     blocked: bool
     places: frozenset[str]
+    cited: str
 
     def have_risen_since(self, earlier: "Barriers") -> bool:
         then, at = (each.session and each.session.at for each in (earlier, self))
@@ -214,6 +215,7 @@ def barriers(
         frozenset(each.id for each in forgettings),
         any(each.stage == "records" for each in forgettings) or bool(moved_to(sql, workspace_id)),
         frozenset({workspace_id, *unmoved}),
+        "".join(each.cited for each in forgettings),
     )
 
 

@@ -35,6 +35,11 @@ def block_at(
     return Block(str(Path(path).absolute()), workspace, max_bytes, query, inside)
 
 
+def moved_advice(old: str, new: str) -> str:
+    command = f"coldsnap memory move {quote(old)} {quote(old)}"
+    return f"{old} shares the memory of {new} since a move. If it is another project: `{command}`"
+
+
 def stranded_advice(info: WorkspaceInfo, new_directory: str | None = None) -> str:
     old = quote(info.directory) if info.directory else "OLD_DIR"
     new = quote(new_directory) if new_directory else "NEW_DIR"

@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 from typing import TypeGuard
 
 from coldsnap.journal import queries
+from coldsnap.journal.changes import Change
 from coldsnap.journal.entry import Entry
 from coldsnap.journal.kinds import Forgetting, ForgottenSession, Stage, Target, sessions_behind
 from coldsnap.journal.marks import digest, pack, unpack
@@ -250,14 +251,21 @@ def _homes_of(sql: Transaction, session_id: str) -> list[Workspace]:
 
 
 def _cited_by(names: Container[str], entries: Sequence[Entry]) -> str:
-    """The marks of the turns that any version of those records rests on."""
+    """The marks of the turns that any version of those records rests on, a planned one too."""
+
+    def seqs_of(changes: Sequence[Change]) -> set[int]:
+        return {cited.from_seq for each in changes if each.name in names for cited in each.evidence}
+
     reviews, marks = [each for each in entries if isinstance(each, Review)], []
     for review in reviews:
         changes = *review.changes, *(each.change for each in (*review.declined, *review.withheld))
-        if seqs := {c.from_seq for each in changes if each.name in names for c in each.evidence}:
+        if seqs := seqs_of(changes):
             # One that accepts held-back changes has no turns of its own.
             same = (each.reviewed for each in reviews if each.header.id == review.header.id)
             marks += [m for m in unpack(review.reviewed or "".join(same)) if m.from_seq in seqs]
+        for reply in review.draft.replies if review.draft else ():
+            seqs = seqs_of(reply.changes)
+            marks += [m for m in unpack(reply.turns) if m.from_seq in seqs]
     return pack(marks)
 
 

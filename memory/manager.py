@@ -485,6 +485,13 @@ class MemoryManager:
                     ids.add((await self.router.store.resolve(directory)).id)
         return ids
 
+    async def moved_to(self, cwd: str) -> str | None:
+        """The directory whose memory `cwd` has since a move, if it has another's."""
+        workspace = await self.resolve(cwd)
+        if workspace.id in await self.unmoved(cwd):
+            return None
+        return await self.router.directory_for(workspace)
+
     async def _prepare(self, workspace: Workspace) -> None:
         """For a person's change. Blocks are looked for while the records show whose they are."""
         await self.recovery.recover(workspace.id)

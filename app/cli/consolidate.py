@@ -107,7 +107,9 @@ async def _review_one(
             plan = await reviewer.propose(session_id, redo=redo, on_progress=meter)
     except ReviewFailed as failure:
         return Batch(receipts=(failure.receipt,), usage=meter.usage)
-    if plan.receipt:
+    if plan.receipt and options.redo:
+        output.note("This Session has no turn that may be sent again.")
+    elif plan.receipt:
         output.note("This Session has not changed since its last review. --redo sends it again.")
     answer: Answer = True
     if _asks(options) and (plan.changes or plan.held_back_changes):

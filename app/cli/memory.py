@@ -33,7 +33,13 @@ from coldsnap.memory import (
     ReviewNotFound,
     UndoConflict,
 )
-from coldsnap.memory.blocks import block_at, left_out_advice, skipped_advice, stranded_advice
+from coldsnap.memory.blocks import (
+    block_at,
+    left_out_advice,
+    moved_advice,
+    skipped_advice,
+    stranded_advice,
+)
 from coldsnap.memory.reading import promotion_advice
 from coldsnap.memory.render import ADD_HINT, SEARCH_HINT
 from coldsnap.memory.results import record_json
@@ -59,11 +65,12 @@ _REFUSALS = (
 
 @dataclass(frozen=True)
 class OpenMemory:
-    """The store that the options name, and the Workspace of `--cwd`."""
+    """The store that the options name, and the Workspace of `--cwd`, which may have moved."""
 
     manager: MemoryManager
     cwd: str
     workspace: Workspace
+    moved_to: str | None = None
 
     @property
     def status(self) -> int:
@@ -85,7 +92,9 @@ async def opened(
             workspace = await manager.resolve(options.cwd)
             if changes:  # It may be a worktree or a subfolder, where the manager would not look.
                 await manager.blocks.adopt(workspace, options.cwd)
-            yield OpenMemory(manager, options.cwd, workspace)
+            if moved_to := await manager.moved_to(options.cwd):
+                output.note(moved_advice(await manager.router.directory_of(options.cwd), moved_to))
+            yield OpenMemory(manager, options.cwd, workspace, moved_to)
         except _REFUSALS as refusal:
             raise Refused(refusal) from None
         finally:

@@ -229,6 +229,8 @@ async def promote(options: PromoteOptions) -> int:
         output.say(f"{options.name} is now in every Workspace's memory.")
         for entry in entries:
             _show_state(entry)
+        if len(entries) > 1:
+            output.note("To take it back, undo both of these.")
         return memory.status
 
 
@@ -240,7 +242,10 @@ class MoveOptions(MemoryOptions):
 async def move(options: MoveOptions) -> int:
     async with opened(options, changes=True) as memory:
         moved = await memory.manager.move(options.old, options.new)
-        output.say(f"Moved {output.counted(len(moved.records), 'record')} to {options.new}.")
+        if moved.old.id == moved.new.id:
+            output.say(f"{options.new} has a memory of its own again.")
+        else:
+            output.say(f"Moved {output.counted(len(moved.records), 'record')} to {options.new}.")
         for name, new_name in moved.renamed.items():
             output.say(f"Both had a record named {name}; the moved one is now {new_name}.")
         memory.manager.notices.warn(*skipped_advice(moved.skipped))
@@ -377,7 +382,8 @@ async def _choose(
 ) -> tuple[str, _Forget]:
     manager, workspace = memory.manager, GLOBAL if options.is_global else memory.workspace
     if options.all:
-        subject = "all global memory" if options.is_global else f"all memory of {memory.cwd}"
+        own = f"all memory of {memory.moved_to or memory.cwd}"
+        subject = "all global memory" if options.is_global else own
         return subject, partial(manager.forget_all, workspace)
     if options.session is not None:
         session_id, workspace = await _session(memory, sessions, options.session)

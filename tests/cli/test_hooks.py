@@ -306,6 +306,18 @@ def test_a_suggestion_to_promote_is_told_once(hook, configure, log, endpoint, fo
     assert told == [True, False]
 
 
+def test_a_new_project_under_a_moved_ones_name_is_told_whose_memory_it_has(hook, coldsnap, shop):
+    new = shop.with_name("store")
+    coldsnap("memory", "add", "Use tabs.", "--cwd", shop)
+    coldsnap("memory", "move", shop, new)
+    told = [f"memory of {new}" in hook("SessionStart", each)[1] for each in ("next", "later")]
+    assert told == [True, False]
+    assert f"coldsnap memory move {shop} {shop}" in coldsnap("memory", "--cwd", shop).err
+    assert f"all memory of {new}" in coldsnap("memory", "forget", "--all", "-y", "--cwd", shop).out
+    assert "of its own again" in coldsnap("memory", "move", shop, shop).out
+    assert "since a move" not in coldsnap("memory", "--cwd", shop).err
+
+
 def test_the_budget_and_exclusions_hold(hook, configure, log, endpoint, shop, forks):
     configure(f'daily-tokens = 50\nexclude = ["{shop}/api"]')
     for number, cwd in enumerate([shop / "api", shop, shop]):

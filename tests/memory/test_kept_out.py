@@ -9,6 +9,7 @@ import pytest
 
 from coldsnap import turn_events
 from coldsnap.adapters.markdown import MarkdownMemory, MarkdownReviews
+from coldsnap.consolidation.screening import shareable_turns
 from coldsnap.memory import MemoryManager, WorkspaceRouter
 from coldsnap.ports import workspace_for
 from coldsnap.runtime import clock
@@ -198,3 +199,49 @@ async def test_a_user_who_was_forgotten_by_a_wrong_clock_can_come_back(host, mon
     host.start("after", "set b=2;", at=now() + 1)
     await host.review("after")
     assert host.model.sent == [["set b=2;"]]
+
+
+@in_memory
+async def test_a_redo_leaves_out_the_turns_of_a_forgotten_record(host):
+    host.start("s", "set boss=Zorblax;", "set indent=Tabs;", at=MARCH)
+    host.start("other", "set port=80;", at=MARCH)  # The same place, time and answer.
+    for session_id in "s", "other":
+        await host.review(session_id)
+    await host.manager.forget_record(WORKSPACE, "boss")
+    for session_id in "s", "other":
+        await host.reviewer().propose(session_id, redo="all")
+    assert host.model.sent[2:] == [["set indent=Tabs;"], ["set port=80;"]]
+
+
+@in_memory
+async def test_no_summary_brings_a_forgotten_record_back_but_the_user_can(host):
+    host.start("s", "set boss=Zorblax;", "set indent=Tabs;", at=MARCH)
+    await host.review("s")
+    await host.manager.forget_record(WORKSPACE, "boss")
+    host.say("s", "set port=80;", at=APRIL)
+    await host.compact("s", "set manager=It is Zorblax; set port=80;")
+    host.say("s", "set host=a;", at=APRIL + 1)
+    await host.review("s")
+    assert "Zorblax" not in host.model.requests[-1].data
+    host.say("s", "set boss=Zorblax;", at=now() + 1)
+    await host.review("s")
+    assert await host.remembered() == {"boss": "Zorblax", "indent": "Tabs", "host": "a"}
+
+
+@in_memory
+async def test_history_hides_the_turn_behind_a_record_that_was_only_planned(host):
+    host.start("s", "set boss=Zorblax;", "set indent=Tabs;", at=MARCH)
+    await host.reviewer().propose("s")
+    await host.manager.forget_record(WORKSPACE, "boss")
+    frozen = await host.pipeline.consolidator.prepare("s")
+    [turns] = await shareable_turns([frozen], host.manager)
+    assert [turn.user for turn in turns] == [("set indent=Tabs;",)]
+
+
+@in_memory
+async def test_a_directory_that_leads_to_an_excluded_project_is_excluded(host, tmp_path):
+    await host.manager.add(workspace_for(str(tmp_path)), "The price list is in vault 7.")
+    await host.manager.move(str(tmp_path), "/clients/acme")
+    host.start("s", "set a=1;", cwd=str(tmp_path))
+    batch = await host.reviewer(exclude=["/clients"]).review_all(idle=0)
+    assert ([each.reason for each in batch.skipped], host.model.requests) == (["excluded"], [])
