@@ -11,8 +11,8 @@ from anyio.from_thread import check_cancelled
 from coldsnap.adapters.frameworks.conversations import (
     Conversations,
     FrameworkMessage,
+    needs_time,
     no_such,
-    starts_turn,
 )
 from coldsnap.adapters.frameworks.langgraph_tables import (
     Checkpoint,
@@ -42,6 +42,7 @@ try:
         is_human,
         keys_of,
     )
+    from coldsnap.adapters.frameworks.langgraph_summaries import Summaries
 except ImportError as error:
     raise MissingExtra("langgraph") from error
 
@@ -112,12 +113,13 @@ class LangGraphSessions(Conversations):
         converted = None
         if checkpoint and self._saver.get_tuple(_config(session_id, checkpoint)):
             messages_at = partial(self._messages_at, session_id)
-            history = ThreadHistory(stored, newest, self._key, self._saver.serde, messages_at)
+            serde = self._saver.serde
+            history = ThreadHistory(stored, newest, self._key, serde, messages_at, self._retells)
             messages: list[tuple[Key, BaseMessage]] = []
             for each in (checkpoint, *history.unfinished_subgraphs()):
                 held, known = messages_at(each), dict(messages)
                 if each is checkpoint:
-                    held = [*history.trimmed(held, self._retells), *held]
+                    held = [*history.trimmed(held), *held]
                 messages += [p for p in zip(keys_of(held), held, strict=True) if p[0] not in known]
             converted = list(self._converted(messages, history))
         if self._revisions([session_id]).get(session_id) != revision:
@@ -152,13 +154,20 @@ class LangGraphSessions(Conversations):
     ) -> Iterator[FrameworkMessage]:
         calls: dict[str | None, ToolCall] = {}
         previous = None
-        for key, original in messages:
+        summaries = Summaries(history, messages, self._retells, self._is_excluded)
+        for position, (key, original) in enumerate(messages):
             if message := self._convert(key, original, calls, history):
-                if starts_turn(message, previous):
+                if message.role == "summary":
+                    text = message.text if summaries.may_show(key) else ""
+                    message = message._replace(text=text, rest=summaries.rest_after(position))
+                if needs_time(message, previous):
                     message = message._replace(time=_time_of(history.first_holder(key)))
                 yield (previous := message)
-            if self._exclude and self._exclude(original):
+            if self._is_excluded(original) and not (message and message.role == "summary"):
                 yield FrameworkMessage("exclusion", "")
+
+    def _is_excluded(self, message: BaseMessage) -> bool:
+        return bool(self._exclude and self._exclude(message))
 
     def _retells(self, message: BaseMessage) -> bool:
         if "summarization" in str(message.additional_kwargs.get("lc_source")):

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cache
-from itertools import pairwise
+from itertools import chain, pairwise, zip_longest
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -25,6 +25,10 @@ from coldsnap.runtime.threads import run_blocking
 TIMEOUT = 30
 _build_header, _build_snapshot = bulk_builder(SessionHeader), bulk_builder(Snapshot)
 
+# What becomes of the rest of a turn in which a summary stands. It is `joined` to the turn's start,
+# is `apart` in a turn of its own, or is `orphaned` because the start is no longer stored.
+Rest = Literal["joined", "apart", "orphaned"]
+
 
 class FrameworkMessage(NamedTuple):
     """`text` is a tool's name for a `tool`, and `answer` what the person typed in its stead.
@@ -32,6 +36,7 @@ class FrameworkMessage(NamedTuple):
     A `step` is what the assistant says on its way. A `notice` and a `relay` stand in the user's
     place without being the user's: the first opens a turn, the second is a part of one. An
     `exclusion` keeps its turn out. Only the `time` of a turn's first message is used.
+    A `summary` that must stay out has no text, so that the turns after it keep their seqs.
     """
 
     role: Literal["user", "notice", "relay", "summary", "assistant", "step", "tool", "exclusion"]
@@ -42,6 +47,7 @@ class FrameworkMessage(NamedTuple):
     whole: str | None = None
     """The message from which the user's `text` was cut. Reviews know it by this."""
     work: Work = Work()
+    rest: Rest = "apart"
 
 
 class Conversations(ABC):
@@ -154,29 +160,71 @@ def fetch_revisions(
     return dict(json.loads(revisions))
 
 
-def starts_turn(message: FrameworkMessage, previous: FrameworkMessage | None) -> bool:
-    """A summary is a turn of its own, so that the turns after it stay as they were reviewed."""
+def needs_time(message: FrameworkMessage, previous: FrameworkMessage | None) -> bool:
+    """Whether it may start a turn, or date the summary before it."""
     if previous is None or previous.role == "summary":
         return True
     return message.role in ("user", "notice", "summary")
 
 
-def _turns(messages: Iterable[FrameworkMessage]) -> list[list[FrameworkMessage]]:
-    turns: list[list[FrameworkMessage]] = []
+def _with_dated_summaries(messages: Sequence[FrameworkMessage]) -> Iterator[FrameworkMessage]:
+    """What a summary retells is older than what was kept."""
+    for message, following in zip_longest(messages, messages[1:]):
+        if message.role == "summary" and message.time and following and following.time:
+            yield message._replace(time=min(message.time, following.time))
+        else:
+            yield message
+
+
+def _exchanges(messages: Iterable[FrameworkMessage]) -> list[list[FrameworkMessage]]:
+    """Each prompt with all that may answer it, which is what an exclusion keeps out."""
+    exchanges: list[list[FrameworkMessage]] = []
+    answered = False
     for message in messages:
-        if not turns or (message.role != "exclusion" and starts_turn(message, turns[-1][-1])):
-            turns.append([])
-        turns[-1].append(message)
-    return [turn for turn in turns if all(each.role != "exclusion" for each in turn)]
+        may_be_new = message.role == "notice" or message.rest == "orphaned"
+        if not exchanges or message.role == "user" or (may_be_new and answered):
+            exchanges.append([])
+        exchanges[-1].append(message)
+        if message.role not in ("summary", "exclusion"):
+            answered = message.role == "assistant"
+    return exchanges
 
 
-def _events(messages: Iterable[FrameworkMessage]) -> list[dict[str, Any]]:
-    turns = _turns(messages)
+def _not_excluded(messages: Iterable[FrameworkMessage]) -> list[FrameworkMessage]:
+    exchanges = _exchanges(messages)
+    allowed = [each for each in exchanges if all(m.role != "exclusion" for m in each)]
+    kept = list(chain.from_iterable(allowed))
+    if len(allowed) == len(exchanges):
+        return kept
+    # Even a summary that stands before an excluded turn may have been written after it.
+    return [each._replace(text="") if each.role == "summary" else each for each in kept]
+
+
+def _turns(messages: Iterable[FrameworkMessage]) -> list[list[FrameworkMessage]]:
+    """A summary is a turn of its own, so that the others stay as they were reviewed."""
+    turns: list[list[FrameworkMessage]] = []
+    current: list[FrameworkMessage] = []
+    orphaned = False
+    for message in messages:
+        if message.role == "summary":
+            turns.append([message])
+            if message.rest != "joined":
+                current, orphaned = [], message.rest == "orphaned"
+            continue
+        if message.role in ("user", "notice"):
+            current, orphaned = [], False
+        if not current:
+            turns.append(current)
+        # An orphan may have been reviewed with its prompt, which may have been private or
+        # excluded. As a relay, it shows only what the person typed.
+        current.append(message._replace(role="relay") if orphaned else message)
+    return turns
+
+
+def _events(messages: Sequence[FrameworkMessage]) -> list[dict[str, Any]]:
     events = []
-    for turn, following in zip(turns, [*turns[1:], None], strict=False):
-        first, time = turn[0], turn[0].time
-        if first.role == "summary" and following and time and following[0].time:
-            time = min(time, following[0].time)  # What it retells is older than what was kept.
+    for turn in _turns(_not_excluded(_with_dated_summaries(messages))):
+        time = turn[0].time
         # Each relay opens a step. Reviews know a turn by its seqs, and
         # these are the ones that it has if its relays are read as prompts, as in release 0.2.
         starts = [at for at, each in enumerate(turn) if not at or each.role == "relay"]

@@ -7,12 +7,12 @@ A person's words enter as the graph's input, a resume, or an update that the Hos
 import re
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import dropwhile, pairwise, takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage, convert_to_messages
 from langgraph.checkpoint.serde.base import SerializerProtocol
@@ -38,6 +38,15 @@ class _Arrival:
     """A message holds these texts already, so a later one that has them only quotes them."""
 
 
+class Origin(NamedTuple):
+    """The step in which a message appeared, with the graph's own state on both sides of it."""
+
+    before: Sequence[BaseMessage]
+    after: Set[Key]
+    is_recorded: bool
+    """If not, messages may have come and gone between the two."""
+
+
 class ThreadHistory:
     """`messages_at` gives those of a checkpoint's state. Ask about messages in their order."""
 
@@ -48,10 +57,11 @@ class ThreadHistory:
         channel: str,
         serde: SerializerProtocol,
         messages_at: Callable[[Checkpoint], Sequence[BaseMessage]],
+        is_summary: Callable[[BaseMessage], bool],
     ) -> None:
         self._checkpoints = {each.id: each for each in stored.checkpoints}
         self._line = _line_to(newest, self._checkpoints)
-        self._messages_at = messages_at
+        self._messages_at, self._is_summary = messages_at, is_summary
         self._held_by = cache(lambda at: set(keys_of(messages_at(self._checkpoints[at]))))
         self._subgraphs: dict[str, list[str]] = defaultdict(list)
         self._recorded: set[str] = set()
@@ -66,7 +76,9 @@ class ThreadHistory:
         self._as_entered: dict[str, str] = {}  # The text, by a message's id.
         self._arrivals: dict[str, _Arrival] = defaultdict(_Arrival)
         self._deletions: set[str] = set()  # The checkpoints from which the Host removed messages.
-        self._last_holders: dict[Key, str] = {}  # Of the messages that were trimmed.
+        self._last_holders: dict[Key, str] = {}  # Of messages that may have left the state.
+        self._around_summaries: set[str] = set()  # The checkpoints before and after each.
+        summaries: set[str] = set()
         following = dict(pairwise(self._line))
         updated = {each.parent for each in stored.checkpoints if each.source == "update"}
         last_resumes = {}
@@ -79,6 +91,9 @@ class ThreadHistory:
                     self._note_entered(at, messages)
                     if hasattr(value, "value") or any(m.type == "remove" for m in messages):
                         self._deletions.add(at)
+                if at in following and (new := self._summaries_in(messages) - summaries):
+                    summaries |= new
+                    self._around_summaries |= {at, following[at]}
                 # A write with answers or removals may be putting old messages back.
                 if at in following and all(m.id and m.type in _PROMPTS for m in messages):
                     for key in keys_of(messages):
@@ -102,20 +117,18 @@ class ThreadHistory:
         newest = sorted(line[-1] for line in self._subgraphs.values())
         return [self._checkpoints[each] for each in newest if each > self._line[-1]]
 
-    def trimmed(
-        self, kept: Sequence[BaseMessage], is_summary: Callable[[BaseMessage], bool]
-    ) -> list[BaseMessage]:
+    def trimmed(self, kept: Sequence[BaseMessage]) -> list[BaseMessage]:
         """Those that the graph has cut off the front of its state, or summarized, oldest first.
 
         What was meant to be gone stays so: whatever the Host has deleted, with all before it, a
-        state that a node has cleared, and a message that did not outlast its run.
+        state that a node has cleared, and a message that was removed, unsummarized, in its own run.
         """
 
         def said(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
             return [each for each in messages if each.type != "system"]
 
         def states() -> Iterator[tuple[str, list[BaseMessage]]]:
-            for at in filter(self._is_between_runs, self._line[:-1]):
+            for at in filter(self._is_compared, self._line[:-1]):
                 yield at, said(self._messages_at(self._checkpoints[at]))
             yield self._line[-1], said(kept)
 
@@ -129,14 +142,35 @@ class ThreadHistory:
             gone = list(takewhile(lambda each: each.id not in left, old))  # noqa: B023
             if gone and at in self._deletions:
                 found.clear()
-            elif len(gone) < len(old) or any(is_human(each) or is_summary(each) for each in new):
+            elif len(gone) < len(old) or any(is_human(m) or self._is_summary(m) for m in new):
                 found += gone
                 self._last_holders.update(dict.fromkeys(keys_of(gone), at))
         return [each for each in found if each.id not in present]
 
-    def _is_between_runs(self, at: str) -> bool:
-        unrecorded = at not in self._recorded
-        return unrecorded or at in self._deletions or self._checkpoints[at].source == "input"
+    def _is_compared(self, at: str) -> bool:
+        between_runs = at not in self._recorded or self._checkpoints[at].source == "input"
+        return between_runs or at in self._deletions or at in self._around_summaries
+
+    def _summaries_in(self, write: Sequence[BaseMessage]) -> set[str]:
+        messages = (each for each in write if each.type != "remove")
+        return {f"{each.id} {each.text}" for each in messages if self._is_summary(each)}
+
+    def other_input(self) -> list[str]:
+        """The texts that came from outside, other than as messages."""
+        return [text for arrival in self._arrivals.values() for text in arrival.texts]
+
+    def origin(self, key: Key) -> Origin:
+        """Of a message that is read, or that was in the state `before` another's origin."""
+        holder = self.first_holder(key)
+        at = bisect_left(self._line, holder)
+        before: Sequence[BaseMessage] = []
+        if at:
+            before = self._messages_at(self._checkpoints[self._line[at - 1]])
+            for each in keys_of(before):
+                self._last_holders.setdefault(each, self._line[at - 1])
+        after = self._held_by(self._line[at] if at < len(self._line) else holder)
+        in_subgraph = bool(self._checkpoints[holder].namespace)
+        return Origin(before, after, holder in self._recorded and not in_subgraph)
 
     def first_holder(self, key: Key) -> str:
         """The id of the first checkpoint that holds the message, which has no time of its own."""
@@ -234,6 +268,10 @@ class ThreadHistory:
 
 def is_human(message: BaseMessage) -> bool:
     return getattr(message, "role", message.type) in ("human", "user", "HumanMessageChunk")
+
+
+def has_private_tag(text: str) -> bool:
+    return re.search(_PRIVATE_TAG, text) is not None
 
 
 def keys_of(messages: Sequence[BaseMessage]) -> list[Key]:

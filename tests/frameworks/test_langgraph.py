@@ -337,11 +337,10 @@ async def test_only_the_users_words_and_the_final_answer_are_text(open_harness):
         )
         turns = await turns_of(sessions, "t")
     assert [(t.summaries, t.user, t.assistant_final) for t in turns] == [
-        (("So far: Perl.",), (), None),
         ((), ("Look.",), None),
         ((), (), "Done."),
     ]
-    assert [(t.name, t.status) for t in turns[1].tools] == [
+    assert [(t.name, t.status) for t in turns[0].tools] == [
         ("find", "succeeded"),
         ("send", "failed"),
     ]
