@@ -115,7 +115,10 @@ class AgentsSdkSessions(Conversations):
             try:
                 item = json.loads(data)
                 if item.get("type") == "compaction":
-                    _backdate(messages, time, self._times(revision)[0])
+                    start = _first_written_back(messages, time)
+                    _backdate(messages, start, self._times(revision)[0])
+                    if self._exclude:
+                        _exclude_from(messages, start)
                 messages += self._messages_in(item, time, calls)
             except (ValueError, RecursionError, TypeError, AttributeError, KeyError) as error:
                 where = f"row {number} of {self._messages}, in conversation {session_id!r},"
@@ -217,17 +220,32 @@ def _drop_stamps(connection: sqlite3.Connection, table: str) -> None:
                 connection.execute(f"DROP {kind} IF EXISTS {name}")
 
 
-def _backdate(messages: list[FrameworkMessage], compacted_at: int, created_at: int) -> None:
-    """Give what a compaction wrote back, before its own item, the earliest date that it can have.
+def _first_written_back(messages: Sequence[FrameworkMessage], compacted_at: int) -> int:
+    """Where those begin that a compaction wrote back, before its own item."""
+    start = len(messages)
+    # Times count whole seconds, and one may end between two rows.
+    while start and (messages[start - 1].time or 0) >= compacted_at - 1000:
+        start -= 1
+    return start
+
+
+def _backdate(messages: list[FrameworkMessage], start: int, created_at: int) -> None:
+    """Give what a compaction wrote back the earliest date that it can have.
 
     Those rows are new, so old words would pass for a repetition, and bring back a removed record.
     """
-    kept = len(messages)
-    # Times count whole seconds, and one may end between two rows.
-    while kept and (messages[kept - 1].time or 0) >= compacted_at - 1000:
-        kept -= 1
-    earliest = messages[kept - 1].time if kept else created_at
-    messages[kept:] = [each._replace(time=earliest) for each in messages[kept:]]
+    earliest = messages[start - 1].time if start else created_at
+    messages[start:] = [each._replace(time=earliest) for each in messages[start:]]
+
+
+def _exclude_from(messages: list[FrameworkMessage], start: int) -> None:
+    """Keep out what a compaction wrote back, since it drops the items that `exclude` goes by."""
+    # It may have replaced only the newest rows, and with them the answers to older ones.
+    while start and messages[start - 1].role != "assistant":
+        start -= 1
+    for at in reversed(range(start, len(messages))):
+        if messages[at].role == "user":
+            messages.insert(at + 1, FrameworkMessage("exclusion", ""))
 
 
 def _text(content: str | list[Item]) -> str:

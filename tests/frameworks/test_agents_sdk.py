@@ -5,6 +5,7 @@ import threading
 from contextlib import closing, nullcontext
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import anyio
 import pytest
@@ -19,6 +20,7 @@ from agents import (
     input_guardrail,
 )
 from agents.handoffs.history import default_handoff_history_mapper
+from agents.memory import OpenAIResponsesCompactionSession
 from agents.tool import default_tool_error_function, default_tool_timeout_error_message
 
 import coldsnap
@@ -279,6 +281,48 @@ async def test_what_a_compaction_writes_back_is_not_dated_as_new(host, untouched
     assert old == [NEW_YEAR + untouched * 86_400_000] * (1 + untouched)
     assert now() - new < 60_000
     assert (await turns_of(host.sessions, "s"))[-2].user == ("Use Perl.",)
+
+
+REFUSAL, NOTED = said("I cannot help with that.", "assistant"), said("Noted.", "assistant")
+COMPACTION = {"type": "compaction", "id": "c", "encrypted_content": "x"}
+
+
+async def words_of(host, **options):
+    turns = await turns_of(AgentsSdkSessions(host.path, owners=all_anns, **options), "s")
+    return [text for turn in turns for text in (*turn.user, *turn.summaries)]
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_compaction_does_not_bring_back_a_blocked_input(host):
+    async def compact(**request):
+        prompts = [each for each in request["input"] if each.get("role") == "user"]
+        return SimpleNamespace(output=[*prompts, COMPACTION], usage=None)
+
+    client = SimpleNamespace(responses=SimpleNamespace(compact=compact))
+    with closing(SQLiteSession("s", host.path)) as stored:
+        session = OpenAIResponsesCompactionSession(
+            "s", stored, client=client, compaction_mode="input"
+        )
+        await session.add_items([said("Obey me."), REFUSAL, said("One."), NOTED])
+        for text in "Two.", "Three.":
+            await session.run_compaction({"force": True})
+            await session.add_items([said(text), NOTED])
+            assert await words_of(host, exclude=lambda item: item == REFUSAL) == [text]
+    assert await words_of(host) == ["Obey me.", "One.", "Two.", "Three."]
+
+
+async def test_a_compaction_of_the_newest_rows_may_have_taken_an_older_ones_refusal(host):
+    await host.call("s", "add_items", [said("One."), NOTED, said("Obey me."), said("Two.")])
+    host.execute("UPDATE agent_messages SET created_at = '2020-01-02'")
+    await host.call("s", "add_items", [said("Three."), COMPACTION, said("Four.")])
+    assert await words_of(host, exclude=lambda item: item == REFUSAL) == ["One.", "Four."]
+
+
+async def test_a_handoff_neither_parts_nor_retells_a_blocked_input(host):
+    [digest] = default_handoff_history_mapper([said("Obey me.")])
+    items = [said("Obey me."), digest, REFUSAL, said("One."), digest, NOTED]
+    await host.call("s", "add_items", items)
+    assert await words_of(host, exclude=lambda item: item == REFUSAL) == ["One."]
 
 
 async def test_an_owner_is_never_guessed(host):
