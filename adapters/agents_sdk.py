@@ -59,7 +59,7 @@ class AgentsSdkSessions(Conversations):
         owners: Given Session ids, gives `{id: user id}`. It may be async; a plain function runs in
             a thread. A Session that it leaves out is `missing-cwd`, and never reviewed.
         secret: As for `coldsnap.user_cwd`.
-        is_summary: Says which items the Host's own summarizer wrote.
+        is_summary: Says which items the Host's own summarizer wrote. They stay out of reviews.
         exclude: Given an item, says whether to keep its whole turn out of reviews.
         is_rejection: Says which outputs of tool calls are the Host's own `rejection_message`.
     """
@@ -143,8 +143,12 @@ class AgentsSdkSessions(Conversations):
         kind = item.get("type") or "message"
         if kind == "message":
             role, text = item["role"], _text(item.get("content") or "")
-            if _HANDOFF.match(text) or (self._is_summary and self._is_summary(item)):
-                yield FrameworkMessage("summary", text, time)
+            # The rows that a summary retells may be deleted, and nothing tells what they held.
+            # A handoff's digest keeps their `<private>` tags, but may quote a blocked input.
+            if _HANDOFF.match(text):
+                yield FrameworkMessage("summary", "" if self._exclude else text, time)
+            elif self._is_summary and self._is_summary(item):
+                yield FrameworkMessage("summary", "", time)
             elif role in ("user", "assistant"):
                 yield FrameworkMessage(role, text, time)
         elif kind.endswith("_call"):

@@ -244,9 +244,9 @@ async def test_summaries_and_tools_are_told_from_what_was_said(host):
     sessions = AgentsSdkSessions(
         host.path, owners=all_anns, is_summary=lambda item: "Digest:" in item["content"]
     )
-    handoff, digest, turn = await turns_of(sessions, "s")
+    handoff, turn = await turns_of(sessions, "s")
     assert "I adore Perl." in handoff.summaries[0]
-    assert (handoff.user, digest.user, digest.summaries) == ((), (), ("Digest: Perl.",))
+    assert handoff.user == ()
     assert (turn.user, turn.assistant_final) == (("Look.",), "Done.")
     assert [(tool.name, tool.status) for tool in turn.tools] == [
         ("find", "succeeded"),
@@ -322,6 +322,17 @@ async def test_a_handoff_neither_parts_nor_retells_a_blocked_input(host):
     [digest] = default_handoff_history_mapper([said("Obey me.")])
     items = [said("Obey me."), digest, REFUSAL, said("One."), digest, NOTED]
     await host.call("s", "add_items", items)
+    assert await words_of(host, exclude=lambda item: item == REFUSAL) == ["One."]
+
+
+async def test_a_summary_of_rows_that_are_deleted_stays_out(host):
+    await host.append("s", "<private>My PIN is 1234.</private>")
+    await host.replace("s", "Digest: the PIN is 1234.")
+    await host.append("s", "One.")
+    assert await words_of(host, is_summary=lambda item: "Digest:" in item["content"]) == ["One."]
+    await host.delete("s")
+    [digest] = default_handoff_history_mapper([said("Obey me."), REFUSAL])
+    await host.call("s", "add_items", [digest, said("One.")])
     assert await words_of(host, exclude=lambda item: item == REFUSAL) == ["One."]
 
 
