@@ -246,23 +246,24 @@ class NewTurns:
         return replace(self._without(None, time), said_after=time)
 
     def not_forgotten(self, barriers: Barriers) -> "NewTurns":
-        new = self._without_cited(barriers.cited) if barriers.cited else self
+        new = self._without_cited(barriers) if barriers.cited or barriers.uncited_until else self
         # A fork does not say whose turns it inherited, so any forgetting may have been of those.
         forked = self.frozen.inherited and barriers.forgettings
         if barriers.session is None and barriers.forgotten_until is None and not forked:
             return new
         return new._without(barriers.session, barriers.forgotten_until)
 
-    def _without_cited(self, packed: str) -> "NewTurns":
+    def _without_cited(self, barriers: Barriers) -> "NewTurns":
         """Without the turns of forgotten records, and the summaries that may retell those.
 
         A new turn with the same words stays: the user has said it again. A redo cannot tell.
         """
         reviewed = {mark for review in self.reviews for mark in unpack(review.reviewed)}
-        cited = self.conversation.marks_in(packed)
+        cited = self.conversation.marks_in(packed := barriers.cited)
         own = [mark for mark, kept in zip(cited, unpack(packed), strict=True) if kept in reviewed]
         # A compaction may have left nothing of the turn but a summary.
-        was_cited, turns = bool(own), []
+        may_be_cited = (r.reviewed and r.time <= barriers.uncited_until for r in self.reviews)
+        was_cited, turns = bool(own) or any(may_be_cited), []
         for each in self.turns:
             texts = set(_digests(each.texts))
             if any(_stands_at(mark, each.mark, texts) for mark in own) or (

@@ -97,7 +97,8 @@ class Forgetting:
     that is written after its `order`. Turns said until `time` cannot bring back the names and
     contents whose digests are `erased`. The names whose digests are `erasing` are still to be taken
     out of the `drafts`, which has the Session of each open review by its id. `cited` has the
-    packed marks of the turns that a forgotten record rested on, which stay out from then on.
+    packed marks of the turns that a forgotten record rested on, which stay out from then on. It is
+    None if release 0.2 did the forgetting, and kept no marks.
     """
 
     id: str
@@ -111,7 +112,7 @@ class Forgetting:
     erased: tuple[str, ...] = ()
     erasing: tuple[str, ...] = ()
     drafts: dict[str, str] = field(default_factory=dict)
-    cited: str = ""
+    cited: str | None = ""
 
     @property
     def is_unfinished(self) -> bool:

@@ -134,6 +134,7 @@ def _forgetting(fields: Fields) -> Forgetting:
     own = {
         "run": fields["id"],
         "planned": True,
+        "cited": None,
         "target": fields["token"],
         "time": fields["forgotten_until"],
         "stage": "done" if fields["completed_at"] else "records",

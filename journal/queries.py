@@ -189,6 +189,7 @@ class Barriers(NamedTuple):
 
     No turn of the Workspace that was said until `forgotten_until` may be sent. `blocked`: its
     records are about to be erased, or were moved. `cited` marks the turns of forgotten records.
+    Of what was forgotten `uncited_until` then, the turns are not known.
     """
 
     forgotten_until: int | None
@@ -197,6 +198,7 @@ class Barriers(NamedTuple):
     blocked: bool
     places: frozenset[str]
     cited: str
+    uncited_until: int
 
     def have_risen_since(self, earlier: "Barriers") -> bool:
         then, at = (each.session and each.session.at for each in (earlier, self))
@@ -215,7 +217,8 @@ def barriers(
         frozenset(each.id for each in forgettings),
         any(each.stage == "records" for each in forgettings) or bool(moved_to(sql, workspace_id)),
         frozenset({workspace_id, *unmoved}),
-        "".join(each.cited for each in forgettings),
+        "".join(each.cited or "" for each in forgettings),
+        max((each.time for each in forgettings if each.cited is None), default=0),
     )
 
 

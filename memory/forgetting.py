@@ -208,7 +208,7 @@ class Forgetter:
                 order=resumed.order if resumed else queries.next_order(sql, workspace.id),
                 erased=tuple(sorted({*forgetting.erased, *erasure.digests})),
                 erasing=tuple(sorted({*forgetting.erasing, *map(digest, erasure.names)})),
-                cited=forgetting.cited + _cited_by(lost if target.name else (), contents.entries),
+                cited=(forgetting.cited or "") + cited,
             )
             FORGETTINGS.put(sql, plan)
             queries.note_place(sql, workspace, None)
@@ -222,6 +222,7 @@ class Forgetter:
         target = await run_blocking(contents.target_of, forgetting)
         erasure = await run_blocking(contents.erasure, target, resumed)
         lost = erasure.names - (erasure.records.keys() - erasure.spared)
+        cited = await run_blocking(_cited_by, lost if target.name else (), contents.entries)
         forgetting = await self.journal.write(store_plan)
         names = None if target.is_all and not erasure.spared else erasure.names - erasure.spared
         # Also before, since a name that only a record's file shows is lost with that file.

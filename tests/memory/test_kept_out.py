@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from coldsnap import turn_events
 from coldsnap.adapters.markdown import MarkdownMemory, MarkdownReviews
 from coldsnap.consolidation.screening import shareable_turns
+from coldsnap.journal.tables import FORGETTINGS
 from coldsnap.memory import MemoryManager, WorkspaceRouter
 from coldsnap.ports import workspace_for
 from coldsnap.runtime import clock
@@ -214,10 +216,14 @@ async def test_a_redo_leaves_out_the_turns_of_a_forgotten_record(host):
 
 
 @in_memory
-async def test_no_summary_brings_a_forgotten_record_back_but_the_user_can(host):
+@pytest.mark.parametrize("by_0_2", [False, True])
+async def test_no_summary_brings_a_forgotten_record_back_but_the_user_can(host, by_0_2):
     host.start("s", "set boss=Zorblax;", "set indent=Tabs;", at=MARCH)
     await host.review("s")
     await host.manager.forget_record(WORKSPACE, "boss")
+    if by_0_2:
+        [forgetting] = await host.manager.journal.read(FORGETTINGS.where)
+        await host.manager.journal.write(FORGETTINGS.put, replace(forgetting, cited=None))
     host.say("s", "set port=80;", at=APRIL)
     await host.compact("s", "set manager=It is Zorblax; set port=80;")
     host.say("s", "set host=a;", at=APRIL + 1)
