@@ -8,8 +8,9 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from io import FileIO
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import TypeVar
 
 from coldsnap.ports._internal.paths import absolute
 
@@ -55,7 +56,7 @@ def _open_to_read(path: str | os.PathLike[str]) -> int:
     return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
 
 
-def open_regular(path: str | os.PathLike[str]) -> BinaryIO:
+def open_regular(path: str | os.PathLike[str]) -> FileIO:
     """Open for unbuffered reading. Raises OSError for anything but a regular file.
 
     Others can still rename and delete it.

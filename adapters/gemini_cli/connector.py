@@ -8,6 +8,7 @@ or a rewind, so the log has to tell whether the model still holds the memory.
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from io import BufferedReader
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -97,7 +98,9 @@ def _context_of(payload: Mapping[str, Any]) -> _Context:
     """Replays the log. A person waits, so it parses only the few rows that matter."""
     messages: dict[str, list[str]] = {}
     resumed, dropped, mark = False, False, _HEADING.strip().encode()
-    with suppress(OSError), open_regular(payload.get("transcript_path") or "") as log:
+    path = payload.get("transcript_path") or ""
+    # Unbuffered, lines would be read a byte at a time.
+    with suppress(OSError), BufferedReader(open_regular(path)) as log:
         for line in log:
             if message := _MESSAGE.match(line):
                 row = (mark in line and row_of(line)) or {}

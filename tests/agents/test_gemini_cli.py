@@ -1,5 +1,6 @@
 """What is particular to Gemini CLI's logs."""
 
+import io
 import json
 import os
 import shutil
@@ -11,6 +12,7 @@ import pytest
 from benchmarks import agent_logs
 from benchmarks.agent_load import agent_running
 from benchmarks.agent_logs import GeminiCliLog, timestamp
+from coldsnap.adapters.gemini_cli import connector
 from coldsnap.adapters.gemini_cli.connector import CONNECTOR
 from tests.agents.support import CWD, causes, is_live, report, said, snapshots, tools, turns, work
 
@@ -213,3 +215,20 @@ def test_a_prompt_brings_the_memory_only_if_the_context_lacks_it(gemini):
     for memory, is_given in ("Use <b>.", False), ("Use <i>.", True):
         gemini.write({"$set": {"sessionId": gemini.id}})
         assert bool(prompt(memory)) == is_given
+
+
+def test_the_hook_reads_a_log_in_blocks(gemini, monkeypatch):
+    class Counted(io.FileIO):
+        def read(self, *size):
+            reads.append(size)
+            return super().read(*size)
+
+        def readinto(self, buffer):
+            reads.append(len(buffer))
+            return super().readinto(buffer)
+
+    reads = []
+    gemini.turn("x" * 100_000)
+    monkeypatch.setattr(connector, "open_regular", Counted)
+    connector.CONNECTOR.in_context({"transcript_path": str(gemini.path)})
+    assert 0 < len(reads) < 100
