@@ -1,13 +1,12 @@
 """One spelling for a folder, where the system accepts several. It blocks."""
 
 import os
-import re
 import sys
 import unicodedata
 from contextlib import suppress
 from pathlib import Path
 
-from coldsnap.ports._internal.paths import LITERAL, normal_cwd, unprefixed
+from coldsnap.ports._internal.paths import LITERAL, PRIVATE_ROOT, normal_cwd, unprefixed
 
 if sys.platform != "win32":
     import fcntl
@@ -40,8 +39,7 @@ def usual_spellings(true: str) -> list[str]:
     if sys.platform == "win32":
         spellings = [true, true[:1].lower() + true[1:], str(literal(Path(true))), true.lower()]
     else:
-        short = re.sub(r"^/private(?=/(tmp|var|etc)(/|$))", "", true)
-        spellings = [true, short]
+        spellings = [true, PRIVATE_ROOT.sub("", true)]
         spellings += [unicodedata.normalize(form, s) for form in ("NFC", "NFD") for s in spellings]
     return list(dict.fromkeys(spellings))
 

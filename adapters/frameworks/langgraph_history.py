@@ -18,10 +18,10 @@ from langchain_core.messages import BaseMessage, convert_to_messages
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from coldsnap.adapters.frameworks.langgraph_tables import NO_TASK, RESUME, Checkpoint, StoredThread
+from coldsnap.ports._internal.text import PRIVATE_TAG
 
 NOT_MESSAGES = (ValueError, TypeError, NotImplementedError)
 _PROMPTS = ("human", "system")
-_PRIVATE_TAG = r"(?i:</?private(?:\s[^<>]*+)?>)"
 
 # A message's id, or its position where it has none, and its text, which an edit changes.
 Key = tuple[str | int, str]
@@ -270,10 +270,6 @@ def is_human(message: BaseMessage) -> bool:
     return getattr(message, "role", message.type) in ("human", "user", "HumanMessageChunk")
 
 
-def has_private_tag(text: str) -> bool:
-    return re.search(_PRIVATE_TAG, text) is not None
-
-
 def keys_of(messages: Sequence[BaseMessage]) -> list[Key]:
     return [(each.id or position, str(each.text)) for position, each in enumerate(messages)]
 
@@ -310,7 +306,7 @@ def _excerpt(text: str, passages: Sequence[str]) -> str | None:
     if not held:
         return None
     words = "|".join(map(re.escape, held))
-    pieces = re.findall(rf"(?a)(?<!\w)({words})(?!\w)|({_PRIVATE_TAG})", text)
+    pieces = re.findall(rf"(?a)(?<!\w)({words})(?!\w)|({PRIVATE_TAG.pattern})", text)
     if not any(said for said, _ in pieces):
         return None
     return "\n".join(said or tag for said, tag in pieces)

@@ -6,13 +6,8 @@ from functools import cache, cached_property
 from langchain_core.messages import BaseMessage
 
 from coldsnap.adapters.frameworks.conversations import Rest
-from coldsnap.adapters.frameworks.langgraph_history import (
-    Key,
-    Origin,
-    ThreadHistory,
-    has_private_tag,
-    keys_of,
-)
+from coldsnap.adapters.frameworks.langgraph_history import Key, Origin, ThreadHistory, keys_of
+from coldsnap.ports._internal.text import PRIVATE_TAG
 
 
 class Summaries:
@@ -55,7 +50,7 @@ class Summaries:
 
     @cached_property
     def _has_private_input(self) -> bool:
-        return any(map(has_private_tag, self._history.other_input()))
+        return any(map(PRIVATE_TAG.search, self._history.other_input()))
 
     def _has_allowed_sources(self, origin: Origin, retold_later: Set[Key]) -> bool:
         before, after, is_recorded = origin
@@ -64,7 +59,7 @@ class Summaries:
         sources = keys_of(before)
         if any(map(self._is_excluded, before)):
             return False
-        if any(has_private_tag(text) for _, text in (*sources, *after)):
+        if any(PRIVATE_TAG.search(text) for _, text in (*sources, *after)):
             return False
         # What it left in the state was meant to be gone, unless that is still read or summarized.
         return all(each in self._read or each in retold_later for each in sources if each in after)

@@ -11,7 +11,7 @@ from coldsnap.evidence.redaction.assignments import (
 from coldsnap.evidence.redaction.calls import CALLS
 from coldsnap.evidence.redaction.languages import FOREIGN_HINTS
 from coldsnap.evidence.redaction.shapes import REDACTED, SHAPES, Finder
-from coldsnap.ports._internal.text import well_formed
+from coldsnap.ports._internal.text import PRIVATE_TAG, well_formed
 
 # A finder runs, and compiles its pattern, only for text that holds one of its hints.
 _FINDERS: tuple[tuple[tuple[str, ...], Finder], ...] = (
@@ -21,7 +21,6 @@ _FINDERS: tuple[tuple[tuple[str, ...], Finder], ...] = (
 )
 _HINTS = [(hint, index) for index, (hints, _) in enumerate(_FINDERS) for hint in hints]
 
-_PRIVATE = re.compile(r"<(/?)private(?:\s[^<>]*+)?>", re.IGNORECASE)
 _MAX_PASSES = 8
 _COMMON_FIRST = "etaoinsrhldcumfpgwyb"
 
@@ -65,8 +64,8 @@ def redact(text: str) -> str:
 def without_private(text: str) -> str:
     """Less each `<private>` passage. They can nest, and an unclosed one runs to the end."""
     kept, position, depth = [], 0, 0
-    for tag in _PRIVATE.finditer(text):
-        if not tag[1]:
+    for tag in PRIVATE_TAG.finditer(text):
+        if not tag[0].startswith("</"):
             if not depth:
                 kept.append(text[position : tag.start()])
             depth += 1

@@ -9,7 +9,8 @@ from pathlib import PurePath
 
 # Wider than the URLs that work: taken for a path, a mistyped one would show its password.
 _URL = re.compile(r"://|password ?=|^\s*(?:sqlite|postgres|postgresql):", re.IGNORECASE)
-_PRIVATE = re.compile(r"^/private(?=/(tmp|var|etc)(/|$))")  # macOS has links to these in its root.
+# macOS has links to these in its root.
+PRIVATE_ROOT = re.compile(r"^/private(?=/(tmp|var|etc)(/|$))")
 LITERAL = "\\\\?\\"
 """Before a Windows path, it turns off all interpretation."""
 
@@ -40,7 +41,7 @@ def unprefixed(path: str) -> str:
 
 def folded(path: str) -> str:
     """The same for the spellings of one path, and on some disks for different paths too."""
-    return _PRIVATE.sub("", unicodedata.normalize("NFC", unprefixed(path)).casefold())
+    return PRIVATE_ROOT.sub("", unicodedata.normalize("NFC", unprefixed(path)).casefold())
 
 
 def comparable(path: str) -> str:

@@ -9,6 +9,7 @@ _CONTROLS = "\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069"
 UNPRINTABLE = re.compile(f"[{_CONTROLS}\t\n\u2028\u2029\u061c\u200e\u200f\ud800-\udfff]")
 # Tag characters hide text from a person, while a model still reads it.
 _INVISIBLE = re.compile(f"[{_CONTROLS}\U000e0000-\U000e007f]")
+PRIVATE_TAG = re.compile(r"(?i:</?private(?:\s[^<>]*+)?>)")
 
 
 def printable(text: str) -> str:
