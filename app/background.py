@@ -53,7 +53,7 @@ async def _render(options: ShowOptions, directory: str, max_bytes: int | None) -
         room = min(options.max_memory_bytes, max_bytes or options.max_memory_bytes)
         memory = await manager.read(workspace)
         moved = ""
-        if moved_to := await manager.moved_to(options.cwd):
+        if moved_to := await manager.moved_to(options.cwd, workspace):
             moved = moved_advice(await manager.router.directory_of(options.cwd), moved_to)
         try:
             waiting = [each.header.id for each in await manager.journal.read(waiting_reviews)]

@@ -180,17 +180,15 @@ async def _exclusions(
     if router.by == "git" and any(each.workspace == new.frozen.workspace for each in new.reviews):
         # It was told when the Session was reviewed, and has not changed.
         known[normal_cwd(own)] = await router.directory_of(own)
-    reasons = await run_blocking(_reasons, cwds, own, new.turns[0].span.repository, exclude, known)
-    # After a move, the records that go with each request are another directory's.
     home = await router.directory_for(new.frozen.workspace) or own
-    if await run_blocking(lambda: lies_in([home], names_of(map(absolute, exclude)))):
-        reasons[own] = "excluded"
-    return reasons
+    repository = new.turns[0].span.repository
+    return await run_blocking(_reasons, cwds, own, home, repository, exclude, known)
 
 
 def _reasons(
     cwds: Iterable[str],
     own: str,
+    home: str,
     repository: str | None,
     exclude: Collection[str],
     known: Mapping[str, str],
@@ -209,6 +207,9 @@ def _reasons(
             reasons[cwd] = "excluded"
         elif not projects:
             reasons[cwd] = "unknown-project"
+    # After a move, the records that go with each request are another directory's.
+    if lies_in([home], excluded):
+        reasons[own] = "excluded"
     return reasons
 
 

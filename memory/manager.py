@@ -485,9 +485,8 @@ class MemoryManager:
                     ids.add((await self.router.store.resolve(directory)).id)
         return ids
 
-    async def moved_to(self, cwd: str) -> str | None:
-        """The directory whose memory `cwd` has since a move, if it has another's."""
-        workspace = await self.resolve(cwd)
+    async def moved_to(self, cwd: str, workspace: Workspace) -> str | None:
+        """The directory of the `workspace` that `cwd` resolves to, if only a move leads there."""
         if workspace.id in await self.unmoved(cwd):
             return None
         return await self.router.directory_for(workspace)

@@ -92,7 +92,7 @@ async def opened(
             workspace = await manager.resolve(options.cwd)
             if changes:  # It may be a worktree or a subfolder, where the manager would not look.
                 await manager.blocks.adopt(workspace, options.cwd)
-            if moved_to := await manager.moved_to(options.cwd):
+            if moved_to := await manager.moved_to(options.cwd, workspace):
                 output.note(moved_advice(await manager.router.directory_of(options.cwd), moved_to))
             yield OpenMemory(manager, options.cwd, workspace, moved_to)
         except _REFUSALS as refusal:
