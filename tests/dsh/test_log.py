@@ -2,6 +2,7 @@ import json
 import random
 import subprocess
 import sys
+import time
 from contextlib import suppress
 
 import anyio
@@ -303,7 +304,9 @@ async def test_drift_stops_the_reading_thread(home, monkeypatch):
         batches.append(lines)
         append(log, rows(1, 100_000))
         with suppress(BaseException):  # Hold this batch until the cancellation has come.
-            anyio.from_thread.run(anyio.sleep_forever)
+            while True:  # On asyncio, a `from_thread.run` would miss one that came just before.
+                anyio.from_thread.check_cancelled()
+                time.sleep(0.001)
         real_add(self, lines)
 
     monkeypatch.setattr(log_module.EventBuilder, "add", add)
