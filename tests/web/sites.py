@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 import anyio
 import httpx
-import pytest
 
 from coldsnap import connect, open_pipeline, workspace_for
 from coldsnap.adapters.inmemory import InMemoryMemory
@@ -53,8 +52,6 @@ ROUTES = [
     ("GET", f"api/memory/search?workspaceId={SHOP}&query=a", None),
     ("GET", f"api/entries/{NO_REVIEW}", None),
 ]
-
-on_both_loops = pytest.mark.parametrize("anyio_backend", ["trio", "asyncio"])
 
 
 async def by_cookie(request):

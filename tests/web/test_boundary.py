@@ -16,7 +16,8 @@ from coldsnap.reasons import ADVICE
 from coldsnap.web.errors import errors_for
 from coldsnap.web.loopback import PortUnavailable
 from tests.consolidation.host import record
-from tests.web.sites import ROUTES, SHOP, VIEWERS, Caller, Client, last_line, on_both_loops, refusal
+from tests.loops import on_both_loops
+from tests.web.sites import ROUTES, SHOP, VIEWERS, Caller, Client, last_line, refusal
 
 pytestmark = pytest.mark.anyio
 

@@ -13,6 +13,7 @@ from coldsnap.memory.render import ADD_HINT, SEARCH_HINT
 from coldsnap.web.overview import AgentConnection, Agents
 from tests.consolidation.host import WORKSPACE, record
 from tests.dsh.homes import Home
+from tests.loops import on_both_loops
 from tests.web.servers import said
 from tests.web.sites import (
     BLOG,
@@ -23,7 +24,6 @@ from tests.web.sites import (
     Gate,
     alike,
     last_line,
-    on_both_loops,
     open_site,
     refusal,
 )

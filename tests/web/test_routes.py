@@ -7,7 +7,8 @@ import pytest
 
 from coldsnap.consolidation import ModelError, Reviewer
 from tests.consolidation.host import record
-from tests.web.sites import SHOP, Caller, Gate, last_line, on_both_loops, refusal
+from tests.loops import on_both_loops
+from tests.web.sites import SHOP, Caller, Gate, last_line, refusal
 
 pytestmark = pytest.mark.anyio
 
